@@ -1,0 +1,1 @@
+"""HTTP, storage and analysis. Starts without importing torch."""

@@ -1,0 +1,1 @@
+"""Pure functions from recorded epochs to findings and rankings."""

@@ -1,0 +1,82 @@
+"""What is recorded for one epoch of training, and about the run as a whole."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, model_serializer
+
+# JSON has no NaN or infinity, so a value that is not finite is null.
+Measure = Annotated[
+    float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
+]
+
+
+class Phases(BaseModel):
+    """Seconds spent in each part of the epoch's training steps."""
+
+    data: Measure = None
+    forward: Measure = None
+    backward: Measure = None
+    optimizer: Measure = None
+
+
+class Evidence(BaseModel):
+    """Readings that tell the run from the machine. One that the platform lacks is absent."""
+
+    steps: int | None = None
+    threads: int | None = None
+    resumed: bool | None = None  # the first epoch after loading a checkpoint
+    step_seconds_p10: Measure = None
+    step_seconds_p50: Measure = None
+    step_seconds_p90: Measure = None
+    step_seconds_p99: Measure = None
+    cpu_seconds: Measure = None  # summed over the training process's threads
+    run_queue_wait_seconds: Measure = None  # likewise
+    steal_seconds: Measure = None  # mean over the cores that the process may use
+    cpu_throttled_seconds: Measure = None  # held back by a container's CPU quota
+    memory_bytes: int | None = None  # at the epoch's end: resident, or allocated on a GPU
+    peak_memory_bytes: int | None = None  # since this job began
+    subnormal_weights: Measure = None  # shares, from 0 to 1
+    subnormal_state: Measure = None
+    skipped_steps: int | None = None  # by fp16's loss scaling
+    gpu_clock_mhz: Measure = None
+    gpu_throttle_reasons: list[str] | None = None
+
+    @model_serializer(mode="wrap")
+    def _omit_absent(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # A return annotation would replace the fields in the OpenAPI schema.
+        readings: dict[str, Any] = serialize(self)
+        return {name: value for name, value in readings.items() if value is not None}
+
+
+class Epoch(BaseModel):
+    """One epoch. `seconds` is training only: no warm-up, evaluation or checkpoint."""
+
+    epoch: int
+    seconds: Measure = None
+    train_loss: Measure = None
+    val_loss: Measure = None
+    val_accuracy: Measure = None
+    test_accuracy: Measure = None
+    phases: Phases | None = None
+    evidence: Evidence = Evidence()
+
+
+class Hardware(BaseModel):
+    """Times compare only between runs for which all of this is equal."""
+
+    device: str  # cpu or cuda
+    name: str  # the processor's or the GPU's model
+    threads: int
+
+
+class Environment(BaseModel):
+    """Where, and with what code and data, a job ran."""
+
+    hardware: Hardware
+    versions: dict[str, str]  # python, torch, numba, optbench, ...
+    # Hashes of content: always `data`; `optimizer` and `model` where they are plug-ins.
+    fingerprints: dict[str, str]
+    emulated: bool  # 16-bit arithmetic was emulated, so the times say nothing about it
+    classes: int
+    steps_per_epoch: int

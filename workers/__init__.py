@@ -1,0 +1,1 @@
+"""Claims jobs, supervises a warm training child and records its epochs."""
