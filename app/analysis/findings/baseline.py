@@ -1,0 +1,193 @@
+"""Compare a run with other runs, over the epochs that they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from app.analysis.findings.finding import Finding, Report, figure, increase
+from app.analysis.findings.machine import BUSY, Pace, Timings, lagging_phase, slowest_phase
+from app.analysis.findings.series import accuracy_field, jitter, last_stretch, median, series
+from app.epoch import Environment, Epoch
+
+SHARED_EPOCHS = 2
+# Identical runs on one shared machine differ this much in every phase, with no counter to show it.
+MACHINE_SPREAD = 2.0
+# Less will do where the software changed: that a slow spell came at the same time is unlikely.
+CHANGED_SPREAD = 1.3
+
+
+@dataclass(frozen=True)
+class Baseline:
+    job_id: str
+    epochs: Sequence[Epoch]
+    environment: Environment
+
+
+def compare(
+    epochs: Sequence[Epoch], environment: Environment | None, baselines: Sequence[Baseline]
+) -> Report:
+    """A run is flagged only if it falls behind every baseline that it can be compared with."""
+    if baselines:
+        yield from _speed(epochs, environment, baselines)
+        yield from _quality(epochs, environment, baselines)
+
+
+def _speed(
+    epochs: Sequence[Epoch], environment: Environment | None, baselines: Sequence[Baseline]
+) -> Report:
+    timings = Timings(epochs)
+    verdicts: list[Finding | None] = []
+    obstacles: list[str] = []
+    for baseline in baselines:
+        verdict = _unlike(environment, baseline.environment) or _slower(
+            timings, baseline, _changes(environment, baseline.environment)
+        )
+        if isinstance(verdict, str):
+            obstacles.append(f"Speed was not compared with job {baseline.job_id}: {verdict}.")
+        else:
+            verdicts.append(verdict)
+    if not verdicts:
+        yield obstacles[0]
+    elif all(verdicts):
+        yield next(filter(None, verdicts))
+
+
+def _unlike(ours: Environment | None, theirs: Environment) -> str | None:
+    if ours is None:
+        return "this run's hardware is not known"
+    if ours.hardware != theirs.hardware:
+        them, us = theirs.hardware, ours.hardware
+        return (
+            f"it ran on other hardware ({them.name}, threads: {them.threads}; "
+            f"this run {us.name}, threads: {us.threads})"
+        )
+    if ours.emulated != theirs.emulated:
+        return "one of the two emulated its 16-bit arithmetic"
+    if ours.steps_per_epoch != theirs.steps_per_epoch:
+        return f"its epochs have {theirs.steps_per_epoch} steps, and these {ours.steps_per_epoch}"
+    return None
+
+
+def _slower(timings: Timings, baseline: Baseline, changes: list[str]) -> Finding | str | None:
+    """A finding, or why there can be none, or None if the run kept up."""
+    last = timings.epochs[-1].epoch if timings.epochs else 0
+    theirs = Timings([epoch for epoch in baseline.epochs if epoch.epoch <= last])
+    shared = min(len(timings.epochs), len(theirs.epochs))
+    if shared < SHARED_EPOCHS:
+        return f"that takes {SHARED_EPOCHS} timed epochs of each"
+    # The first epoch may be cold.
+    before, after = theirs.pace(slice(1, shared)), timings.pace(slice(1, shared))
+    ratio = after.seconds / before.seconds
+    phase = lagging_phase(before, after) if ratio > 1.15 else None
+    if phase is None:
+        if max(before.lost, after.lost) > BUSY:
+            return "the machine was busy or throttled during one of the two"
+        if ratio < CHANGED_SPREAD:
+            return None
+        if not changes and after.phases and ratio < MACHINE_SPREAD:
+            return f"epochs take {increase(ratio)}, but in every phase, as on a slower machine"
+        phase = slowest_phase(before, after)
+    elif shared == SHARED_EPOCHS and ratio < CHANGED_SPREAD:
+        return "two epochs are too few for so small a difference"
+
+    message = (
+        f"Epochs take {increase(ratio)} than in job {baseline.job_id}: "
+        if ratio < 2
+        else f"Epochs take {increase(ratio)} as in job {baseline.job_id}: "
+    ) + f"{after.seconds:.3g} s against {before.seconds:.3g} s."
+    if phase:
+        message += (
+            f" The {phase} phase takes {after.phases[phase]:.3g} s "
+            f"against {before.phases[phase]:.3g} s."
+        )
+    return Finding(
+        kind="slower_than_baseline",
+        first_epoch=timings.epochs[0].epoch,
+        message=f"{message} {_advice(changes)}",
+        evidence={
+            "baseline": baseline.job_id,
+            "ratio": figure(ratio),
+            "seconds": figure(after.seconds),
+            "baseline_seconds": figure(before.seconds),
+            "phases": _phase_seconds(after),
+            "baseline_phases": _phase_seconds(before),
+            "changed": list(changes),
+        },
+        phase=phase,
+    )
+
+
+def _phase_seconds(pace: Pace) -> JsonValue:
+    return {phase: figure(seconds) for phase, seconds in pace.phases.items()}
+
+
+def _quality(
+    epochs: Sequence[Epoch], environment: Environment | None, baselines: Sequence[Baseline]
+) -> Report:
+    verdicts = [_worse(epochs, environment, baseline) for baseline in baselines]
+    compared = [verdict for verdict in verdicts if not isinstance(verdict, str)]
+    if not compared:
+        yield f"Accuracy was not compared with job {baselines[0].job_id}: {verdicts[0]}."
+    elif all(compared):
+        yield next(filter(None, compared))
+
+
+def _worse(
+    epochs: Sequence[Epoch], environment: Environment | None, baseline: Baseline
+) -> Finding | str | None:
+    if environment and environment.classes != baseline.environment.classes:
+        return "its data has another number of classes"
+    field = accuracy_field(epochs)
+    if accuracy_field(baseline.epochs) != field:
+        field = "test_accuracy"
+    shared = set(series(epochs, field).epochs) & set(series(baseline.epochs, field).epochs)
+    if not shared:
+        return "no epoch has an accuracy in both"
+    ours, theirs = (
+        series([e for e in run if e.epoch in shared], field) for run in (epochs, baseline.epochs)
+    )
+    accuracy, expected = median(ours.values[-3:]), median(theirs.values[-3:])
+    gaps = theirs.values - ours.values
+    # Another seed or rounding moves the error rate by a tenth, and by more in the first epochs.
+    relative = 0.15 if len(shared) >= 3 else 0.4
+    margin = max(0.01, relative * min(expected, 1 - expected), 3 * jitter(gaps[-10:]))
+    if expected - accuracy <= margin or gaps[-3:].min() <= margin / 2:
+        return None
+    changes = _changes(environment, baseline.environment)
+    return Finding(
+        kind="worse_than_baseline",
+        first_epoch=ours.epochs[last_stretch(gaps > margin / 2)],
+        message=(
+            f"By epoch {ours.epochs[-1]}, {'validation' if field == 'val_accuracy' else 'test'} "
+            f"accuracy is {accuracy:.2%} against {expected:.2%} in job {baseline.job_id}. "
+            f"{_advice(changes)}"
+        ),
+        evidence={
+            "baseline": baseline.job_id,
+            field: figure(accuracy),
+            f"baseline_{field}": figure(expected),
+            "changed": list(changes),
+        },
+    )
+
+
+def _changes(ours: Environment | None, theirs: Environment) -> list[str]:
+    if ours is None:
+        return []
+    versions = [
+        f"{name} {theirs.versions.get(name, 'absent')} → {ours.versions.get(name, 'absent')}"
+        for name in sorted(ours.versions | theirs.versions)
+        if ours.versions.get(name) != theirs.versions.get(name)
+    ]
+    return versions + [
+        "the data" if name == "data" else f"the {name}'s code"
+        for name in sorted(ours.fingerprints | theirs.fingerprints)
+        if ours.fingerprints.get(name) != theirs.fingerprints.get(name)
+    ]
+
+
+def _advice(changes: list[str]) -> str:
+    if changes:
+        return f"What changed: {', '.join(changes)}. Undo one change at a time to find the cause."
+    return "No version or code changed: compare the two specs, and run the job again to confirm."

@@ -1,0 +1,51 @@
+"""Run every detector over a run."""
+
+from collections.abc import Sequence
+
+from app.analysis.findings.baseline import Baseline, compare
+from app.analysis.findings.finding import Diagnosis, Finding
+from app.analysis.findings.learning import learning
+from app.analysis.findings.memory import memory_growth
+from app.analysis.findings.slowdown import slowdown
+from app.analysis.findings.trend import ENOUGH_EPOCHS
+from app.epoch import Environment, Epoch
+
+
+def diagnose(
+    epochs: Sequence[Epoch],
+    *,
+    environment: Environment | None = None,
+    diverged: bool = False,
+    baselines: Sequence[Baseline] = (),
+) -> Diagnosis:
+    """Judge a running job, a finished one, or a log from elsewhere. Epochs must be in order."""
+    leak = memory_growth(epochs)
+    report = [
+        *learning(epochs, environment, _first_without_loss(epochs) if diverged else None),
+        *slowdown(epochs, leaking=leak is not None),
+        *([leak] if leak else []),
+        *compare(epochs, environment, baselines),
+    ]
+    findings = [item for item in report if isinstance(item, Finding)]
+    timed = sum(bool(epoch.seconds) and not epoch.evidence.resumed for epoch in epochs)
+    with_loss = sum(epoch.train_loss is not None for epoch in epochs)
+    return Diagnosis(
+        findings=findings,
+        regression=any(f.blame == "run" and f.kind != "overfitting" for f in findings),
+        judged=bool(findings) or max(timed, with_loss) >= ENOUGH_EPOCHS,
+        notes=[item for item in report if isinstance(item, str)],
+    )
+
+
+def _first_without_loss(epochs: Sequence[Epoch]) -> int:
+    """The epoch in which a diverged run lost its loss, recorded or not."""
+    if not epochs:
+        return 1
+    finite = [index for index, epoch in enumerate(epochs) if epoch.train_loss is not None]
+    finite = finite or [index for index, epoch in enumerate(epochs) if epoch.val_loss is not None]
+    after = finite[-1] + 1 if finite else 0
+    if after < len(epochs):
+        return epochs[after].epoch
+    # The last step of an epoch can ruin weights whose training loss was still finite.
+    ruined = epochs[-1].val_loss is None and any(e.val_loss is not None for e in epochs)
+    return epochs[-1].epoch + (not ruined)

@@ -1,0 +1,56 @@
+"""Memory that keeps growing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.analysis.findings.finding import Finding, figure
+from app.analysis.findings.series import Floats, column
+from app.epoch import Epoch
+
+MIB = 2**20
+SMALLEST_GROWTH = 16 * MIB
+
+
+def memory_growth(epochs: Sequence[Epoch]) -> Finding | None:
+    """Allocators warm up, jump once and give memory back; only a leak never stops growing."""
+    measured = [epoch for epoch in epochs if epoch.evidence.memory_bytes is not None]
+    if len(measured) < 4:
+        return None
+    memory = column(epoch.evidence.memory_bytes for epoch in measured)
+    # A resumed job is in another process, whose memory starts from another level.
+    gains = np.where([bool(e.evidence.resumed) for e in measured[1:]], 0.0, np.diff(memory))
+    used = np.append(0.0, gains.cumsum())
+    kept = np.minimum.accumulate(used[::-1])[::-1]
+
+    span = len(kept)
+    while not _grows_throughout(kept[-span:]):
+        if span <= 5:
+            return None
+        span = max(5, span // 2)
+
+    rate = (kept[-1] - kept[-span]) / (span - 1)
+    start = int((np.diff(kept) >= rate / 2).argmax()) + 1
+    growth = float(kept[-1] - kept[start - 1])
+    per_epoch = growth / (len(kept) - start)
+    return Finding(
+        kind="memory_growth",
+        first_epoch=measured[start].epoch,
+        message=(
+            f"Memory has grown by {growth / MIB:.4g} MiB since epoch {measured[start - 1].epoch}, "
+            f"about {per_epoch / MIB:.3g} MiB an epoch, and is still growing. Look for a list or "
+            "cache that keeps tensors from every step, or a loss stored without detach()."
+        ),
+        evidence={
+            "growth_bytes": round(growth),
+            "bytes_per_epoch": figure(per_epoch),
+            "memory_bytes": round(memory[-1]),
+        },
+    )
+
+
+def _grows_throughout(kept: Floats) -> bool:
+    """Whether each quarter of the stretch has a fair part of a growth that matters."""
+    parts = min(4, len(kept) - 1)
+    gains = np.diff(kept[[part * (len(kept) - 1) // parts for part in range(parts + 1)]])
+    return bool(gains.sum() >= SMALLEST_GROWTH and gains.min() >= gains.mean() / 4)

@@ -1,0 +1,69 @@
+"""Find a lasting rise in a series of times.
+
+Timing noise is multiplicative, mostly upward, and comes in bursts. So the logarithms are cleared of
+spikes and fitted with the best of all shapes that are level, climb, and are level again: a step is
+the shortest climb, and a ramp is one that has not ended.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.analysis.findings.series import Floats, despike, median
+
+# Shared machines drift by a tenth or so on their own.
+SMALLEST_RISE = 1.15
+ENOUGH_EPOCHS = 5
+GROSS_RISE = 2.0
+
+
+@dataclass(frozen=True)
+class Rise:
+    start: int  # the index of the first slower value
+    settled: int  # the values from here on show the final level
+    sudden: bool
+    before: float
+    after: float
+
+
+def find_rise(values: Floats) -> Rise | None:
+    """The rise in these positive values that lasts to their end, if it stands out from noise."""
+    count = len(values)
+    smallest = math.log(SMALLEST_RISE if count >= ENOUGH_EPOCHS else GROSS_RISE)
+    if count < 3:
+        return None
+    logs = np.log(values)
+    smooth = despike(logs)
+    if smooth[-3:].max() - smooth.min() < smallest:
+        return None
+    # Time that was lost and won back is a burst, and must not bend the fit.
+    capped = np.minimum(smooth, smooth[-max(2, count // 10) :].max())
+    start, length = _best_climb(capped)
+    shape = ((np.arange(count) - start + 1) / length).clip(0, 1)
+    shape /= shape[-1]
+    centred = shape - shape.mean()
+    height = float(centred @ capped / (centred @ centred))
+    residuals = logs - height * shape
+    floor = median(residuals)
+    if height < smallest or count - start < (2 if count < 8 else 3):
+        return None
+    settled = min(start + length - 1, count - 2)
+    return Rise(start, settled, length == 1, math.exp(floor), math.exp(floor + height))
+
+
+def _best_climb(values: Floats) -> tuple[int, int]:
+    """The start and length of the climb that fits best by least squares, in O(n log n)."""
+    count = len(values)
+    lengths = np.unique(np.geomspace(1, count - 1, 12).round().astype(int))[:, None]
+    starts = np.arange(1, count)
+    lengths = np.minimum(lengths, count - starts)
+    level = count - starts - lengths
+    # hinge[k] is the product of the centred values with 0, ..., 0, 1, 2, 3, ..., whose 1 is at k.
+    hinge = np.append((values - values.mean())[::-1].cumsum().cumsum()[::-1], 0)
+    product = (hinge[starts] - hinge[starts + lengths]) / lengths
+    total = (lengths + 1) / 2 + level
+    squares = (lengths + 1) * (2 * lengths + 1) / (6 * lengths) + level
+    fit = product / np.sqrt(squares - total**2 / count)
+    row, col = np.unravel_index(fit.argmax(), fit.shape)
+    return int(starts[col]), int(lengths[row, col])
