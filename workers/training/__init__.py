@@ -1,0 +1,1 @@
+"""A spec goes in and epochs come out: no database, queue or HTTP."""

@@ -1,0 +1,152 @@
+"""Loads a data set onto the device: decoded once per machine, and kept between jobs."""
+
+import contextlib
+import hashlib
+import pickle
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from app.problems import DatasetInfo, plugin_of
+from app.problems.arrays import Arrays, call_loader
+from app.problems.folders import file_stamps
+from workers.training.data.download import TICK_SECONDS
+from workers.training.data.sources import Source, Tick, source_of
+
+DECODER_VERSION = 1  # raise it when the same files would decode to other arrays
+SPLIT_SEED = 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    info: DatasetInfo
+    fingerprint: str
+    train_images: Tensor  # N×C×H×W, from 0 to 255
+    train_labels: Tensor
+    test_images: Tensor
+    test_labels: Tensor
+    mean: Tensor  # of each channel of the training images, C×1×1
+    deviation: Tensor
+    order: (
+        Tensor  # a fixed shuffle of the training set: jobs train on its head, validate on its tail
+    )
+
+
+# One data set only, so that a job's memory reading does not depend on the jobs before it.
+_resident: dict[tuple[str, str, torch.device], Dataset] = {}
+
+
+def load_dataset(
+    name: str,
+    device: torch.device,
+    data_dir: Path,
+    cache_dir: Path,
+    on_stage: Callable[[str], None],
+    tick: Tick,
+) -> Dataset:
+    if loader := plugin_of("dataset", name):
+        on_stage("decoding")
+        arrays = call_loader(name, loader)
+        key = name, _fingerprint(arrays), device
+        if key not in _resident:
+            _resident.clear()
+            _resident[key] = _place(name, arrays, device, tick)
+        return _resident[key]
+
+    source = source_of(name, data_dir)
+    key = name, _stamp(source), device
+    if key not in _resident:
+        _resident.clear()
+        origin = hashlib.sha256(bytes(data_dir.resolve() / name)).hexdigest()[:16]
+        cache = cache_dir / f"dataset-{origin}.npz"
+        with _locked(cache.with_suffix(".lock"), on_stage, tick):
+            for download in source.missing():
+                on_stage("downloading")
+                download.run(tick)
+            key = name, _stamp(source), device
+            decoded = _read_cache(cache, key[1])
+            if decoded is None:
+                on_stage("decoding")
+                decoded = source.decode(tick)
+                _write_cache(cache, key[1], decoded)
+        _resident[key] = _place(name, decoded, device, tick)
+    return _resident[key]
+
+
+def _stamp(source: Source) -> str:
+    files = [str(path) for path in source.files()]
+    state = DECODER_VERSION, files, file_stamps(files)
+    return hashlib.sha256(pickle.dumps(state)).hexdigest()
+
+
+def _fingerprint(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def _locked(path: Path, on_stage: Callable[[str], None], tick: Tick) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    announced = False
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=TICK_SECONDS, poll_interval=0.01)
+        except Timeout:
+            if not announced:
+                on_stage("waiting for data")
+                announced = True
+            tick()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _read_cache(path: Path, stamp: str) -> Arrays | None:
+    """None if the cache is absent, stale, cut short or fails the zip file's checksums."""
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            if stored["stamp"] == stamp:
+                return Arrays(*(stored[field] for field in Arrays._fields))
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        pass
+    return None
+
+
+def _write_cache(path: Path, stamp: str, arrays: Arrays) -> None:
+    try:
+        np.savez(path, stamp=stamp, **arrays._asdict())
+    except OSError:  # a full disk costs the next job its head start, and this one nothing
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _place(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Dataset:
+    mean, deviation = _channel_moments(torch.from_numpy(arrays.train_images), tick)
+    # RandomState's stream is frozen, so the split outlives NumPy's and torch's releases.
+    order = np.random.RandomState(SPLIT_SEED).permutation(len(arrays.train_labels))
+    tensors = (torch.as_tensor(part, device=device) for part in (*arrays, mean, deviation, order))
+    return Dataset(arrays.describe(name), _fingerprint(arrays), *tensors)
+
+
+def _channel_moments(images: Tensor, tick: Tick) -> tuple[Tensor, Tensor]:
+    # In float64 the sums of 8-bit pixels are exact, whatever the number of threads.
+    sums = torch.zeros(2, images.shape[1], dtype=torch.float64)
+    for chunk in images.split(max(1, 2**17 // images[0].numel())):
+        tick()
+        pixels = chunk.double()
+        sums[0] += pixels.sum((0, 2, 3))
+        sums[1] += pixels.square_().sum((0, 2, 3))
+    mean, mean_square = (sums / images[:, 0].numel())[:, :, None, None]
+    deviation = (mean_square - mean.square()).clamp(min=0).sqrt()
+    return mean.float(), deviation.where(deviation > 0, 1).float()

@@ -1,0 +1,61 @@
+"""The loss of a batch and its gradients."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from workers.training.precision import Arithmetic
+
+
+class Passes(Protocol):
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The mean cross-entropy."""
+
+    def backward(self, scale: Tensor | None) -> None:
+        """Replaces each parameter's gradient with that of the last loss, times `scale`."""
+
+
+class Autograd:
+    def __init__(self, model: nn.Module, arithmetic: Arithmetic) -> None:
+        self.model = model
+        self.parameters = list(model.parameters())
+        self.arithmetic = arithmetic
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        for parameter in self.parameters:
+            parameter.grad = None
+        self.loss = functional.cross_entropy(self.arithmetic.logits(self.model, images), labels)
+        return self.loss.detach()
+
+    def backward(self, scale: Tensor | None) -> None:
+        with self.arithmetic.products():
+            torch.autograd.backward(self.loss, scale)
+
+
+class Penalty:
+    """½·l2·‖weights‖², over the matrices and filters: biases and norms' gains are vectors."""
+
+    def __init__(self, model: nn.Module, l2: float) -> None:
+        self.l2 = l2
+        self.weights = [p for p in model.parameters() if p.ndim > 1 and p.requires_grad]
+
+    @torch.no_grad()
+    def value(self) -> Tensor | float:
+        norms = (torch.linalg.vector_norm(weight, dtype=torch.float32) for weight in self.weights)
+        return self.l2 / 2 * sum(norm.square() for norm in norms)
+
+    @torch.no_grad()
+    def add_gradient(self, scale: Tensor | None) -> None:
+        for weight in self.weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            if scale is None:
+                weight.grad.add_(weight, alpha=self.l2)
+            else:
+                weight.grad.addcmul_(weight, self.l2 * scale)
+
+
+def passes_for(model: nn.Module, arithmetic: Arithmetic) -> Passes:
+    return Autograd(model, arithmetic)

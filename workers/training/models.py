@@ -1,0 +1,142 @@
+"""The built-in models, each with its initialisation and the inputs that it expects."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from app.problems import DatasetInfo, plugin_of
+from workers.training.data.batches import Inputs
+from workers.training.layers import ConvPool
+
+# The deviation of a standard normal distribution that is cut at two deviations.
+TRUNCATED_DEVIATION = 0.8796256610342398
+
+
+class Architecture(NamedTuple):
+    build: Callable[[DatasetInfo], nn.Module]
+    inputs: Inputs = "standardised"
+
+
+class Perceptron(nn.Sequential):
+    """Dense layers with ReLU between them."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__(*(nn.Linear(*pair) for pair in pairwise(widths)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, output = self
+        x = x.flatten(1)
+        for layer in hidden:
+            x = layer(x).relu_()
+        logits: Tensor = output(x)
+        return logits
+
+
+class ConvNet(nn.Module):
+    """Convolutions with pooling, then dense layers."""
+
+    def __init__(self, data: DatasetInfo, blocks: list[ConvPool], *hidden: int) -> None:
+        super().__init__()
+        height, width = data.height, data.width
+        for block in blocks:
+            height, width = block.pooled_size(height), block.pooled_size(width)
+        self.blocks = nn.Sequential(*blocks)
+        self.dense = Perceptron(height * width * blocks[-1].out_channels, *hidden, data.classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.blocks(x.contiguous(memory_format=torch.channels_last))
+        logits: Tensor = self.dense(features.permute(0, 2, 3, 1))
+        return logits
+
+
+class Residual(nn.Module):
+    def __init__(self, channels_in: int, channels: int, stride: int) -> None:
+        super().__init__()
+        self.first = _normalised_conv(channels_in, channels, 3, stride)
+        self.second = _normalised_conv(channels, channels, 3, 1)
+        self.shortcut = (
+            nn.Identity() if stride == 1 else _normalised_conv(channels_in, channels, 1, stride)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu_(self.second(self.first(x).relu_()).add_(self.shortcut(x)))
+
+
+class ResNet18(nn.Module):
+    def __init__(self, data: DatasetInfo) -> None:
+        super().__init__()
+        widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+        self.stem = _normalised_conv(data.channels, widths[0], 3, 1)
+        self.blocks = nn.Sequential(*(Residual(a, b, b // a) for a, b in pairwise(widths)))
+        self.output = nn.Linear(widths[-1], data.classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x.contiguous(memory_format=torch.channels_last)).relu_()
+        logits: Tensor = self.output(self.blocks(x).mean((2, 3)))
+        return logits
+
+
+def logreg(data: DatasetInfo) -> nn.Module:
+    return Perceptron(data.channels * data.height * data.width, data.classes)
+
+
+def mlp(data: DatasetInfo) -> nn.Module:
+    return Perceptron(data.channels * data.height * data.width, 256, 128, data.classes)
+
+
+def net_2c2d(data: DatasetInfo) -> nn.Module:
+    blocks = [ConvPool(data.channels, 32, 5, 2, window=2), ConvPool(32, 64, 5, 2, window=2)]
+    model = ConvNet(data, blocks, 1024)
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            nn.init.constant_(parameter, 0.05)
+        else:
+            _truncated_normal(parameter, 0.05)
+    return model
+
+
+def net_3c3d(data: DatasetInfo) -> nn.Module:
+    blocks = [
+        ConvPool(data.channels, 64, 5, 0, window=3),
+        ConvPool(64, 96, 3, 0, window=3),
+        ConvPool(96, 128, 3, 1, window=3),
+    ]
+    model = ConvNet(data, blocks, 512, 256)
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            nn.init.zeros_(parameter)
+        elif parameter.ndim == 2:
+            nn.init.xavier_uniform_(parameter)
+        else:  # TensorFlow's Xavier normal is truncated, and widened to keep its variance
+            fans = parameter[0].numel() + parameter[:, 0].numel()
+            _truncated_normal(parameter, math.sqrt(2 / fans) / TRUNCATED_DEVIATION)
+    return model
+
+
+ARCHITECTURES = {
+    "logreg": Architecture(logreg),
+    "mlp": Architecture(mlp),
+    "2c2d": Architecture(net_2c2d, "unit"),
+    "3c3d": Architecture(net_3c3d, "augmented"),
+    "resnet18": Architecture(ResNet18),
+}
+
+
+def architecture_of(name: str) -> Architecture:
+    factory = plugin_of("model", name)
+    return Architecture(factory) if factory else ARCHITECTURES[name]
+
+
+def _normalised_conv(channels_in: int, channels: int, size: int, stride: int) -> nn.Module:
+    conv = nn.Conv2d(channels_in, channels, size, stride, size // 2, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+    return nn.Sequential(conv, nn.BatchNorm2d(channels))
+
+
+def _truncated_normal(weight: Tensor, deviation: float) -> None:
+    nn.init.trunc_normal_(weight, std=deviation, a=-2 * deviation, b=2 * deviation)

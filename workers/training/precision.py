@@ -1,0 +1,85 @@
+"""A job's number format: the weights' type, autocast, and emulation where the CPU needs it."""
+
+import contextlib
+import functools
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from app.spec import Precision
+from workers.training.errors import TrainingError
+
+SIXTEEN_BIT = {"bf16": torch.bfloat16, "fp16": torch.float16}
+PRODUCTS = {
+    getattr(torch.ops.aten, name).default
+    for name in ("mm", "addmm", "bmm", "baddbmm", "mv", "convolution", "convolution_backward")
+}
+
+
+@functools.cache
+def cpu_multiplies(dtype: torch.dtype) -> bool:
+    """Whether this processor has matrix kernels for a 16-bit type. Without, torch is 10× slower."""
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return False
+    if dtype == torch.float16:
+        return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+    # oneDNN also accepts bf16 on older AVX-512 processors, where it emulates it itself.
+    lacks_instructions = torch.cpu._is_avx512_supported() and not (
+        torch.cpu._is_avx512_bf16_supported()
+    )
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and not lacks_instructions
+
+
+class EmulatedProducts(TorchDispatchMode):
+    """Multiplies 16-bit operands in fp32 and rounds the result, as 16-bit matrix units do."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in PRODUCTS or (dtype := args[0].dtype) not in SIXTEEN_BIT.values():
+            return func(*args, **kwargs)
+        result = func(*(arg.float() if isinstance(arg, Tensor) else arg for arg in args), **kwargs)
+        if isinstance(result, Tensor):
+            return result.to(dtype)
+        return tuple(part if part is None else part.to(dtype) for part in result)
+
+
+class Arithmetic:
+    def __init__(self, precision: Precision, device: torch.device) -> None:
+        name = precision.removesuffix("-master")
+        self.device = device
+        self.dtype = SIXTEEN_BIT.get(name, torch.float32)
+        self.weight_dtype = self.dtype if name != precision else torch.float32
+        self.emulated = (
+            device.type == "cpu" and name in SIXTEEN_BIT and not cpu_multiplies(self.dtype)
+        )
+        is_ampere = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        if not is_ampere and (name == "tf32" or (name == "bf16" and device.type == "cuda")):
+            raise TrainingError(
+                f"{precision} cannot run on {device}: it needs a GPU of compute capability 8.0."
+            )
+
+    def place(self, model: nn.Module) -> nn.Module:
+        """Batch normalisation stays in fp32, where its running averages do not stall."""
+        model.to(self.device)
+        if self.weight_dtype != torch.float32:
+            for module in model.modules():
+                if not isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module._apply(self._narrowed, recurse=False)  # type: ignore[no-untyped-call]
+        return model
+
+    def products(self) -> AbstractContextManager[Any]:
+        """Surrounds the forward and the backward pass."""
+        return EmulatedProducts() if self.emulated else contextlib.nullcontext()  # type: ignore[no-untyped-call]
+
+    def logits(self, model: nn.Module, images: Tensor) -> Tensor:
+        mixed = self.dtype != self.weight_dtype
+        casts = torch.autocast(self.device.type, self.dtype) if mixed else contextlib.nullcontext()
+        with self.products(), casts:
+            logits: Tensor = model(images.to(self.weight_dtype))
+        return logits.float()
+
+    def _narrowed(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.weight_dtype) if tensor.is_floating_point() else tensor

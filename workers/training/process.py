@@ -1,0 +1,78 @@
+"""The process-wide state that training depends on, set afresh for each job."""
+
+import ctypes
+import platform
+import random
+
+import numpy as np
+import torch
+from torch.nn.modules import module as torch_module
+from torch.optim import optimizer as torch_optimizer
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
+    """Undoes whatever an earlier job or a plug-in has set."""
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+    torch.set_default_dtype(torch.float32)
+    torch.set_default_device(None)
+    torch.set_grad_enabled(True)
+    torch.set_flush_denormal(False)
+    torch.set_anomaly_enabled(False)
+    torch.use_deterministic_algorithms(False)
+    for kind in ("cpu", "cuda"):
+        torch.set_autocast_enabled(kind, False)
+    backends = torch.backends
+    backends.mkldnn.enabled = backends.cudnn.enabled = True  # type: ignore[assignment]
+    backends.cudnn.benchmark = False
+    backends.cudnn.deterministic = True
+    backends.cuda.matmul.allow_fp16_accumulation = False
+    _set_fp32_products("tf32" if tf32 else "ieee")
+    for owner in (torch_module, torch_optimizer):
+        for name, hooks in vars(owner).items():
+            if name.startswith("_global_") and isinstance(hooks, dict):
+                hooks.clear()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
+def _set_fp32_products(on_gpu: str) -> None:
+    backends = torch.backends
+    # torch keeps its older switches beside the newer ones, and refuses to run if they disagree.
+    torch.set_float32_matmul_precision("high" if on_gpu == "tf32" else "highest")
+    backends.cudnn.allow_tf32 = on_gpu == "tf32"
+    for library, precision in ((backends.cudnn, on_gpu), (backends.mkldnn, "ieee")):
+        for operation in ("conv", "rnn"):
+            getattr(library, operation).fp32_precision = precision
+    backends.cuda.matmul.fp32_precision = on_gpu
+    backends.mkldnn.matmul.fp32_precision = "ieee"  # type: ignore[attr-defined]
+
+
+def seed_everything(seed: int, epoch: int, device: torch.device) -> np.random.Generator:
+    """Seeds the global generators, and returns a separate one for the data.
+
+    Each epoch has its own seeds, so a checkpoint needs no generator's state, and what a model or
+    an optimizer draws cannot change the data.
+    """
+    for_globals, for_data = np.random.SeedSequence([seed % 2**64, epoch]).spawn(2)
+    for_torch, for_numpy, for_python = for_globals.generate_state(3).tolist()
+    torch.default_generator.manual_seed(for_torch)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(for_torch)
+    np.random.seed(for_numpy)
+    random.seed(for_python)
+    return np.random.default_rng(for_data)
+
+
+def reset_heap() -> None:
+    """Returns the last job's memory to the system, and has glibc keep what this job frees.
+
+    By default it unmaps large blocks at once, and every step faults its activations in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+        libc.malloc_trim(0)

@@ -1,0 +1,43 @@
+"""Learning-rate schedules, as a factor on each parameter group's own rate at every step."""
+
+import math
+from collections.abc import Callable
+
+from torch.optim import Optimizer
+
+from app.spec import JobSpec, Schedule
+from workers.training.errors import TrainingError
+
+# Functions of the share of steps taken since the warm-up ended.
+DECAYS: dict[Schedule, Callable[[float], float]] = {
+    "constant": lambda progress: 1.0,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+    "linear": lambda progress: 1 - progress,
+    "step": lambda progress: 0.1 ** ((progress >= 0.5) + (progress >= 0.75)),
+}
+
+
+class Scheduler:
+    """Has no state, so a resumed run needs nothing from a checkpoint."""
+
+    def __init__(self, optimizer: Optimizer, spec: JobSpec, steps_per_epoch: int) -> None:
+        self.optimizer = optimizer
+        self.decay = DECAYS[spec.schedule]
+        self.warmup_steps = spec.warmup_epochs * steps_per_epoch
+        self.total_steps = spec.epochs * steps_per_epoch
+        # Without a schedule the rate is left alone, for optimizers that set their own.
+        self.rates: list[float] = []
+        if spec.schedule != "constant" or spec.warmup_epochs:
+            if any(group.get("lr") is None for group in optimizer.param_groups):
+                raise TrainingError(f"{spec.optimizer} has no lr to schedule or to warm up.")
+            self.rates = [float(group["lr"]) for group in optimizer.param_groups]
+
+    def prepare(self, step: int) -> None:
+        if not self.rates:
+            return
+        if step < self.warmup_steps:
+            factor = (step + 1) / self.warmup_steps
+        else:
+            factor = self.decay((step - self.warmup_steps) / (self.total_steps - self.warmup_steps))
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=False):
+            group["lr"] = rate * factor
