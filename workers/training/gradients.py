@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from workers.training.cpu.dense import DensePasses
+from workers.training.models import Perceptron
 from workers.training.precision import Arithmetic
 
 
 class Passes(Protocol):
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
         """The mean cross-entropy."""
 
     def backward(self, scale: Tensor | None) -> None:
@@ -27,7 +29,7 @@ class Autograd:
         for parameter in self.parameters:
             parameter.grad = None
         self.loss = functional.cross_entropy(self.arithmetic.logits(self.model, images), labels)
-        return self.loss.detach()
+        return self.loss.detach().double()  # an epoch's sum would round in fp32
 
     def backward(self, scale: Tensor | None) -> None:
         with self.arithmetic.products():
@@ -58,4 +60,7 @@ class Penalty:
 
 
 def passes_for(model: nn.Module, arithmetic: Arithmetic) -> Passes:
+    in_fp32_on_cpu = arithmetic.dtype == torch.float32 and arithmetic.device.type == "cpu"
+    if type(model) is Perceptron and in_fp32_on_cpu:
+        return DensePasses(model)
     return Autograd(model, arithmetic)

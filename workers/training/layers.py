@@ -1,7 +1,28 @@
-"""Layers of the built-in models."""
+"""Convolutional layers of the built-in models: plain torch, and our kernels on a CPU."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from workers.training.cpu.lanes import LANES
+from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, Pool, pooled_size
+from workers.training.cpu.winograd import Convolution
+from workers.training.precision import is_emulated
+
+
+class Conv(nn.Conv2d):
+    """A convolution without a bias that keeps the image's size, apart from its stride."""
+
+    def __init__(self, channels_in: int, channels: int, size: int, stride: int) -> None:
+        super().__init__(channels_in, channels, size, stride, size // 2, bias=False)
+        self.tiled = size == 3 and stride == 1 and channels_in % LANES == channels % LANES == 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.tiled and _suits_kernels(x):
+            return _in_fp32(lambda x, w: Convolution.apply(x, w, 1), x, self.weight)
+        return super().forward(x)
 
 
 class ConvPool(nn.Conv2d):
@@ -13,14 +34,40 @@ class ConvPool(nn.Conv2d):
         self.window = window
 
     def pooled_size(self, size: int) -> int:
-        convolved = size + 2 * self.pad - self.kernel_size[0] + 1
-        return (convolved + self.window - 2) // 2
+        return pooled_size(size + 2 * self.pad - self.kernel_size[0] + 1, self.window)
 
     def forward(self, x: Tensor) -> Tensor:
+        if _suits_kernels(x) and self.out_channels % LANES == 0:
+            if self.in_channels % LANES == 0:
+                return _in_fp32(self._tiled, x, *self.parameters())
+            if self.in_channels <= 3 and self.kernel_size[0] == FIRST_SIZE and not x.requires_grad:
+                return _in_fp32(self._first, x, *self.parameters())
         x = super().forward(x)
         same = self.window == 3
+        # TensorFlow pads an odd side at both ends and an even one at its far end, as ceil_mode does.
         margins = [size % 2 if same else 0 for size in x.shape[2:]]
-        if same and min(x.shape[2:]) == 2:
-            x = functional.pad(x.relu(), (0, 1 - margins[1], 0, 1 - margins[0]))
         # ReLU commutes with the maximum, and after it has a quarter of the values to visit.
         return functional.max_pool2d(x, self.window, 2, margins, ceil_mode=same).relu()
+
+    def _tiled(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return Pool.apply(Convolution.apply(x, weight, self.pad), bias, self.window)
+
+    def _first(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return FirstBlock.apply(x, weight, bias, self.pad, self.window)
+
+
+def _compute_dtype(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+
+
+def _suits_kernels(x: Tensor) -> bool:
+    dtype = _compute_dtype(x)
+    return x.is_cpu and (dtype == torch.float32 or is_emulated(dtype))
+
+
+def _in_fp32(function: Callable[..., Tensor], x: Tensor, *parameters: Tensor) -> Tensor:
+    """Runs a function of N×H×W×C images. Emulates 16 bits by rounding what goes in and out."""
+    dtype = _compute_dtype(x)
+    operands = (tensor.to(dtype).float().contiguous() for tensor in (x.movedim(1, 3), *parameters))
+    with torch.autocast("cpu", enabled=False):
+        return function(*operands).to(dtype).movedim(3, 1)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from app.problems import DatasetInfo
 from app.spec import JobSpec
+from optim.masters import MasterWeights
 from optim.registry import recipes
 from workers.training.data.batches import Batch
 from workers.training.errors import TrainingError
@@ -43,14 +44,17 @@ class Learner:
     @property
     def evaluates_other_weights(self) -> bool:
         """Schedule-Free optimizers swap averaged weights into the model in `eval()`."""
-        return all(callable(getattr(self.optimizer, mode, None)) for mode in ("train", "eval"))
+        optimizer = self.optimizer
+        if isinstance(optimizer, MasterWeights):
+            optimizer = optimizer.inner[0]
+        return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
 
     def set_training(self, training: bool) -> None:
         self.model.train(training)
         if self.evaluates_other_weights:
             getattr(self.optimizer, "train" if training else "eval")()
 
-    def step(self, images: Tensor, labels: Tensor, mark: Callable[[], None]) -> Tensor:
+    def step(self, images: Tensor, labels: Tensor, mark: Callable[[], None]) -> Tensor | float:
         """Returns the loss. Calls `mark` after the forward pass, the backward and the update."""
         loss = self._differentiate(images, labels, mark)
         if self.scaler.is_enabled():
@@ -104,7 +108,9 @@ class Learner:
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
 
-    def _differentiate(self, images: Tensor, labels: Tensor, mark: Callable[[], None]) -> Tensor:
+    def _differentiate(
+        self, images: Tensor, labels: Tensor, mark: Callable[[], None]
+    ) -> Tensor | float:
         loss = self.passes.forward(images, labels)
         if self.penalty:
             loss = loss + self.penalty.value()

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from app.problems import DatasetInfo, plugin_of
 from workers.training.data.batches import Inputs
-from workers.training.layers import ConvPool
+from workers.training.layers import Conv, ConvPool
 
 # The deviation of a standard normal distribution that is cut at two deviations.
 TRUNCATED_DEVIATION = 0.8796256610342398
@@ -133,7 +133,7 @@ def architecture_of(name: str) -> Architecture:
 
 
 def _normalised_conv(channels_in: int, channels: int, size: int, stride: int) -> nn.Module:
-    conv = nn.Conv2d(channels_in, channels, size, stride, size // 2, bias=False)
+    conv = Conv(channels_in, channels, size, stride)
     nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
     return nn.Sequential(conv, nn.BatchNorm2d(channels))
 

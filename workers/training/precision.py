@@ -33,6 +33,11 @@ def cpu_multiplies(dtype: torch.dtype) -> bool:
     return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and not lacks_instructions
 
 
+def is_emulated(dtype: torch.dtype) -> bool:
+    """On this machine's CPU."""
+    return dtype in SIXTEEN_BIT.values() and not cpu_multiplies(dtype)
+
+
 class EmulatedProducts(TorchDispatchMode):
     """Multiplies 16-bit operands in fp32 and rounds the result, as 16-bit matrix units do."""
 
@@ -52,9 +57,7 @@ class Arithmetic:
         self.device = device
         self.dtype = SIXTEEN_BIT.get(name, torch.float32)
         self.weight_dtype = self.dtype if name != precision else torch.float32
-        self.emulated = (
-            device.type == "cpu" and name in SIXTEEN_BIT and not cpu_multiplies(self.dtype)
-        )
+        self.emulated = device.type == "cpu" and is_emulated(self.dtype)
         is_ampere = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
         if not is_ampere and (name == "tf32" or (name == "bf16" and device.type == "cuda")):
             raise TrainingError(

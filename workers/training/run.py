@@ -80,7 +80,7 @@ class Run:
     def epochs(self) -> Iterator[Epoch]:
         """The remaining epochs. One whose loss is not finite is the last, and sets `diverged`."""
         while self.finished_epochs < self.spec.epochs and not self.diverged:
-            epoch = self._train()
+            epoch = self.train_epoch()
             scores = self._evaluate() if epoch.train_loss is not None else None
             self.diverged = scores is None
             self.finished_epochs += 1
@@ -126,13 +126,14 @@ class Run:
         learner.set_training(True)
         learner.step(images, labels, self.tick)
 
-    def _train(self) -> Epoch:
+    def train_epoch(self) -> Epoch:
+        """The next epoch's steps and evidence, without its evaluation."""
         learner, mark = self.learner, self.clock.mark
         number = self.finished_epochs + 1
         batches = self.batches.training(
             process.seed_everything(self.spec.seed, number, self.device)
         )
-        total_loss = torch.zeros((), dtype=torch.float64, device=self.device)
+        total_loss: torch.Tensor | float = 0.0
         learner.set_training(True)
 
         self.instruments.start()
@@ -157,7 +158,7 @@ class Run:
         return Epoch(
             epoch=number,
             seconds=seconds.sum(),
-            train_loss=total_loss.item() / self.batches.steps,
+            train_loss=float(total_loss) / self.batches.steps,
             phases=phase_totals(seconds),
             evidence=evidence,
         )

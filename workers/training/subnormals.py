@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from workers.training.cpu.kernels import serial
 
 
 def subnormal_share(values: Iterable[Any]) -> float | None:
@@ -37,7 +38,7 @@ def _count(tensor: Tensor) -> Any:
     return ((tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)).sum().item()
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@serial
 def _count_bits(bits: NDArray[np.int32]) -> int:
     count = 0
     for index in range(len(bits)):

@@ -1,0 +1,154 @@
+"""Times a training epoch in optbench, in the expert script and in a DataLoader script.
+
+    python -m benchmarks.epoch_speed --data-dir DIR [--threads N] [--colour NAME] [MODEL ...]
+
+Each contender has a process of its own, and they take turns, an epoch at a time.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+from torchvision import datasets, transforms
+
+from app.spec import JobSpec
+from benchmarks import expert
+from workers.training.data.resident import load_dataset
+from workers.training.run import Run
+
+BATCH_SIZE = 128
+# Model: its optimizer, the steps in a timed epoch, and who runs beside optbench in fp32.
+CASES = {
+    "mlp": ("nadam", 468, ["expert", "dataloader"]),
+    "logreg": ("nadam", 468, ["expert"]),
+    "2c2d": ("adam", 8, ["expert", "expert, channels-last", "bf16", "fp16", "bf16-master"]),
+    "3c3d": ("adam", 8, ["expert", "expert, channels-last"]),
+    "resnet18": ("adam", 1, ["expert", "expert, channels-last"]),
+}
+contender = None  # in each contender's process: a function that trains an epoch, giving its seconds
+
+
+def ours(precision, model, dataset, options):
+    optimizer, steps, _ = CASES[model]
+    spec = JobSpec(
+        dataset=dataset,
+        model=model,
+        optimizer=optimizer,
+        precision=precision,
+        validation_size=0,
+        train_size=steps * BATCH_SIZE,
+    )
+    run = Run(
+        spec,
+        device="cpu",
+        threads=options.threads,
+        data_dir=options.data_dir,
+        cache_dir=options.cache_dir,
+        on_stage=lambda _: None,
+        tick=lambda: None,
+    )
+    return run.train_epoch  # with its instruments, and without the evaluation
+
+
+def expert_script(model, dataset, options, channels_last):
+    optimizer, steps, _ = CASES[model]
+    folders = options.data_dir, options.cache_dir
+    data = expert.load(dataset, model, *folders, validation_size=0, train_size=steps * BATCH_SIZE)
+    return expert.Trial(data, model, optimizer, {}, channels_last=channels_last).train_epoch
+
+
+def dataloader_script(options):
+    data = load_dataset(
+        "mnist", torch.device("cpu"), options.data_dir, options.cache_dir, str, lambda: None
+    )
+
+    class Mnist(datasets.MNIST):
+        """torchvision's, but for the reading of files, which it wants unzipped."""
+
+        def _check_exists(self):
+            return True
+
+        def _load_data(self):
+            return data.train_images[:, 0], data.train_labels
+
+    scale = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.1307, 0.3081)])
+    digits = Mnist(options.data_dir, transform=scale)
+    loader = torch.utils.data.DataLoader(digits, BATCH_SIZE, shuffle=True, drop_last=True)
+    model = expert.build_model("mlp", (1, 28, 28), 10)
+    optimizer = torch.optim.NAdam(model.parameters())
+
+    def train_epoch():
+        for images, labels in loader:
+            optimizer.zero_grad()
+            functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+
+    return train_epoch
+
+
+def prepare(name, model, options):
+    global contender
+    torch.set_num_threads(options.threads)
+    dataset = {"mlp": "mnist", "logreg": "mnist", "2c2d": "fashion-mnist"}.get(
+        model, options.colour
+    )
+    dataset = options.dataset or dataset
+    if name == "dataloader":
+        contender = dataloader_script(options)
+    elif name.startswith("expert"):
+        contender = expert_script(model, dataset, options, name.endswith("channels-last"))
+    else:
+        contender = ours(name, model, dataset, options)
+
+
+def time_epoch():
+    start = time.perf_counter()
+    contender()
+    return time.perf_counter() - start
+
+
+def compare(model, options):
+    names = [name for name in ["fp32", *CASES[model][2]] if name not in options.skip]
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+        for ready in [pool.submit(prepare, name, model, options) for name, pool in pools.items()]:
+            ready.result()
+        seconds = {name: [] for name in names}
+        for _ in range(options.rounds + 1):
+            for name, pool in pools.items():
+                seconds[name].append(pool.submit(time_epoch).result())
+    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    for name, median in medians.items():
+        label = name if name.startswith(("expert", "dataloader")) else f"optbench {name}"
+        step, ratio = median / CASES[model][1] * 1000, median / medians["fp32"]
+        print(f"| {model} | {options.threads} | {label} | {step:.2f} | {ratio:.2f} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("models", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--cache-dir", type=Path, help="keeps decoded data between runs")
+    parser.add_argument("--colour", default="cifar10", help="the data set of 3c3d and resnet18")
+    parser.add_argument("--dataset", help="another data set for every model")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=5, help="timed epochs, after one untimed")
+    parser.add_argument("--skip", action="append", default=[], metavar="CONTENDER")
+    options = parser.parse_args()
+    print("| model | threads | contender | ms a step | time / optbench fp32 |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        options.cache_dir = options.cache_dir or Path(scratch)
+        for model in options.models:
+            compare(model, options)
+
+
+if __name__ == "__main__":
+    main()

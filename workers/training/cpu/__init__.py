@@ -1,0 +1,1 @@
+"""Faster ways to the same numbers on a CPU. Each is tested against plain torch."""

@@ -1,0 +1,85 @@
+"""Backpropagation through dense layers, written out: autograd would add a fifth to a step."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from workers.training.cpu.kernels import serial
+
+
+class DensePasses:
+    """For fp32 linear layers with ReLU between them.
+
+    Gradients are new tensors at each step, as with autograd, since an optimizer may keep them.
+    """
+
+    def __init__(self, model: nn.Sequential) -> None:
+        self.layers: list[tuple[Any, Any]] = [(layer.weight, layer.bias) for layer in model]
+
+    @torch.no_grad()
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
+        self.inputs = [images.flatten(1)]
+        for weight, bias in self.layers[:-1]:
+            hidden = torch.mm(self.inputs[-1], weight.t())
+            _add_and_rectify(hidden.numpy(), bias.numpy())
+            self.inputs.append(hidden)
+        weight, bias = self.layers[-1]
+        self.d_logits = torch.addmm(bias, self.inputs[-1], weight.t())
+        loss: float = _cross_entropy(self.d_logits.numpy(), labels.numpy())
+        return loss
+
+    @torch.no_grad()
+    def backward(self, scale: Tensor | None) -> None:
+        gradient = self.d_logits if scale is None else self.d_logits * scale
+        d_bias = gradient.sum(0)
+        for weight, bias in reversed(self.layers):
+            x = self.inputs.pop()
+            weight.grad = None  # freed first, so that the new one lands in memory that is in cache
+            weight.grad, bias.grad = torch.mm(gradient.t(), x), d_bias
+            if self.inputs:
+                gradient = torch.mm(gradient, weight)
+                d_bias = torch.zeros(x.shape[1])
+                _mask_and_sum(gradient.numpy(), x.numpy(), d_bias.numpy())
+
+
+@serial
+def _add_and_rectify(hidden: Any, bias: Any) -> None:
+    zero = np.float32(0)
+    for row in range(hidden.shape[0]):
+        for unit in range(hidden.shape[1]):
+            value = hidden[row, unit] + bias[unit]
+            hidden[row, unit] = zero if value < zero else value
+
+
+@serial
+def _mask_and_sum(gradient: Any, hidden: Any, total: Any) -> None:
+    zero = np.float32(0)
+    for row in range(hidden.shape[0]):
+        for unit in range(hidden.shape[1]):
+            value = gradient[row, unit]
+            value = zero if hidden[row, unit] <= zero else value
+            gradient[row, unit] = value
+            total[unit] += value
+
+
+@serial
+def _cross_entropy(logits: Any, labels: Any) -> float:
+    """Returns the mean loss, and replaces the logits with its gradient."""
+    count, classes = logits.shape
+    loss = 0.0
+    for row in range(count):
+        largest, total = logits[row, 0], np.float32(0)
+        for index in range(classes):
+            largest = max(largest, logits[row, index])
+        loss -= logits[row, labels[row]] - largest
+        for index in range(classes):
+            logits[row, index] = math.exp(logits[row, index] - largest)
+            total += logits[row, index]
+        loss += math.log(total)
+        for index in range(classes):
+            target = np.float32(index == labels[row])
+            logits[row, index] = (logits[row, index] / total - target) / np.float32(count)
+    return float(loss / count)

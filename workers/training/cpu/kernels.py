@@ -1,0 +1,29 @@
+"""Compiles loops with Numba, and runs them on torch's tensors and threads."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+Kernel = Callable[..., Any]
+
+inlined: Callable[[Kernel], Kernel] = numba.njit(forceinline=True, error_model="numpy")
+serial: Callable[[Kernel], Kernel] = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+
+def threaded(loop: Kernel) -> Kernel:
+    """Spreads a function's `prange` over as many threads as torch uses. Takes tensors."""
+    compiled = numba.njit(cache=True, nogil=True, parallel=True, error_model="numpy")(loop)
+
+    @functools.wraps(loop)
+    def launch(*args: Any) -> None:
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        compiled(*(arg.detach().numpy() if isinstance(arg, Tensor) else arg for arg in args))
+        if torch.get_num_threads() != threads:  # starting Numba's pool resets it
+            torch.set_num_threads(threads)
+
+    return launch
