@@ -127,7 +127,7 @@ class Trial:
 
 
 def train_trial(data, model, optimizer, hyperparameters, *, epochs, batch_size=128, seed=0):
-    """One whole trial on `load`'s data, evaluated after each epoch as a job is. Lists its epochs."""
+    """One whole trial on `load`'s data, evaluated after each epoch as a job is."""
     trial = Trial(data, model, optimizer, hyperparameters, batch_size, seed)
     results = []
     for number in range(1, epochs + 1):

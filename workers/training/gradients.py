@@ -12,6 +12,8 @@ from workers.training.precision import Arithmetic
 
 
 class Passes(Protocol):
+    def logits(self, images: Tensor) -> Tensor: ...
+
     def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
         """The mean cross-entropy."""
 
@@ -25,10 +27,13 @@ class Autograd:
         self.parameters = list(model.parameters())
         self.arithmetic = arithmetic
 
+    def logits(self, images: Tensor) -> Tensor:
+        return self.arithmetic.logits(self.model, images)
+
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         for parameter in self.parameters:
             parameter.grad = None
-        self.loss = functional.cross_entropy(self.arithmetic.logits(self.model, images), labels)
+        self.loss = functional.cross_entropy(self.logits(images), labels)
         return self.loss.detach().double()  # an epoch's sum would round in fp32
 
     def backward(self, scale: Tensor | None) -> None:

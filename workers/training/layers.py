@@ -44,7 +44,7 @@ class ConvPool(nn.Conv2d):
                 return _in_fp32(self._first, x, *self.parameters())
         x = super().forward(x)
         same = self.window == 3
-        # TensorFlow pads an odd side at both ends and an even one at its far end, as ceil_mode does.
+        # TensorFlow pads an odd side at both ends, and an even one at its far end like ceil_mode.
         margins = [size % 2 if same else 0 for size in x.shape[2:]]
         # ReLU commutes with the maximum, and after it has a quarter of the values to visit.
         return functional.max_pool2d(x, self.window, 2, margins, ceil_mode=same).relu()

@@ -84,7 +84,7 @@ class Learner:
         count = 0
         for images, labels in batches:
             tick()
-            logits = self.arithmetic.logits(self.model, images)
+            logits = self.passes.logits(images)
             loss += functional.cross_entropy(logits, labels, reduction="sum")
             correct += (logits.argmax(1) == labels).sum()
             count += len(labels)

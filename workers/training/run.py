@@ -121,7 +121,8 @@ class Run:
         self.tick()
         learner = Learner(self.spec, self.data.info, self.arithmetic)
         images, labels = next(self.batches.training(process.seed_everything(0, 0, self.device)))
-        if self.device.type == "cpu":  # cuDNN plans for each shape, so a GPU gets a whole batch
+        # cuDNN plans for each shape, and the dense layers choose their kernels by it.
+        if self.device.type == "cpu" and not isinstance(learner.model, Perceptron):
             images, labels = images[:REHEARSAL_EXAMPLES], labels[:REHEARSAL_EXAMPLES]
         learner.set_training(True)
         learner.step(images, labels, self.tick)

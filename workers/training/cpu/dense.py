@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from workers.training.cpu.kernels import serial
+from workers.training.cpu.sparse import SparseBatch
 
 
 class DensePasses:
@@ -20,14 +21,21 @@ class DensePasses:
         self.layers: list[tuple[Any, Any]] = [(layer.weight, layer.bias) for layer in model]
 
     @torch.no_grad()
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
+    def logits(self, images: Tensor) -> Tensor:
         self.inputs = [images.flatten(1)]
-        for weight, bias in self.layers[:-1]:
-            hidden = torch.mm(self.inputs[-1], weight.t())
-            _add_and_rectify(hidden.numpy(), bias.numpy())
-            self.inputs.append(hidden)
-        weight, bias = self.layers[-1]
-        self.d_logits = torch.addmm(bias, self.inputs[-1], weight.t())
+        self.sparse = SparseBatch.of(self.inputs[0], self.layers[0][0])
+        for depth, (weight, bias) in enumerate(self.layers, 1):
+            if self.sparse and depth == 1:
+                output = self.sparse.product(weight)
+            else:
+                output = torch.mm(self.inputs[-1], weight.t())
+            if depth < len(self.layers):
+                _add_and_rectify(output.numpy(), bias.numpy())
+                self.inputs.append(output)
+        return output.add_(bias)
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
+        self.d_logits = self.logits(images)
         loss: float = _cross_entropy(self.d_logits.numpy(), labels.numpy())
         return loss
 
@@ -38,7 +46,11 @@ class DensePasses:
         for weight, bias in reversed(self.layers):
             x = self.inputs.pop()
             weight.grad = None  # freed first, so that the new one lands in memory that is in cache
-            weight.grad, bias.grad = torch.mm(gradient.t(), x), d_bias
+            bias.grad = d_bias
+            if self.sparse and not self.inputs:
+                weight.grad = self.sparse.weight_gradient(gradient, x.shape[1])
+            else:
+                weight.grad = torch.mm(gradient.t(), x)
             if self.inputs:
                 gradient = torch.mm(gradient, weight)
                 d_bias = torch.zeros(x.shape[1])

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
+BLOCK = 8
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -25,15 +26,18 @@ register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, k
 operation: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), VECTOR.as_pointer())
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, of: Any) -> Any:
+    if kind.dtype != types.float32 or kind.layout != "C":
+        raise TypeError(f"lanes come from contiguous float32 arrays, not from {kind}")
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), of.as_pointer())
 
 
 @operation
 def load(_typing: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4, typ=VECTOR)
+        address = _address(context, builder, signature.args[0], args[0], args[1], VECTOR)
+        return builder.load(address, align=4, typ=VECTOR)
 
     return lanes(array, types.intp), generate
 
@@ -41,7 +45,8 @@ def load(_typing: Any, array: Any, offset: Any) -> Any:
 @operation
 def store(_typing: Any, array: Any, offset: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        address = _address(context, builder, signature.args[0], args[0], args[1], VECTOR)
+        builder.store(args[2], address, align=4)
 
     return types.void(array, types.intp, lanes), generate
 
@@ -75,3 +80,36 @@ def if_above(_typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) ->
         return builder.select(builder.or_(above, is_nan), args[2], args[3])
 
     return lanes(lanes, lanes, lanes, lanes), generate
+
+
+@operation
+def transpose_block(
+    _typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, target_step: Any
+) -> Any:
+    """Copies BLOCK rows of BLOCK floats, `step` apart, into columns."""
+    # Three rounds of pairwise shuffles, each of which is one instruction on x86.
+    rounds = (
+        (1, [0, 8, 1, 9, 4, 12, 5, 13], 2),
+        (2, [0, 1, 8, 9, 4, 5, 12, 13], 2),
+        (4, [0, 1, 2, 3, 8, 9, 10, 11], 4),
+    )
+    row_type, mask_type = ir.VectorType(ir.FloatType(), BLOCK), ir.VectorType(ir.IntType(32), BLOCK)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def address(first: int, row: int) -> Any:
+            array, start, step = args[first : first + 3]
+            offset = builder.add(start, builder.mul(step, step.type(row)))
+            return _address(context, builder, signature.args[first], array, offset, row_type)
+
+        rows = [builder.load(address(0, row), align=4, typ=row_type) for row in range(BLOCK)]
+        for distance, low, shift in rounds:
+            masks = mask_type(low), mask_type([lane + shift for lane in low])
+            for first in (row for row in range(BLOCK) if not row & distance):
+                pair = rows[first], rows[first + distance]
+                rows[first], rows[first + distance] = (
+                    builder.shuffle_vector(*pair, mask) for mask in masks
+                )
+        for value, row in zip(rows, (0, 2, 1, 3, 4, 6, 5, 7), strict=True):
+            builder.store(value, address(3, row), align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate

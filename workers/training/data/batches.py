@@ -1,6 +1,6 @@
 """Cuts a resident data set into a job's training, validation and test batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from app.spec import JobSpec
+from workers.training.cpu.gather import gather
 from workers.training.data.augment import DRAWS, augment, standardise_each
 from workers.training.data.resident import Dataset
 from workers.training.errors import TrainingError
@@ -27,6 +28,9 @@ class Batches:
             )
         self.data = data
         self.inputs = inputs
+        self.shift, self.scale = data.mean, 1 / data.deviation
+        if inputs == "unit":
+            self.shift, self.scale = 0 * data.mean, torch.full_like(data.mean, 1 / 255)
         self.train_rows = data.order[: spec.train_size]
         self.validation_rows = data.order[available - spec.validation_size :]
         self.size = min(spec.batch_size, spec.train_size)
@@ -40,29 +44,26 @@ class Batches:
         shuffle = random.permutation(len(self.train_rows))[: self.steps * self.size]
         rows = self.train_rows[torch.as_tensor(shuffle, device=device)].view(self.steps, -1)
         labels = self.data.train_labels[rows]
+        draws: Iterable[Tensor | None] = [None] * self.steps
         if self.inputs == "augmented":
             uniform = random.random((self.steps, self.size, DRAWS), np.float32)
             draws = torch.as_tensor(uniform, device=device)
-        for step, batch in enumerate(zip(rows, labels, strict=True)):
-            images = self.data.train_images.index_select(0, batch[0])
-            if self.inputs == "augmented":
-                images = augment(images, draws[step])
-            yield self._scaled(images), batch[1]
+        for batch_rows, batch_labels, batch_draws in zip(rows, labels, draws, strict=True):
+            yield self._images(self.data.train_images, batch_rows, batch_draws), batch_labels
 
     def validation(self, size: int) -> Iterator[Batch]:
-        for start in range(0, len(self.validation_rows), size):
-            rows = self.validation_rows[start : start + size]
-            images = self.data.train_images.index_select(0, rows)
-            yield self._scaled(images), self.data.train_labels[rows]
+        for rows in self.validation_rows.split(size):
+            yield self._images(self.data.train_images, rows), self.data.train_labels[rows]
 
     def test(self, size: int) -> Iterator[Batch]:
-        images, labels = self.data.test_images.split(size), self.data.test_labels.split(size)
-        return zip(map(self._scaled, images), labels, strict=True)
+        labels = self.data.test_labels
+        for rows in torch.arange(len(labels), device=labels.device).split(size):
+            yield self._images(self.data.test_images, rows), labels[rows]
 
-    def _scaled(self, images: Tensor) -> Tensor:
+    def _images(self, images: Tensor, rows: Tensor, draws: Tensor | None = None) -> Tensor:
         if self.inputs == "augmented":
-            return standardise_each(images)
-        pixels = images.to(torch.float32, copy=True)
-        if self.inputs == "unit":
-            return pixels.div_(255)
-        return pixels.sub_(self.data.mean).div_(self.data.deviation)
+            batch = images.index_select(0, rows)
+            return standardise_each(batch if draws is None else augment(batch, draws))
+        if images.is_cpu:
+            return gather(images, rows, self.shift, self.scale)
+        return (images.index_select(0, rows) - self.shift) * self.scale

@@ -1,0 +1,174 @@
+"""Products with a batch of images that are mostly background, as handwritten digits are.
+
+With x = background + s, where s is mostly zero, x·Wᵀ = background·ΣW + s·Wᵀ, and likewise for the
+weights' gradient. The work depends on the images alone, so it is equal for every optimizer.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from workers.training.cpu.kernels import inlined, serial, threaded
+from workers.training.cpu.lanes import (
+    BLOCK,
+    LANES,
+    load,
+    multiply_add,
+    splat,
+    store,
+    transpose_block,
+)
+
+PANEL = 4 * LANES  # units whose sums stay in registers together
+DENSEST = 0.35  # above this share of foreground, a dense product is as quick
+FEWEST_IMAGES = 32  # fewer do not repay turning the weights
+
+
+class SparseBatch(NamedTuple):
+    """s in compressed rows."""
+
+    background: float
+    starts: Any
+    columns: Any
+    values: Any
+
+    @classmethod
+    def of(cls, x: Tensor, weight: Tensor) -> Self | None:
+        """None if a dense product with this weight is the better way."""
+        units, features = weight.shape
+        if units % PANEL or features % BLOCK or len(x) < FEWEST_IMAGES:
+            return None
+        if not (x.is_contiguous() and weight.is_contiguous()):
+            return None
+        pixels = x.numpy()
+        background = pixels[0, 0]
+        count = _count_foreground(pixels.ravel(), background)
+        if count > DENSEST * pixels.size:
+            return None
+        return cls(background, *_compress(pixels, background, count))
+
+    def product(self, weight: Tensor) -> Tensor:
+        """x·weightᵀ"""
+        output = torch.empty(len(self.starts) - 1, len(weight))
+        _product(*self, weight, output)
+        return output
+
+    def weight_gradient(self, gradient: Tensor, features: int) -> Tensor:
+        """gradientᵀ·x"""
+        output = torch.empty(gradient.shape[1], features)
+        _weight_gradient(self.background, *_transposed(*self[1:], features), gradient, output)
+        return output
+
+
+@serial
+def _count_foreground(pixels: Any, background: float) -> int:
+    count = np.int32(0)
+    for index in range(len(pixels)):
+        count = np.int32(count + (pixels[index] != background))
+    return int(count)
+
+
+@serial
+def _compress(pixels: Any, background: float, count: int) -> Any:
+    starts = np.zeros(len(pixels) + 1, np.uint32)
+    columns, values = np.empty(count + 1, np.uint32), np.empty(count, np.float32)
+    end = np.uint64(0)
+    for row in range(len(pixels)):
+        for column in range(pixels.shape[1]):
+            columns[end] = column  # kept only if `end` moves on: a branch would be mispredicted
+            end += np.uint64(pixels[row, column] != background)
+        starts[row + 1] = end
+        for entry in range(starts[row], starts[row + 1]):
+            values[entry] = pixels[row, columns[entry]] - background
+    return starts, columns[:count], values
+
+
+@serial
+def _transposed(starts: Any, columns: Any, values: Any, features: int) -> Any:
+    ends = np.zeros(features + 1, np.uint32)
+    for column in columns:
+        ends[column + 1] += 1
+    for feature in range(features):
+        ends[feature + 1] += ends[feature]
+    new_starts, rows, new_values = ends.copy(), np.empty_like(columns), np.empty_like(values)
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            to = ends[columns[entry]]
+            ends[columns[entry]] += 1
+            rows[to], new_values[to] = row, values[entry]
+    return new_starts, rows, new_values
+
+
+@inlined
+def _aligned(size: int) -> Any:
+    """A load that straddles two cache lines costs double."""
+    spare = np.empty(size + LANES, np.float32)
+    return spare[-np.intp(spare.ctypes.data) // 4 % LANES :]
+
+
+@inlined
+def _add_row(sums: Any, factor: float, panel: Any, row: int) -> Any:
+    scale, at = splat(factor), np.intp(row) * PANEL
+    return (
+        multiply_add(scale, load(panel, at), sums[0]),
+        multiply_add(scale, load(panel, at + LANES), sums[1]),
+        multiply_add(scale, load(panel, at + 2 * LANES), sums[2]),
+        multiply_add(scale, load(panel, at + 3 * LANES), sums[3]),
+    )
+
+
+@inlined
+def _background_sums(background: float, panel: Any, rows: int) -> Any:
+    sums = splat(0), splat(0), splat(0), splat(0)
+    for row in range(rows):
+        sums = _add_row(sums, background, panel, row)
+    return sums
+
+
+@inlined
+def _store_row(sums: Any, sparse: Any, row: int, panel: Any, target: Any, to: int) -> None:
+    """Stores `sums` plus one sparse row times the panel."""
+    starts, columns, values = sparse
+    for entry in range(starts[row], starts[row + 1]):
+        sums = _add_row(sums, values[entry], panel, columns[entry])
+    for index in range(len(sums)):
+        store(target, to + index * LANES, sums[index])
+
+
+@threaded
+def _product(
+    background: float, starts: Any, columns: Any, values: Any, weight: Any, output: Any
+) -> None:
+    units, features = weight.shape
+    for index in prange(units // PANEL):
+        first, panel = np.intp(index) * PANEL, _aligned(features * PANEL)
+        for unit in range(0, PANEL, BLOCK):
+            for feature in range(0, features, BLOCK):
+                start = (first + unit) * features + feature
+                transpose_block(weight, start, features, panel, feature * PANEL + unit, PANEL)
+        sums = _background_sums(background, panel, features)
+        for row in range(len(output)):
+            _store_row(sums, (starts, columns, values), row, panel, output, row * units + first)
+
+
+@threaded
+def _weight_gradient(
+    background: float, starts: Any, rows: Any, values: Any, gradient: Any, output: Any
+) -> None:
+    count, units = gradient.shape
+    features = output.shape[1]
+    for index in prange(units // PANEL):
+        first, panel = np.intp(index) * PANEL, _aligned(count * PANEL)
+        for row in range(count):
+            for at in range(0, PANEL, LANES):
+                store(panel, row * PANEL + at, load(gradient, row * units + first + at))
+        sums, block = _background_sums(background, panel, count), _aligned(BLOCK * PANEL)
+        for feature in range(0, features, BLOCK):
+            for row in range(BLOCK):
+                _store_row(sums, (starts, rows, values), feature + row, panel, block, row * PANEL)
+            for unit in range(0, PANEL, BLOCK):
+                to = (first + unit) * features + feature
+                transpose_block(block, unit, PANEL, output, to, features)
