@@ -1,0 +1,59 @@
+"""What a back end is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from optim.program import Program
+
+
+@dataclass(eq=False)
+class Member:
+    """One parameter of a batch."""
+
+    index: int  # among all of the optimizer's parameters
+    group: int
+    param: Tensor
+    state: dict[str, Any]
+    # Dense copies of a weight or gradient that kernels cannot use in place, and Muon's matrix.
+    spare: dict[str, Tensor] = field(default_factory=dict)
+
+    def tensor(self, name: str) -> Tensor:
+        if name in self.spare:
+            return self.spare[name]
+        found: Tensor = self.param if name == "weight" else self.state[name]
+        return found
+
+
+class Batch(ABC):
+    """Tensors on one device that share a program and no memory, so one launch can update them."""
+
+    uses_addresses = True
+
+    def __init__(self, program: Program, members: list[Member]) -> None:
+        self.program = program
+        self.members = members
+        self.device = members[0].param.device
+
+    @abstractmethod
+    def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
+        """Take each group's run-time numbers, any of which may be a one-element tensor."""
+
+    @abstractmethod
+    def set_signal(self, slot: int, value: Tensor | float) -> None:
+        """Take one of the program's `SIGNALS`."""
+
+    @abstractmethod
+    def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
+        """Take a gradient for each member; those with None sit the step out."""
+
+    @abstractmethod
+    def gradient_squares(self) -> Tensor:
+        """The sum over the rescaled gradients."""
+
+    @abstractmethod
+    def run(self, stage: int) -> None:
+        """Make one pass, unless `found_inf` is set."""

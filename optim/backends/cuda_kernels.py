@@ -1,0 +1,127 @@
+"""The two Triton kernels of a stage, and the helpers that the stage's own code calls."""
+
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+# Triton reads annotations as its own types, so run-time arguments have none.
+
+import triton
+import triton.language as tl
+
+from optim.backends import table
+from optim.program import SIGNALS
+
+CHUNK = 2048
+BLOCK = tl.constexpr(CHUNK)
+SIZE, ROWS, GROUP = map(tl.constexpr, (table.SIZE, table.ROWS, table.GROUP))
+FIRST_CHUNK, CHUNKS, ACTIVE = map(tl.constexpr, (table.FIRST_CHUNK, table.CHUNKS, table.ACTIVE))
+ADDRESSES, FOUND_INF = map(tl.constexpr, (table.ADDRESSES, SIGNALS.index("found_inf")))
+
+
+@triton.jit
+def prepare(
+    rows,
+    options,
+    signals,
+    sums,
+    coefficients,
+    CODE: tl.constexpr,
+    ROW_WIDTH: tl.constexpr,
+    OPTION_WIDTH: tl.constexpr,
+    SUM_WIDTH: tl.constexpr,
+    COEFFICIENT_WIDTH: tl.constexpr,
+):
+    """One program per tensor."""
+    tensor = tl.program_id(0)
+    row = rows + tensor * ROW_WIDTH
+    if (tl.load(row + ACTIVE) != 0) & (tl.load(signals + FOUND_INF) == 0):
+        CODE(
+            row,
+            options + tl.load(row + GROUP) * OPTION_WIDTH,
+            signals,
+            sums + tl.load(row + FIRST_CHUNK) * SUM_WIDTH,
+            coefficients + tensor * COEFFICIENT_WIDTH,
+        )
+
+
+@triton.jit
+def sweep(
+    rows,
+    owners,
+    signals,
+    sums,
+    coefficients,
+    CODE: tl.constexpr,
+    ROW_WIDTH: tl.constexpr,
+    BUFFERS: tl.constexpr,
+    SUM_WIDTH: tl.constexpr,
+    COEFFICIENT_WIDTH: tl.constexpr,
+):
+    """One program per chunk."""
+    chunk = tl.program_id(0).to(tl.int64)
+    tensor = tl.load(owners + chunk)
+    row = rows + tensor * ROW_WIDTH
+    if (tl.load(row + ACTIVE) != 0) & (tl.load(signals + FOUND_INF) == 0):
+        start = (chunk - tl.load(row + FIRST_CHUNK)) * BLOCK
+        left = tl.load(row + SIZE) - start
+        low_bits = tl.load(row + ADDRESSES)
+        for buffer in tl.static_range(1, BUFFERS):
+            low_bits |= tl.load(row + ADDRESSES + buffer)
+        own_coefficients = coefficients + tensor * COEFFICIENT_WIDTH
+        # Only whole, aligned chunks can be moved 128 bits at a time.
+        if (left >= BLOCK) & (low_bits % 16 == 0):
+            CODE(row, own_coefficients, sums + chunk * SUM_WIDTH, start, left, True)
+        else:
+            CODE(row, own_coefficients, sums + chunk * SUM_WIDTH, start, left, False)
+
+
+@triton.jit
+def pointers(cell, start, STORED: tl.constexpr, WHOLE: tl.constexpr):
+    first = tl.load(cell).to(tl.pointer_type(STORED)) + start
+    if WHOLE:
+        first = tl.multiple_of(first, 16)
+    return first + tl.arange(0, BLOCK)
+
+
+@triton.jit
+def load(cell, start, left, STORED: tl.constexpr, WHOLE: tl.constexpr):
+    at = pointers(cell, start, STORED, WHOLE)
+    return tl.load(at) if WHOLE else tl.load(at, tl.arange(0, BLOCK) < left, 0)
+
+
+@triton.jit
+def store(cell, start, left, value, WHOLE: tl.constexpr):
+    at = pointers(cell, start, value.dtype, WHOLE)
+    if WHOLE:
+        tl.store(at, value)
+    else:
+        tl.store(at, value, tl.arange(0, BLOCK) < left)
+
+
+@triton.jit
+def to_bfloat16_bits(value):
+    """In integers, because Triton's interpreter does not round to nearest even."""
+    bits = value.to(tl.float32).to(tl.uint32, bitcast=True)
+    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return tl.where(value != value, 0x7FC0, nearest_even).to(tl.uint16)
+
+
+@triton.jit
+def from_bfloat16_bits(bits):
+    return (bits.to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def total(row, sums, SUM_WIDTH: tl.constexpr):
+    """Of a tensor's chunks, in a fixed order."""
+    chunks = tl.load(row + CHUNKS)
+    running = tl.zeros((256,), tl.float64)
+    done = tl.zeros((), tl.int64)
+    while done < chunks:
+        at = done + tl.arange(0, 256)
+        running += tl.load(sums + at * SUM_WIDTH, at < chunks, 0)
+        done += 256
+    return tl.sum(running)
+
+
+@triton.jit
+def counter(cell):
+    return tl.load(cell).to(tl.pointer_type(tl.float32))

@@ -1,0 +1,102 @@
+"""Writes a stage as Triton functions, one line for each instruction."""
+
+import hashlib
+import linecache
+from functools import cache
+from typing import Any
+
+import triton
+
+from optim.backends import cuda_kernels, table
+from optim.program import Code, Program, Stage
+
+EXPRESSIONS = {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "div": "{0} / {1}",
+    "pow": "tl.exp({1} * tl.log({0}))",
+    "neg": "-{0}",
+    "abs": "tl.abs({0})",
+    "sqrt": "tl.sqrt({0})",
+    "less": "{0} < {1}",
+    "differs": "{0} != {1}",
+    "where": "tl.where({0}, {1}, {2})",
+    "constant": "tl.full((), {detail!r}, tl.{dtype})",
+    "option": "tl.load(options + {detail})",
+    "signal": "tl.load(signals + {detail})",
+    "total": "total(row, sums + {detail}, {sum_width})",
+    "counter": "tl.load(counter({cell})).to(tl.float64)",
+    "set_counter": "tl.store(counter({cell}), {0}.to(tl.float32))",
+    "coefficient": "tl.load(coefficients + {detail})",
+    "set_coefficient": "tl.store(coefficients + {detail}, {0})",
+    "accumulate": "tl.store(sums + {detail}, tl.sum(tl.where(tl.arange(0, BLOCK) < left, {0}, 0)))",
+}
+# In float32 Triton's plain forms are approximations.
+EXACT_IN_FLOAT32 = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
+
+
+def _expression(program: Program, dtype: str, op: str, args: list[str], detail: Any) -> str:
+    def narrow(value: str, to: str) -> str:
+        return f"to_bfloat16_bits({value})" if to == "bfloat16" else f"{value}.to(tl.{to})"
+
+    def widen(value: str, source: str) -> str:
+        number = f"from_bfloat16_bits({value})" if source == "bfloat16" else value
+        return f"{number}.to(tl.{dtype})"
+
+    cell = f"row + {table.column(program, detail)}" if detail in program.columns else None
+    match op:
+        case "load":
+            held = program.buffers[detail]
+            stored = "uint16" if held == "bfloat16" else held
+            return widen(f"load({cell}, start, left, tl.{stored}, WHOLE)", held)
+        case "store":
+            return f"store({cell}, start, left, {narrow(args[0], program.buffers[detail])}, WHOLE)"
+        case "rounded":
+            return widen(narrow(args[0], detail), detail)
+        case "shape":
+            rows = "tl.load(row + ROWS).to(tl.float64)"
+            return rows if detail == "rows" else f"tl.load(row + SIZE).to(tl.float64) / {rows}"
+    forms = EXPRESSIONS | EXACT_IN_FLOAT32 if dtype == "float32" else EXPRESSIONS
+    sum_width = program.count("accumulate")
+    return forms[op].format(*args, detail=detail, dtype=dtype, cell=cell, sum_width=sum_width)
+
+
+def _function(program: Program, code: Code, dtype: str, parameters: str) -> Any:
+    used = {arg for instruction in code for arg in instruction.args}
+    body = ""
+    for at, (op, args, detail) in enumerate(code):
+        expression = _expression(program, dtype, op, [f"v{arg}" for arg in args], detail)
+        body += f"    v{at} = {expression}\n" if at in used else f"    {expression}\n"
+    return _jit(parameters, body)
+
+
+@cache
+def _jit(parameters: str, body: str) -> Any:
+    # Triton tells functions passed as arguments apart by name, and reads them through linecache.
+    name = f"stage_{hashlib.sha256(body.encode()).hexdigest()[:20]}"
+    source, filename = f"def {name}({parameters}):\n{body}", f"<optim {name}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    namespace = dict(vars(cuda_kernels))
+    exec(compile(source, filename, "exec"), namespace)
+    return triton.jit(namespace[name])
+
+
+@cache
+def constants(program: Program, stage: Stage) -> tuple[dict[str, Any], ...]:
+    """The compile-time arguments of `prepare` and of `sweep`."""
+    widths = {
+        "ROW_WIDTH": table.ADDRESSES + len(program.columns),
+        "SUM_WIDTH": program.count("accumulate"),
+        "COEFFICIENT_WIDTH": program.count("coefficient"),
+    }
+    per_tensor = "row, options, signals, sums, coefficients"
+    per_chunk = "row, coefficients, sums, start, left, WHOLE: tl.constexpr"
+    return (
+        widths
+        | {"CODE": _function(program, stage.prepare, "float64", per_tensor)}
+        | {"OPTION_WIDTH": program.option_count},
+        widths
+        | {"CODE": _function(program, stage.sweep, program.dtype, per_chunk)}
+        | {"BUFFERS": len(program.buffers)},
+    )

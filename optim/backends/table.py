@@ -1,0 +1,57 @@
+"""The tables that compiled kernels read: one row per tensor, and an owner for each chunk."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from optim.backends.batch import Batch, Member
+from optim.program import Program
+
+# A row holds these, then an address for each of the program's columns.
+SIZE, ROWS, GROUP, FIRST_CHUNK, CHUNKS, ACTIVE, ADDRESSES = range(7)
+GRAD = ADDRESSES + 1
+
+
+def column(program: Program, name: str) -> int:
+    return ADDRESSES + program.columns.index(name)
+
+
+class TableBatch(Batch):
+    chunk: ClassVar[int]  # elements; fixed, so that sums do not depend on the number of threads
+
+    def __init__(self, program: Program, members: list[Member]) -> None:
+        super().__init__(program, members)
+        self.rows = np.array([self._row(member) for member in members], dtype=np.int64)
+        chunks = self.rows[:, CHUNKS]
+        self.rows[:, FIRST_CHUNK] = np.cumsum(chunks) - chunks
+        self.owners = np.repeat(np.arange(len(members), dtype=np.int32), chunks)
+        self.groups = sorted({member.group for member in members})
+        self.rows[:, GROUP] = np.searchsorted(self.groups, self.rows[:, GROUP])
+        self._grad_column = self.rows[:, GRAD]
+        self._grad_addresses: list[int] = []
+        self._all_active = False
+
+    def _row(self, member: Member) -> list[int]:
+        size, rows = member.param.numel(), (*member.param.shape, 1)[0]
+        names = self.program.columns
+        addresses = [0 if name == "grad" else member.tensor(name).data_ptr() for name in names]
+        return [size, rows, member.group, 0, -(-size // self.chunk), 0, *addresses]
+
+    def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
+        addresses = [-1 if grad is None else grad.data_ptr() for grad in grads]
+        if addresses == self._grad_addresses:
+            return
+        self._grad_column[:] = addresses
+        if min(addresses) <= 0 or not self._all_active:
+            self._grad_addresses, self._all_active = [], False
+            if self.rows[self._grad_column == 0, SIZE].any():
+                raise RuntimeError("a gradient's memory has been freed")
+            self.rows[:, ACTIVE] = self._grad_column >= 0
+            self._all_active = min(addresses) >= 0
+        self._grad_addresses = addresses
+        self.rows_changed()
+
+    def rows_changed(self) -> None:
+        """A back end that keeps a copy of `rows` refreshes it."""

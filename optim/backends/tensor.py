@@ -1,0 +1,117 @@
+"""Replays a program with torch's own operators, a tensor at a time, on any device."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optim.backends.batch import Batch, Member
+from optim.program import SIGNALS, Program, Stage, replay
+
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": operator.pow,
+    "neg": operator.neg,
+    "abs": abs,
+    "less": operator.lt,
+    "differs": operator.ne,
+}
+ON_NUMBERS = ARITHMETIC | {"sqrt": np.sqrt, "where": lambda test, a, b: a if test else b}
+ON_TENSORS = ARITHMETIC | {"sqrt": torch.sqrt, "where": torch.where}
+
+
+class TensorBatch(Batch):
+    uses_addresses = False
+
+    def __init__(self, program: Program, members: list[Member]) -> None:
+        super().__init__(program, members)
+        self.dtype = getattr(torch, program.dtype)
+        self.options: Sequence[Sequence[Any]] = []
+        self.signals = [0.0] * len(SIGNALS)
+        self.grads: Sequence[Tensor | None] = []
+        self.totals: dict[tuple[Member, int], float] = {}
+
+    def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
+        self.options = [list(map(float, row)) for row in numbers]
+
+    def set_signal(self, slot: int, value: Tensor | float) -> None:
+        self.signals[slot] = float(value)
+
+    def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
+        self.grads = grads
+
+    def gradient_squares(self) -> Tensor:
+        self.totals.clear()
+        self._pass(self.program.measure)
+        return torch.tensor(sum(self.totals.values()), dtype=torch.float64)
+
+    def run(self, stage: int) -> None:
+        if not self.signals[SIGNALS.index("found_inf")]:
+            self._pass(self.program.stages[stage])
+        if stage == len(self.program.stages) - 1:
+            self.grads = []  # or zero_grad() would not free them
+
+    def _pass(self, stage: Stage) -> None:
+        with torch.no_grad(), np.errstate(all="ignore"):
+            for member, grad in zip(self.members, self.grads, strict=True):
+                if grad is not None:
+                    self._sweep(stage, member, grad, self._prepare(stage, member))
+
+    def _prepare(self, stage: Stage, member: Member) -> dict[int, float]:
+        coefficients = {}
+
+        def read(op: str, detail: Any) -> Any:
+            match op:
+                case "option":
+                    return self.options[member.group][detail]
+                case "signal":
+                    return self.signals[detail]
+                case "counter":
+                    return member.state[detail].item()
+                case "total":
+                    return self.totals[member, detail]
+                case "shape":
+                    shape = member.param.shape
+                    return shape[0] if detail == "rows" else shape[1:].numel()
+            return detail
+
+        def perform(op: str, args: list[Any], detail: Any) -> Any:
+            match op:
+                case "set_coefficient":
+                    coefficients[detail] = float(args[0])
+                    return None
+                case "set_counter":
+                    return member.state[detail].fill_(float(args[0]))
+                case "rounded":
+                    return args[0].astype(detail).astype(np.float64)
+            return ON_NUMBERS[op](*args) if args else np.float64(read(op, detail))
+
+        replay(stage.prepare, perform)
+        return coefficients
+
+    def _sweep(
+        self, stage: Stage, member: Member, grad: Tensor, coefficients: dict[int, float]
+    ) -> None:
+        def perform(op: str, args: list[Any], detail: Any) -> Any:
+            match op:
+                case "constant" | "coefficient":
+                    number = detail if op == "constant" else coefficients[detail]
+                    return torch.tensor(number, dtype=self.dtype, device=self.device)
+                case "load":
+                    return (grad if detail == "grad" else member.tensor(detail)).to(self.dtype)
+                case "store":
+                    return member.tensor(detail).copy_(args[0])
+                case "rounded":
+                    return args[0].to(getattr(torch, detail)).to(self.dtype)
+                case "accumulate":
+                    self.totals[member, detail] = args[0].sum().item()
+                    return None
+            return ON_TENSORS[op](*args)
+
+        replay(stage.sweep, perform)

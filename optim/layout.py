@@ -1,0 +1,147 @@
+"""Sorts parameters into batches, and gives each the state and layout that its kernel expects."""
+
+from collections import defaultdict
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from optim import backends
+from optim.backends.batch import Batch, Member
+from optim.options import Variant
+from optim.program import NOT_STATE, Program, trace
+from optim.rules.base import Rule
+
+DTYPE_NAMES = {
+    torch.float64: "float64",
+    torch.float32: "float32",
+    torch.bfloat16: "bfloat16",
+    torch.float16: "float16",
+}
+
+
+def arrange(
+    rule: type[Rule],
+    groups: Sequence[Mapping[str, Any]],
+    variants: Sequence[Variant],
+    state: MutableMapping[Tensor, dict[str, Any]],
+    grad_dtypes: Mapping[int, torch.dtype],
+) -> list[Batch]:
+    """Batches of the parameters whose positions are in `grad_dtypes`, in the order to run them."""
+    listed = [(at, param) for at, group in enumerate(groups) for param in group["params"]]
+    for index, grad_dtype in grad_dtypes.items():
+        _check(rule, listed[index][1], grad_dtype)
+    shared = _sharing_memory({index: listed[index][1] for index in grad_dtypes})
+
+    sorted_members = defaultdict(list)
+    for index, grad_dtype in sorted(grad_dtypes.items()):
+        group, param = listed[index]
+        program = trace(rule, variants[group], DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
+        backend = backends.choose(param)
+        member = Member(index, group, param, state[param])
+        _equip(member, program, backend, rule, groups[group])
+        turn = index if index in shared else None  # as in torch's loop, one after another
+        sorted_members[backend, program, param.device, turn].append(member)
+    return [backend(program, members) for (backend, program, *_), members in sorted_members.items()]
+
+
+def fits(grad: Tensor, weight: Tensor) -> bool:
+    """Whether a kernel can pair the two by position in memory."""
+    plain = type(grad) in (Tensor, nn.Parameter) and not grad.is_neg() and not grad._is_zerotensor()
+    return plain and grad.device == weight.device and _same_order(grad, weight)
+
+
+def _same_order(a: Tensor, b: Tensor) -> bool:
+    if a.stride() == b.stride():
+        return True
+    return all(n <= 1 or x == y for n, x, y in zip(a.shape, a.stride(), b.stride(), strict=True))
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    if tensor.is_contiguous():
+        return True
+    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    return tensor.permute(order).is_contiguous()
+
+
+def _span(tensor: Tensor) -> int:
+    """How many bytes lie between the first element and the end of the last."""
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
+
+
+def _is_freed(tensor: Tensor) -> bool:
+    return tensor.numel() > 0 and tensor.untyped_storage().nbytes() < _span(tensor)
+
+
+def _check(rule: type[Rule], param: Tensor, grad_dtype: torch.dtype) -> None:
+    if param.layout != torch.strided:
+        raise RuntimeError(f"{rule.__name__} does not support sparse parameters")
+    for dtype in (param.dtype, grad_dtype):
+        if dtype not in DTYPE_NAMES:
+            raise RuntimeError(
+                f"{rule.__name__} does not support {dtype}: "
+                f"parameters and gradients must be {', '.join(DTYPE_NAMES.values())}"
+            )
+    rule.check_shape(tuple(param.shape))
+    if backends.choose(param).uses_addresses:
+        if _is_freed(param):
+            raise RuntimeError("a parameter's memory has been freed")
+        if any(
+            n > 1 and stride == 0 for n, stride in zip(param.shape, param.stride(), strict=True)
+        ):
+            raise RuntimeError("a parameter's elements share memory: clone() it after expand()")
+
+
+def _sharing_memory(params: Mapping[int, Tensor]) -> set[int]:
+    spans = sorted(
+        (str(param.device), param.data_ptr(), _span(param), index)
+        for index, param in params.items()
+        if backends.choose(param).uses_addresses
+    )
+    shared, reach = set(), ("", 0, 0)  # the device, end and owner of the span that ends last
+    for device, start, length, index in spans:
+        if device == reach[0] and start < reach[1]:
+            shared |= {index, reach[2]}
+        reach = max(reach, (device, start + max(length, 1), index))
+    return shared
+
+
+def _equip(
+    member: Member,
+    program: Program,
+    backend: type[Batch],
+    rule: type[Rule],
+    group: Mapping[str, Any],
+) -> None:
+    weight, state = member.param.detach(), member.state
+    if backend.uses_addresses and (weight.is_neg() or not _is_dense(weight)):
+        weight = member.spare["weight"] = weight.clone()
+    if "scratch" in program.buffers:
+        member.spare["scratch"] = torch.zeros_like(weight, dtype=torch.bfloat16)
+    if "master" not in program.buffers:
+        state.pop("master", None)
+
+    home = weight.device if backend.uses_addresses else torch.device("cpu")
+    for name in program.counters:
+        count = state.get(name, rule.start(name, group, state))
+        state[name] = torch.as_tensor(count, dtype=torch.float32, device=home).reshape(())
+
+    dtype = getattr(torch, program.dtype)
+    for name in (name for name in program.buffers if name not in NOT_STATE):
+        old = state.get(name)
+        if old is None and name == "master":
+            old = weight
+        if old is None:
+            state[name] = torch.empty_like(weight, dtype=dtype)
+            state[name].copy_(torch.tensor(rule.start(name, group, state), dtype=torch.float64))
+        elif old.shape != weight.shape:
+            raise RuntimeError(
+                f"the state {name} has shape {tuple(old.shape)} "
+                f"but its parameter has {tuple(weight.shape)}"
+            )
+        elif backend.uses_addresses and _is_freed(old):
+            raise RuntimeError(f"the memory of the state {name} has been freed")
+        elif old.dtype != dtype or not fits(old, weight):
+            state[name] = torch.empty_like(weight, dtype=dtype).copy_(old.detach())

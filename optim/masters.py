@@ -1,0 +1,148 @@
+"""Lets any torch optimizer train 16-bit weights, by stepping on float32 copies of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, overload
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+HALF_TYPES = (torch.bfloat16, torch.float16)
+
+
+class Part(NamedTuple):
+    params: list[Tensor]
+    make: Callable[[list[Tensor]], Optimizer]
+    flatten: bool = False  # show filters to the optimizer as matrices
+
+
+def with_masters(params: list[Tensor], make: Callable[[list[Tensor]], Optimizer]) -> Optimizer:
+    """`make(params)`, wrapped only if some of them have 16 bits."""
+    if any(param.dtype in HALF_TYPES for param in params):
+        return MasterWeights([Part(params, make)])
+    return make(params)
+
+
+def _settings(group: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if name != "params"}
+
+
+class MasterWeights(Optimizer):
+    """Shows the model's parameters to schedulers and GradScaler, and copies to the optimizers."""
+
+    _step_supports_amp_scaling = True
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.masters: dict[Tensor, Tensor] = {}
+        self.inner = [
+            part.make([self._stand_in(param, part.flatten) for param in part.params])
+            for part in parts
+        ]
+        # Each master, and a buffer for its gradient, in the shape of the parameter.
+        self._views = [master.detach().view(p.shape) for p, master in self.masters.items()]
+        self._grads = [torch.empty_like(master) for master in self.masters.values()]
+        self._grad_views = [g.view(p.shape) for p, g in zip(self.masters, self._grads, strict=True)]
+        self._versions = [param._version for param in self.masters]
+        self._originals = {master: param for param, master in self.masters.items()}
+        groups = [
+            _settings(group) | {"params": [self._originals.get(p, p) for p in group["params"]]}
+            for group in self._inner_groups()
+        ]
+        super().__init__(groups, dict(self.inner[0].defaults))
+        self._read_back()
+
+    def _stand_in(self, param: Tensor, flatten: bool) -> Tensor:
+        flatten = flatten and param.ndim > 2
+        if param.dtype not in HALF_TYPES and not flatten:
+            return param
+        copy = param.detach().to(torch.promote_types(param.dtype, torch.float32), copy=True)
+        self.masters[param] = nn.Parameter(copy.contiguous().flatten(1) if flatten else copy)
+        return self.masters[param]
+
+    def _inner_groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.inner for group in optimizer.param_groups]
+
+    def _hand_over(self) -> None:
+        """Pass on new hyperparameters, and weights that were loaded into the model."""
+        for ours, theirs in zip(self.param_groups, self._inner_groups(), strict=True):
+            theirs.update(_settings(ours))
+        for param, view, version in zip(self.masters, self._views, self._versions, strict=True):
+            if param._version != version:
+                view.copy_(torch.where(view.to(param.dtype) == param, view, param.detach()))
+
+    def _read_back(self) -> None:
+        for ours, theirs in zip(self.param_groups, self._inner_groups(), strict=True):
+            ours.update(_settings(theirs))
+        if len(self.state) != sum(len(optimizer.state) for optimizer in self.inner):
+            for optimizer in self.inner:
+                self.state.update(
+                    {self._originals.get(p, p): s for p, s in optimizer.state.items()}
+                )
+
+    def _write_weights(self) -> None:
+        if self.masters:
+            torch._foreach_copy_(list(self.masters), self._views)
+        self._versions = [param._version for param in self.masters]
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        if getattr(self, "found_inf", None):
+            return loss
+        self._hand_over()
+        targets, sources = [], []
+        for (param, master), grad, view in zip(
+            self.masters.items(), self._grads, self._grad_views, strict=True
+        ):
+            master.grad = None if param.grad is None else grad
+            if param.grad is not None:
+                targets.append(view)
+                sources.append(param.grad)
+        if targets:
+            torch._foreach_copy_(targets, sources)
+        if (scale := getattr(self, "grad_scale", None)) is not None:
+            params = (param for group in self._inner_groups() for param in group["params"])
+            if grads := [param.grad for param in params if param.grad is not None]:
+                torch._foreach_div_(grads, float(scale))
+        for optimizer in self.inner:
+            optimizer.step()
+        self._write_weights()
+        self._read_back()
+        return loss
+
+    def train(self) -> None:
+        self._switch("train")
+
+    def eval(self) -> None:
+        self._switch("eval")
+
+    @torch.no_grad()
+    def _switch(self, mode: str) -> None:
+        """Schedule-Free optimizers keep different weights for training and evaluation."""
+        self._hand_over()
+        for optimizer in self.inner:
+            if hasattr(optimizer, mode):
+                getattr(optimizer, mode)()
+        self._write_weights()
+        self._read_back()
+
+    def state_dict(self) -> dict[str, Any]:
+        self._hand_over()
+        return {"inner": [part.state_dict() for part in self.inner], "masters": list(self._views)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for optimizer, saved in zip(self.inner, state_dict["inner"], strict=True):
+            optimizer.load_state_dict(saved)
+        for view, saved in zip(self._views, state_dict["masters"], strict=True):
+            view.copy_(saved)
+        self._versions = [-1] * len(self.masters)  # the model may be loaded before or after this
+        self.state.clear()
+        self._read_back()
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("copy or save this optimizer through state_dict()")

@@ -1,0 +1,134 @@
+"""The torch optimizer that runs a rule, and the class made from each rule."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cache
+from itertools import chain
+from typing import Any, ClassVar, overload
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+from torch.optim.optimizer import (
+    Optimizer,
+    ParamsT,
+    _global_optimizer_post_hooks,
+    _global_optimizer_pre_hooks,
+)
+
+from optim.plan import Plan
+from optim.rules.base import Rule
+
+
+class FusedOptimizer(Optimizer):
+    rule: ClassVar[type[Rule]]
+    _step_supports_amp_scaling = True
+    _plan: Plan | None = None  # full of addresses, so never copied or pickled
+
+    def __init__(self, params: ParamsT, *args: Any, **kwargs: Any) -> None:
+        options = self.rule(*args, **kwargs)
+        options.validated()
+        super().__init__(params, {f.name: getattr(options, f.name) for f in fields(options)})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        try:
+            given = {field.name: param_group[field.name] for field in self.rule.keywords()}
+            if given.get("nesterov") and given.get("momentum") == 0:
+                given["nesterov"] = False  # torch lets one group go without momentum
+            replace(self.rule(), **given).validated()
+            for param in param_group["params"]:
+                self.rule.check_shape(tuple(param.shape))
+        except ValueError:
+            self.param_groups.pop()
+            raise
+        for name, value in param_group.items():
+            if isinstance(value, Tensor) and value is self.defaults.get(name) and name == "lr":
+                # Schedulers write into a tensor rate, so groups must not share one.
+                shared = any(value is group["lr"] for group in self.param_groups[:-1])
+                param_group[name] = value.clone() if shared else value
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Update every parameter that has a gradient, and return what `closure` returns."""
+        # torch's wrapper for hooks and profiling costs a fifth of a small step, so skip it if idle.
+        watched = (
+            self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_pre_hooks
+            or _global_optimizer_post_hooks
+            or profiler._is_profiler_enabled
+            or torch.compiler.is_compiling()
+        )
+        if not watched or type(self).step is not FusedOptimizer.step:  # torch wraps an override
+            return self._step(closure)
+        return self._watched_step() if closure is None else self._watched_step(closure)
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step(self, closure: Callable[[], float] | None = None) -> float | None:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        found_inf = getattr(self, "found_inf", None)
+        if found_inf is not None and torch.as_tensor(found_inf).is_cpu and found_inf:
+            return loss  # on a GPU the kernels decide, to spare a wait for the answer
+        while self._plan is None or not self._plan.refresh(self):
+            self._plan = Plan(self.rule, self, self._plan)
+        self._plan.run(self.param_groups, getattr(self, "grad_scale", None), found_inf)
+        return loss
+
+    _watched_step = torch.compiler.disable(Optimizer.profile_hook_step(_step))
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none or profiler._is_profiler_enabled:
+            super().zero_grad(set_to_none)
+            return
+        for group in self.param_groups:
+            for param in group["params"]:
+                param.grad = None
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """As torch's, but state is copied, and keeps its precision beside 16-bit parameters."""
+        saved: dict[str, Any] = {}
+
+        def restore(_: Optimizer) -> None:
+            keys = chain.from_iterable(group["params"] for group in saved["param_groups"])
+            params = chain.from_iterable(group["params"] for group in self.param_groups)
+            for key, param in zip(keys, params, strict=True):
+                for name, value in saved["state"].get(key, {}).items():
+                    if isinstance(value, Tensor):
+                        self.state[param][name] = value.detach().to(param.device, copy=True)
+
+        # These see what the user's hooks hand to torch, and finish before theirs look at it.
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, final: saved.update(final)),
+            self.register_load_state_dict_post_hook(restore, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._plan = None
+        for group in self.param_groups:  # torch's checkpoints lack our keywords
+            for field in fields(self.rule):
+                group.setdefault(field.name, self.defaults[field.name])
+
+
+@cache
+def optimizer_class(rule: type[Rule]) -> type[FusedOptimizer]:
+    """The class whose keywords are the rule's fields."""
+
+    def initialise(self: FusedOptimizer, params: ParamsT, *args: Any, **kwargs: Any) -> None:
+        FusedOptimizer.__init__(self, params, *args, **kwargs)
+
+    leading = list(inspect.signature(initialise).parameters.values())[:2]
+    keywords = inspect.signature(rule).parameters.values()
+    vars(initialise)["__signature__"] = inspect.Signature([*leading, *keywords])
+    members = {"rule": rule, "__init__": initialise, "__doc__": rule.__doc__, "__module__": "optim"}
+    return type(rule.__name__, (FusedOptimizer,), members)

@@ -1,0 +1,71 @@
+"""A named optimizer that a job can ask for: its hyperparameters, and how to build it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from optim.rules.base import Rule
+from optim.rules.checks import HyperparameterError, refusal
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torch.optim import Optimizer
+
+
+def as_keywords(resolved: Mapping[str, Any]) -> dict[str, Any]:
+    """With JSON's lists as the tuples that constructors expect."""
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in resolved.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    name: str
+    description: str
+    defaults: dict[str, Any]
+    ranges: dict[str, tuple[float, float]]  # searched log-uniformly by studies
+    implementations: tuple[str, ...]
+    plugin: type | None = None
+
+    def resolve(self, hyperparameters: Mapping[str, Any], implementation: str) -> dict[str, Any]:
+        """Every hyperparameter in canonical form, or a `HyperparameterError`."""
+        if implementation not in self.implementations:
+            expected = f"one of {', '.join(self.implementations)} for {self.name}"
+            raise refusal("implementation", expected, implementation)
+        if not isinstance(hyperparameters, Mapping):
+            raise refusal("hyperparameters", "an object of names and values", hyperparameters)
+        for name in hyperparameters:
+            if name not in self.defaults:
+                raise HyperparameterError(
+                    name,
+                    f"{self.name} has no hyperparameter {str(name)[:80]!r}; "
+                    f"choose from {', '.join(self.defaults)}",
+                )
+        return self._check({**self.defaults, **hyperparameters}, implementation)
+
+    @abstractmethod
+    def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]: ...
+
+    def build(
+        self, model: nn.Module, hyperparameters: Mapping[str, Any], implementation: str
+    ) -> Optimizer:
+        """The optimizer for the model's parameters, with float32 masters for 16-bit ones."""
+        from optim.build import build
+
+        return build(self, model, self.resolve(hyperparameters, implementation), implementation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn(Recipe):
+    rule: type[Rule]
+
+    def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]:
+        resolved = self.rule(**values).validated()
+        for name in self.rule.not_in_torch if implementation != "fused" else ():
+            if resolved[name] != self.defaults[name]:
+                raise HyperparameterError(
+                    name, f"{implementation} has no {name}: leave it out, or choose fused"
+                )
+        return resolved

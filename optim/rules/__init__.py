@@ -1,0 +1,18 @@
+"""One module per algorithm. Nothing here imports torch."""
+
+import functools
+import importlib
+import pkgutil
+
+from optim.rules.base import Rule
+
+
+@functools.cache
+def all_rules() -> dict[str, type[Rule]]:
+    """Each rule that has its module's name, such as `NAdam` in nadam.py, by class name."""
+    rules = {}
+    for found in pkgutil.iter_modules(__path__):
+        for name, value in vars(importlib.import_module(f"{__name__}.{found.name}")).items():
+            if name.lower() == found.name and isinstance(value, type) and issubclass(value, Rule):
+                rules[name] = value
+    return rules

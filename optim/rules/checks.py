@@ -1,0 +1,69 @@
+"""Checks on hyperparameters, shared by the classes and the registry."""
+
+import math
+import reprlib
+from collections.abc import Collection
+from typing import Any
+
+
+class HyperparameterError(ValueError):
+    """A keyword, `name`, is unknown or has a value that cannot be used."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(name, message)
+        self.name = name
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def refusal(name: str, expected: str, value: object) -> HyperparameterError:
+    too_long = isinstance(value, int) and value.bit_length() > 256
+    try:
+        shown = "a huge integer" if too_long else reprlib.repr(value)
+    except ValueError:  # such an integer inside a list
+        shown = f"that {type(value).__name__}"
+    return HyperparameterError(name, f"{name} must be {expected}, not {shown}")
+
+
+def as_finite(value: Any) -> float | None:
+    """The value of a number or one-element tensor; None for anything else, booleans included."""
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        return None
+    try:
+        number = float(value)
+    except (OverflowError, RuntimeError, TypeError, ValueError):
+        return None
+    return number + 0.0 if math.isfinite(number) else None  # + 0.0 turns -0.0 into 0.0
+
+
+def check_number(name: str, value: object, *, signed: bool = False) -> float:
+    number = as_finite(value)
+    if number is None or (number < 0 and not signed):
+        raise refusal(name, "a finite number" + ("" if signed else ", 0 or more"), value)
+    return number
+
+
+def check_numbers(name: str, value: object, count: int) -> list[float]:
+    numbers = list(map(as_finite, value)) if isinstance(value, list | tuple) else []
+    if len(numbers) != count or None in numbers:
+        raise refusal(name, f"a list of {count} finite numbers", value)
+    return [number for number in numbers if number is not None]
+
+
+def check_integer(name: str, value: object) -> int:
+    number = as_finite(value)
+    if number is None or not number.is_integer() or not 0 <= number <= 2**53:
+        raise refusal(name, "a whole number from 0 to 2**53", value)
+    return int(number)
+
+
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise refusal(name, "true or false", value)
+    return value
+
+
+def check_choice(name: str, value: object, choices: Collection[str | None]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise refusal(name, f"one of {', '.join(map(str, choices))}", value)

@@ -1,0 +1,73 @@
+# For type checkers: each class takes `params`, then the fields of its rule.
+
+from dataclasses import dataclass
+
+from torch.optim.optimizer import ParamsT
+
+from optim.optimizer import FusedOptimizer
+from optim.rules import (
+    adadelta,
+    adagrad,
+    adam,
+    adamax,
+    adamw,
+    ftml,
+    ftrl,
+    lamb,
+    lion,
+    muon,
+    nadam,
+    radam,
+    rmsprop,
+    sgd,
+    signum,
+)
+
+@dataclass
+class _TakesParams(FusedOptimizer):
+    params: ParamsT
+
+@dataclass
+class SGD(sgd.SGD, _TakesParams): ...
+
+@dataclass
+class Adam(adam.Adam, _TakesParams): ...
+
+@dataclass
+class AdamW(adamw.AdamW, _TakesParams): ...
+
+@dataclass
+class NAdam(nadam.NAdam, _TakesParams): ...
+
+@dataclass
+class RAdam(radam.RAdam, _TakesParams): ...
+
+@dataclass
+class Adamax(adamax.Adamax, _TakesParams): ...
+
+@dataclass
+class Adagrad(adagrad.Adagrad, _TakesParams): ...
+
+@dataclass
+class Adadelta(adadelta.Adadelta, _TakesParams): ...
+
+@dataclass
+class RMSprop(rmsprop.RMSprop, _TakesParams): ...
+
+@dataclass
+class Muon(muon.Muon, _TakesParams): ...
+
+@dataclass
+class LAMB(lamb.LAMB, _TakesParams): ...
+
+@dataclass
+class FTML(ftml.FTML, _TakesParams): ...
+
+@dataclass
+class FTRL(ftrl.FTRL, _TakesParams): ...
+
+@dataclass
+class Signum(signum.Signum, _TakesParams): ...
+
+@dataclass
+class Lion(lion.Lion, _TakesParams): ...
