@@ -40,7 +40,7 @@ def folder_names(data_dir: Path) -> list[str]:
     names = []
     for folder in sorted(data_dir.glob("[!.]*/")):
         try:
-            if _split_folders(folder).keys() & SPLITS:
+            if _split_folders(folder):
                 names.append(folder.name)
         except OSError:  # such as lost+found
             continue
@@ -70,7 +70,8 @@ def file_stamps(paths: Iterable[str | Path]) -> list[tuple[int, int, int]]:
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
-    return {name.lower(): root / name for name in os.listdir(root) if name.lower() in SPLITS}  # noqa: PTH208
+    named = (entry for entry in os.scandir(root) if entry.name.lower() in SPLITS)
+    return {entry.name.lower(): Path(entry) for entry in named if entry.is_dir()}
 
 
 def _scan(root: Path) -> Folder:

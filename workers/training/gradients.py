@@ -50,8 +50,8 @@ class Penalty:
 
     @torch.no_grad()
     def value(self) -> Tensor | float:
-        norms = (torch.linalg.vector_norm(weight, dtype=torch.float32) for weight in self.weights)
-        return self.l2 / 2 * sum(norm.square() for norm in norms)
+        # Not vector_norm, which loses the fourth digit over millions of weights on a CPU.
+        return self.l2 / 2 * sum(weight.float().square().sum() for weight in self.weights)
 
     @torch.no_grad()
     def add_gradient(self, scale: Tensor | None) -> None:
@@ -66,6 +66,8 @@ class Penalty:
 
 def passes_for(model: nn.Module, arithmetic: Arithmetic) -> Passes:
     in_fp32_on_cpu = arithmetic.dtype == torch.float32 and arithmetic.device.type == "cpu"
-    if type(model) is Perceptron and in_fp32_on_cpu:
+    # Some optimizers work through hooks, which only autograd calls.
+    hooked = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
+    if type(model) is Perceptron and in_fp32_on_cpu and not hooked:
         return DensePasses(model)
     return Autograd(model, arithmetic)

@@ -1,6 +1,7 @@
 """Convolutional layers of the built-in models: plain torch, and our kernels on a CPU."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,10 +50,10 @@ class ConvPool(nn.Conv2d):
         # ReLU commutes with the maximum, and after it has a quarter of the values to visit.
         return functional.max_pool2d(x, self.window, 2, margins, ceil_mode=same).relu()
 
-    def _tiled(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def _tiled(self, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
         return Pool.apply(Convolution.apply(x, weight, self.pad), bias, self.window)
 
-    def _first(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def _first(self, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
         return FirstBlock.apply(x, weight, bias, self.pad, self.window)
 
 

@@ -49,6 +49,16 @@ class Learner:
             optimizer = optimizer.inner[0]
         return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
 
+    @torch.no_grad()
+    def check_output(self, images: Tensor, classes: int) -> None:
+        self.model.eval()
+        shape = tuple(self.passes.logits(images).shape)
+        if shape != (len(images), classes):
+            raise TrainingError(
+                f"The model must give one logit for each image and class, "
+                f"{(len(images), classes)} here, but it gave {shape}."
+            )
+
     def set_training(self, training: bool) -> None:
         self.model.train(training)
         if self.evaluates_other_weights:

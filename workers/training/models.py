@@ -139,4 +139,6 @@ def _normalised_conv(channels_in: int, channels: int, size: int, stride: int) ->
 
 
 def _truncated_normal(weight: Tensor, deviation: float) -> None:
-    nn.init.trunc_normal_(weight, std=deviation, a=-2 * deviation, b=2 * deviation)
+    """By the inverse of the distribution function, which is quicker than torch's rejection."""
+    bound = math.erf(2 / math.sqrt(2))
+    weight.detach().uniform_(-bound, bound).erfinv_().mul_(deviation * math.sqrt(2))

@@ -38,7 +38,7 @@ def is_emulated(dtype: torch.dtype) -> bool:
     return dtype in SIXTEEN_BIT.values() and not cpu_multiplies(dtype)
 
 
-class EmulatedProducts(TorchDispatchMode):
+class EmulatedProducts(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Multiplies 16-bit operands in fp32 and rounds the result, as 16-bit matrix units do."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """The process-wide state that training depends on, set afresh for each job."""
 
 import ctypes
+import gc
 import platform
 import random
 
@@ -71,6 +72,7 @@ def reset_heap() -> None:
 
     By default it unmaps large blocks at once, and every step faults its activations in again.
     """
+    gc.collect()
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

@@ -5,13 +5,13 @@ import io
 import itertools
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
 import torch
 
 from app.epoch import Environment, Epoch, Evidence
-from app.problems import ProblemError, check_fit
+from app.problems import ProblemError, check_fit, plugin_of
 from app.spec import JobSpec
 from workers.training import process, provenance
 from workers.training.clock import Clock, CudaClock, phase_totals, step_quantiles
@@ -29,6 +29,8 @@ __all__ = ["Run", "TrainingError", "warm_up"]
 
 REHEARSAL_EXAMPLES = 4
 NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
+
+_rehearsed: set[Hashable] = set()
 
 
 class Run:
@@ -59,8 +61,11 @@ class Run:
             raise TrainingError(str(error)) from error
         self.batches = Batches(self.data, spec, architecture_of(spec.model).inputs)
         self.arithmetic = Arithmetic(spec.precision, self.device)
-        on_stage("compiling")
-        self._rehearse()
+        if (kernels := self._kernels()) not in _rehearsed:
+            on_stage("compiling")
+            self._rehearse()
+            if spec.implementation != "plugin" and not plugin_of("model", spec.model):
+                _rehearsed.add(kernels)
         process.reset_heap()
 
         self._start_afresh(spec.seed)
@@ -116,6 +121,16 @@ class Run:
         process.reset_flags(self.device, self.threads, tf32=self.spec.precision == "tf32")
         process.seed_everything(seed, 0, self.device)
 
+    def _kernels(self) -> Hashable:
+        """What decides which kernels a job needs. Of a number, only whether it is zero does."""
+        spec = self.spec
+        options = frozenset(
+            (name, value if isinstance(value, str) else bool(value))
+            for name, value in spec.hyperparameters.items()
+        )
+        optimizer = spec.optimizer, spec.implementation, options
+        return self.device, self.data.info, self.batches.size, spec.model, spec.precision, optimizer
+
     def _rehearse(self) -> None:
         """Takes a step with a throwaway model, so that no epoch pays for compilation."""
         self.tick()
@@ -124,6 +139,7 @@ class Run:
         # cuDNN plans for each shape, and the dense layers choose their kernels by it.
         if self.device.type == "cpu" and not isinstance(learner.model, Perceptron):
             images, labels = images[:REHEARSAL_EXAMPLES], labels[:REHEARSAL_EXAMPLES]
+        learner.check_output(images, self.data.info.classes)
         learner.set_training(True)
         learner.step(images, labels, self.tick)
 

@@ -40,8 +40,8 @@ def _count(tensor: Tensor) -> Any:
 
 @serial
 def _count_bits(bits: NDArray[np.int32]) -> int:
-    count = 0
+    count = np.uint32(0)  # 32 bits throughout, for twice the lanes
     for index in range(len(bits)):
         magnitude = np.int32(bits[index] & 0x7FFFFFFF)
-        count += (magnitude > 0) & (magnitude < 0x00800000)
-    return count
+        count = np.uint32(count + (np.uint32(magnitude - 1) < np.uint32(0x007FFFFF)))
+    return int(count)

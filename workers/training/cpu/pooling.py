@@ -51,7 +51,8 @@ class FirstBlock(torch.autograd.Function):
         padded = functional.pad(images, (0, 0, pad, pad, pad, pad + 3)).contiguous()
         weight = weight.contiguous(memory_format=torch.channels_last)
         count = max(IMAGES_AT_ONCE, torch.get_num_threads())
-        for x, y, won in zip(*(t.split(count) for t in (images, output, winners)), strict=True):
+        chunks = (torch.split(batch, count) for batch in (images, output, winners))
+        for x, y, won in zip(*chunks, strict=True):
             convolved = functional.conv2d(x.permute(0, 3, 1, 2), weight, padding=pad)
             _pool(convolved.permute(0, 2, 3, 1).contiguous(), bias, y, won, window, padded.shape[2])
         ctx.save_for_backward(padded, output, winners)
@@ -63,7 +64,9 @@ class FirstBlock(torch.autograd.Function):
         d_output = _through_relu(d_output, output)
         rows = torch.empty(len(padded), output.shape[3], FIRST_SIZE, LANES)
         _filter_gradient(padded, d_output.flatten(1, 2), winners.flatten(1, 2), rows)
-        taps = rows.sum(0)[:, :, : FIRST_SIZE * padded.shape[3]].unflatten(2, (FIRST_SIZE, -1))
+        taps = torch.unflatten(
+            rows.sum(0)[:, :, : FIRST_SIZE * padded.shape[3]], 2, (FIRST_SIZE, -1)
+        )
         return None, taps.permute(0, 3, 1, 2), d_output.flatten(0, 2).sum(0), None, None
 
 

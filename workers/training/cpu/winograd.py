@@ -24,15 +24,14 @@ TILES_AT_ONCE = 512  # enough rows for an efficient product, and few enough to s
 
 
 @functools.cache
-def _transforms(size: int) -> tuple[Tensor, Tensor, Tensor]:
+def _transforms(size: int) -> list[Tensor]:
     """A, Bᵀ and G ⊗ G for filters of this size, by Toom and Cook's construction."""
 
     def evaluation(terms: int) -> Any:
         return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
     a, b, g = evaluation(TILE + 1 - size), np.linalg.inv(evaluation(TILE)).T, evaluation(size)
-    a, b, g = (torch.tensor(matrix.copy(), dtype=torch.float32) for matrix in (a, b, np.kron(g, g)))
-    return a, b, g
+    return [torch.tensor(matrix.copy(), dtype=torch.float32) for matrix in (a, b, np.kron(g, g))]
 
 
 class Tiling:
@@ -47,7 +46,7 @@ class Tiling:
 
     def chunks(self, *batches: Tensor) -> Iterator[tuple[Tensor, ...]]:
         count = max(torch.get_num_threads(), TILES_AT_ONCE // (self.rows * self.columns))
-        return zip(*(batch.split(count) for batch in batches), strict=True)
+        return zip(*(torch.split(batch, count) for batch in batches), strict=True)
 
     def expand(self, images: Tensor, matrix: Tensor, pad: int) -> Tensor:
         tiles = torch.empty(TILE**2, len(images), self.rows, self.columns, images.shape[3])

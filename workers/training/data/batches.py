@@ -52,12 +52,12 @@ class Batches:
             yield self._images(self.data.train_images, batch_rows, batch_draws), batch_labels
 
     def validation(self, size: int) -> Iterator[Batch]:
-        for rows in self.validation_rows.split(size):
+        for rows in torch.split(self.validation_rows, size):
             yield self._images(self.data.train_images, rows), self.data.train_labels[rows]
 
     def test(self, size: int) -> Iterator[Batch]:
         labels = self.data.test_labels
-        for rows in torch.arange(len(labels), device=labels.device).split(size):
+        for rows in torch.split(torch.arange(len(labels), device=labels.device), size):
             yield self._images(self.data.test_images, rows), labels[rows]
 
     def _images(self, images: Tensor, rows: Tensor, draws: Tensor | None = None) -> Tensor:

@@ -142,7 +142,7 @@ def _place(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Datas
 def _channel_moments(images: Tensor, tick: Tick) -> tuple[Tensor, Tensor]:
     # In float64 the sums of 8-bit pixels are exact, whatever the number of threads.
     sums = torch.zeros(2, images.shape[1], dtype=torch.float64)
-    for chunk in images.split(max(1, 2**17 // images[0].numel())):
+    for chunk in torch.split(images, max(1, 2**17 // images[0].numel())):
         tick()
         pixels = chunk.double()
         sums[0] += pixels.sum((0, 2, 3))
