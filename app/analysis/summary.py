@@ -1,0 +1,119 @@
+"""What the leaderboard keeps of a finished job, and which board and entry it belongs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
+
+from app.analysis.findings import Finding, disturbed
+from app.digest import digest
+from app.epoch import Environment, Epoch, Hardware
+from app.spec import JobSpec
+
+
+class Problem(BaseModel):
+    """Jobs can be compared fairly when all of this is equal. Each problem has one board."""
+
+    dataset: str
+    model: str
+    epochs: int
+    batch_size: int
+    l2: float
+    validation_size: int
+    train_size: int
+    classes: int
+    steps_per_epoch: int
+    fingerprints: dict[str, str]
+
+    @classmethod
+    def of(cls, spec: JobSpec, environment: Environment) -> "Problem":
+        shared = {k: v for k, v in environment.fingerprints.items() if k != "optimizer"}
+        return cls.model_validate(dict(spec) | dict(environment) | {"fingerprints": shared})
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump())
+
+
+class Algorithm(NamedTuple):
+    """Names an entry across boards, whatever its tuning."""
+
+    optimizer: str
+    precision: str
+    implementation: str
+    fingerprint: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    job_id: int
+    entry: str  # equal for jobs that differ in nothing but seed, device, priority and label
+    algorithm: Algorithm
+    seed: int
+    diverged: bool
+    val_accuracy: float | None
+    val_loss: float | None
+    train_loss: float | None
+    test_accuracy: float | None
+    hardware: str | None  # None when the times say nothing: emulated or disturbed
+    seconds_per_epoch: float | None
+    # Each new best validation accuracy, its epoch and the training seconds so far: enough to find
+    # when any target was first reached.
+    records: tuple[tuple[float, int, float], ...]
+    peak_memory_bytes: int | None
+    findings: tuple[str, ...]
+    tuning_trials: int
+
+
+SUMMARY = TypeAdapter(Summary)
+
+
+def summarise(
+    job_id: int,
+    spec: JobSpec,
+    environment: Environment,
+    epochs: Sequence[Epoch],
+    findings: Sequence[Finding],
+    *,
+    diverged: bool,
+    tuning_trials: int,
+) -> Summary:
+    times = [epoch.seconds for epoch in epochs if epoch.seconds is not None]
+    timed = (
+        len(times) == len(epochs)
+        and not environment.emulated
+        and not any(finding.blame == "machine" for finding in findings)
+        and not disturbed(epochs)
+    )
+    records: list[tuple[float, int, float]] = []
+    elapsed = 0.0
+    for epoch in epochs:
+        elapsed += epoch.seconds or 0
+        if epoch.val_accuracy is not None and (not records or epoch.val_accuracy > records[-1][0]):
+            records.append((epoch.val_accuracy, epoch.epoch, round(elapsed, 6)))
+    source = environment.fingerprints.get("optimizer")
+    last = epochs[-1]
+    return Summary(
+        job_id=job_id,
+        entry=digest(spec.model_dump(exclude={"seed", "device", "priority", "label"}), source),
+        algorithm=Algorithm(spec.optimizer, spec.precision, spec.implementation, source),
+        seed=spec.seed,
+        diverged=diverged,
+        val_accuracy=last.val_accuracy,
+        val_loss=last.val_loss,
+        train_loss=last.train_loss,
+        test_accuracy=last.test_accuracy,
+        hardware=hardware_name(environment.hardware) if timed else None,
+        seconds_per_epoch=fmean(times) if timed else None,
+        records=tuple(records),
+        peak_memory_bytes=max(e.evidence.peak_memory_bytes or 0 for e in epochs) or None,
+        findings=tuple(sorted({finding.kind for finding in findings})),
+        tuning_trials=tuning_trials,
+    )
+
+
+def hardware_name(hardware: Hardware) -> str:
+    plural = "" if hardware.threads == 1 else "s"
+    return f"{hardware.name}, {hardware.threads} thread{plural}"

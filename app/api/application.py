@@ -1,0 +1,40 @@
+"""Puts the routers and guards together."""
+
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from app.api import events, guard, jobs, leaderboard, metrics, results, status, studies
+from app.api.errors import RESPONSES, add_error_handlers
+from app.api.service import Service
+from app.lifecycle.janitor import Janitor
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        arguments = (service.publish_plugins, stop)
+        threading.Thread(target=Janitor(service).run, args=arguments, daemon=True).start()
+        yield
+        stop.set()
+
+    app: FastAPI = FastAPIOffline(
+        title="optbench",
+        summary="Queue training jobs, rank optimizers and flag regressions.",
+        version=version("optbench"),
+        lifespan=lifespan,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.service = service
+    for module in (jobs, results, events, studies, leaderboard, status, metrics, guard):
+        app.include_router(module.router, responses=RESPONSES)
+    add_error_handlers(app)
+    app.add_middleware(guard.Guard, settings=service.settings)
+    app.add_middleware(metrics.RequestTimer)
+    return app

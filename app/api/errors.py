@@ -1,0 +1,83 @@
+"""Turns every refusal into the same two JSON shapes."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+
+from app.errors import FieldError, RequestError
+from app.store.database import UNAVAILABLE
+
+log = logging.getLogger("optbench")
+MAX_REPORTED_ERRORS = 20
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+class FieldProblem(BaseModel):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class InvalidRequest(BaseModel):
+    detail: list[FieldProblem]
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    400: {"model": Refusal, "description": "The body is not JSON text."},
+    401: {"model": Refusal, "description": "The token is missing or wrong."},
+    403: {"model": Refusal, "description": "The Host or Origin is not this service's."},
+    404: {"model": Refusal, "description": "There is no such job or study."},
+    409: {"model": Refusal, "description": "It conflicts with the present state."},
+    413: {"model": Refusal, "description": "The body is too large."},
+    422: {"model": InvalidRequest, "description": "A field is wrong."},
+    429: {"model": Refusal, "description": "The queue is full."},
+    503: {"model": Refusal, "description": "The database is unavailable."},
+}
+
+
+def refusal(status: int, detail: object, headers: Mapping[str, str] | None = None) -> Response:
+    # ASCII escapes, because a message may quote a lone surrogate.
+    return Response(json.dumps({"detail": detail}), status, headers, "application/json")
+
+
+def invalid(message: str, *loc: str | int) -> Response:
+    return refusal(422, [{"loc": loc, "msg": message, "type": "value_error"}])
+
+
+def add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        # The input is left out: it may be huge, or NaN.
+        return refusal(422, [_problem(each) for each in error.errors()[:MAX_REPORTED_ERRORS]])
+
+    @app.exception_handler(RequestError)
+    async def refused(request: Request, error: RequestError) -> Response:
+        if isinstance(error, FieldError):
+            return invalid(str(error), "body", *error.path)
+        return refusal(
+            error.status, str(error), {"Retry-After": "10"} if error.status == 429 else {}
+        )
+
+    async def unavailable(request: Request, error: Exception) -> Response:
+        log.warning("the database is unavailable: %s", app.state.service.database.explain(error))
+        return refusal(503, "the database is unavailable; try again shortly", {"Retry-After": "2"})
+
+    for kind in UNAVAILABLE:
+        app.add_exception_handler(kind, unavailable)
+
+
+def _problem(error: Mapping[str, Any]) -> dict[str, Any]:
+    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "json_invalid":
+        message = f"the body is not valid JSON: {error['ctx']['error']}"
+    elif error["type"] == "string_pattern_mismatch":
+        message = "text may not contain a NUL character"
+    return {"loc": error["loc"], "msg": message, "type": error["type"]}

@@ -1,0 +1,127 @@
+"""Keeps out strangers, other web pages and oversized bodies, before any route runs."""
+
+import hashlib
+import hmac
+import ipaddress
+import socket
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.errors import invalid, refusal
+from app.api.service import CurrentService
+from app.settings import Settings
+from app.spec.fields import Request as RequestBody
+from app.spec.fields import Text
+
+MAX_BODY_BYTES = 1 << 20
+MAX_LOG_BYTES = 16 << 20  # for /diagnose
+COOKIE = "optbench_session"
+OPEN_PATHS = ("/health", "/login")
+OPEN_PREFIX = "/static/"
+
+router = APIRouter(include_in_schema=False)
+
+
+class Login(RequestBody):
+    token: Text
+
+
+@router.post("/login", status_code=204)
+async def log_in(login: Login, service: CurrentService, request: Request) -> Response:
+    """Trade the token for a cookie, as a browser cannot add a header to pages or event streams."""
+    response = Response(status_code=204)
+    if token := service.settings.token:
+        if not _equal(login.token.strip(), token.get_secret_value()):
+            raise HTTPException(401, "that is not this service's token")
+        response.set_cookie(
+            COOKIE,
+            _session(token.get_secret_value()),
+            httponly=True,
+            samesite="strict",
+            secure=request.url.scheme == "https",
+        )
+    return response
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._token = settings.token.get_secret_value() if settings.token else None
+        listed = [name.strip() for name in settings.allowed_hosts.split(",")]
+        self._hosts = {
+            name.lower() for name in ["localhost", socket.gethostname(), *listed] if name
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        limit = MAX_LOG_BYTES if scope["path"] == "/diagnose" else MAX_BODY_BYTES
+        too_large = f"the body is over the limit of {limit} bytes"
+        if response := self._check_sender(request) or self._check_body(request, limit, too_large):
+            return await response(scope, receive, send)
+        received = 0
+
+        async def receive_within_limit() -> Message:  # a chunked body declares no length
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        return await self._app(scope, receive_within_limit, send)
+
+    def _check_sender(self, request: Request) -> Response | None:
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        # DNS rebinding needs a name of the attacker's, and never has the token.
+        if not self._token and not self._is_ours(host):
+            return refusal(403, "this Host is not allowed; add it to OPTBENCH_ALLOWED_HOSTS")
+        if origin and origin.lower().partition("://")[2] != host:
+            return refusal(403, "requests from other web pages are refused")
+        path = request.scope["path"]
+        if self._is_authorised(request) or path in OPEN_PATHS or path.startswith(OPEN_PREFIX):
+            return None
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            query = request.scope["query_string"].decode("latin-1")
+            return RedirectResponse("/login?" + urlencode({"next": f"{path}?{query}".rstrip("?")}))
+        advice = "send the service's OPTBENCH_TOKEN in the header 'Authorization: Bearer TOKEN'"
+        return refusal(401, advice, {"WWW-Authenticate": "Bearer"})
+
+    def _is_ours(self, host: str) -> bool:
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            return name in self._hosts
+        return True
+
+    def _is_authorised(self, request: Request) -> bool:
+        if not self._token:
+            return True
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return hmac.compare_digest(given.encode("latin-1"), self._token.encode())
+        return _equal(request.cookies.get(COOKIE, ""), _session(self._token))
+
+    @staticmethod
+    def _check_body(request: Request, limit: int, too_large: str) -> Response | None:
+        length = int(request.headers.get("content-length", 0))
+        if length > limit:
+            return refusal(413, too_large)
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if (length or "transfer-encoding" in request.headers) and media_type != "application/json":
+            advice = "the body must be JSON: add the header 'Content-Type: application/json'"
+            return invalid(advice, "header", "content-type")
+        return None
+
+
+def _session(token: str) -> str:
+    return hmac.new(token.encode(), b"dashboard", hashlib.sha256).hexdigest()
+
+
+def _equal(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(), secret.encode())

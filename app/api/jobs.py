@@ -1,0 +1,48 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from app.api.service import CurrentService, IdempotencyKey, JobId
+from app.lifecycle import ending, submitting
+from app.spec import JobRequest
+from app.views import jobs
+from app.views.jobs import Job, JobFilter, JobList
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+@router.post("", status_code=202)
+def submit_job(
+    request: JobRequest,
+    service: CurrentService,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Queue one training run."""
+    job_id = submitting.submit_job(service, service.plugins, request, idempotency_key)
+    response.headers["Location"] = f"/jobs/{job_id}"
+    return jobs.read_job(service, job_id)
+
+
+@router.get("")
+def list_jobs(wanted: Annotated[JobFilter, Query()], service: CurrentService) -> JobList:
+    """Newest first."""
+    return jobs.list_jobs(service, wanted)
+
+
+@router.get("/{job_id}")
+def read_job(job_id: JobId, service: CurrentService) -> Job:
+    return jobs.read_job(service, job_id)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: JobId, service: CurrentService) -> Job:
+    """Stop a queued or running job. Its epochs are kept."""
+    ending.cancel_job(service, job_id)
+    return jobs.read_job(service, job_id)
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(job_id: JobId, service: CurrentService) -> None:
+    """Delete a job that has ended, with its epochs and its place on the leaderboard."""
+    ending.delete_job(service, job_id)

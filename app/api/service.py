@@ -1,0 +1,58 @@
+"""What routes depend on."""
+
+from typing import Annotated
+
+import sqlalchemy as sa
+from fastapi import Depends, Header, Request
+
+from app.lifecycle.backend import Backend
+from app.plugins.loader import Plugins
+from app.settings import Settings
+from app.store import workers
+from app.views.common import parse_id
+from app.views.leaderboard import Leaderboards
+
+
+class Service(Backend):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.migrate()
+        self.plugins = Plugins()
+        self.leaderboards = Leaderboards(self.database)
+        self._published: list[str] | None = None
+
+    def publish_plugins(self) -> None:
+        """Tell the workers which plug-ins they need."""
+        with self.plugins.current():
+            names = self.plugins.names()
+        if names != self._published:
+            with self.database.write() as connection:
+                workers.expect_plugins(connection, names)
+            self._published = names
+
+    def check_database(self) -> None:
+        with self.database.read() as connection:
+            connection.execute(sa.select(1))
+
+
+# Dependencies are coroutines because FastAPI would send plain functions to a thread.
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _job_id(job_id: str) -> int:
+    return parse_id("job", job_id)
+
+
+async def _study_id(study_id: str) -> int:
+    return parse_id("study", study_id)
+
+
+CurrentService = Annotated[Service, Depends(_service)]
+JobId = Annotated[int, Depends(_job_id)]
+StudyId = Annotated[int, Depends(_study_id)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=255, description="A repeat returns the first one's result."),
+]

@@ -1,0 +1,1 @@
+"""Runs the API and its local workers on this machine."""

@@ -1,0 +1,88 @@
+"""What this machine offers, and how to share it between workers."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import pynvml
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+MEMORY_PER_WORKER = 3 << 29  # torch, a data set and a model
+
+
+class Slot(NamedTuple):
+    device: str
+    threads: int
+
+
+def plan_workers(count: int | None, *, cores: int, gpus: int, memory: int) -> list[Slot]:
+    """`count` workers that split the cores; by default one per GPU, else as many as suit."""
+    if count is None:
+        count = gpus or max(1, min(cores // threads_per_worker(cores), memory // MEMORY_PER_WORKER))
+    threads = max(1, cores // max(count, 1))
+    gpu_slots = [Slot(f"cuda:{i}", min(threads, 4)) for i in range(min(gpus, count))]
+    return gpu_slots + [Slot("cpu", threads)] * (count - len(gpu_slots))
+
+
+def local_workers(count: int | None) -> list[Slot]:
+    return plan_workers(count, cores=usable_cores(), gpus=gpu_count(), memory=usable_memory())
+
+
+def threads_per_worker(cores: int) -> int:
+    """Few threads finish more jobs; large machines trade some of that for quicker single jobs."""
+    return 1 if cores <= 8 else 2 if cores <= 32 else 4
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    limits = [allowed, psutil.cpu_count(logical=False), os.cpu_count(), cpu_quota(_own_cgroups())]
+    return max(1, int(min(limit for limit in limits if limit)))
+
+
+def usable_memory() -> int:
+    limits = [psutil.virtual_memory().total]
+    for folder in _own_cgroups():
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # "max" means no limit
+                limits.append(int((folder / name).read_text()))
+    return min(limits)
+
+
+def cpu_quota(cgroups: list[Path]) -> float | None:
+    """The tightest quota of these control groups, in cores."""
+    quotas = []
+    for folder in cgroups:
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2, v1
+            with suppress(OSError, ValueError):  # "max" means no limit
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                quotas.append(int(quota) / int(period))
+    return min((quota for quota in quotas if quota > 0), default=None)
+
+
+def gpu_count() -> int:
+    """The GPUs that CUDA will show, counted without importing torch."""
+    try:
+        pynvml.nvmlInit()
+        present = int(pynvml.nvmlDeviceGetCount())
+    except pynvml.NVMLError:
+        return 0
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return present
+    # CUDA stops at the first entry that names no device.
+    names = [name.strip() for name in listed.split(",")]
+    valid = [n.startswith(("GPU-", "MIG-")) or (n.isdigit() and int(n) < present) for n in names]
+    return [*valid, False].index(False)
+
+
+def _own_cgroups() -> list[Path]:
+    """This process's control groups and their ancestors, any of which may set a limit."""
+    folders = []
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            folders += [CGROUP_ROOT / controllers / each for each in (group, *group.parents)]
+    return folders

@@ -1,0 +1,60 @@
+"""Local worker processes: started, replaced when they exit, and stopped."""
+
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from app.hosting.machine import Slot
+
+log = logging.getLogger("optbench")
+RESTART_SECONDS = 1
+STOP_SECONDS = 8
+
+
+def worker_command(*arguments: str) -> list[str]:
+    # -P keeps a user's own `app` or `optim`, in the working directory, from hiding ours.
+    return [sys.executable, "-P", "-m", "workers", *arguments]
+
+
+class WorkerPool:
+    def __init__(self, slots: Sequence[Slot], *arguments: str) -> None:
+        self._commands = [
+            worker_command(f"--device={device}", f"--threads={threads}", "--managed", *arguments)
+            for device, threads in slots
+        ]
+        self._stop = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._keeper.join()
+
+    def _keep(self) -> None:
+        processes = [_spawn(command) for command in self._commands]
+        while not self._stop.wait(RESTART_SECONDS):
+            for index, process in enumerate(processes):
+                # A Ctrl-C reaches the workers first: give it time to reach us.
+                if process.poll() is not None and not self._stop.wait(RESTART_SECONDS):
+                    log.warning(
+                        "a worker exited with code %d; starting another", process.returncode
+                    )
+                    process.communicate()
+                    processes[index] = _spawn(self._commands[index])
+        for process in processes:
+            process.terminate()
+        deadline = time.monotonic() + STOP_SECONDS
+        for process in processes:
+            try:
+                process.communicate(timeout=max(deadline - time.monotonic(), 0.1))
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+def _spawn(command: list[str]) -> subprocess.Popen[bytes]:
+    """A managed worker stops when its input closes, so it never outlives us."""
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.__stderr__)

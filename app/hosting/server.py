@@ -1,0 +1,131 @@
+"""The API on uvicorn: as `optbench serve`, or briefly for one study."""
+
+import gc
+import importlib
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import uvicorn
+
+from app.api.application import create_app
+from app.api.service import Service
+from app.errors import SetupError
+from app.hosting.machine import local_workers
+from app.hosting.pool import WorkerPool
+from app.logs import configure_logging
+from app.settings import Settings, load_settings
+
+log = logging.getLogger("optbench")
+API_NICENESS = 10
+
+
+def serve(host: str, port: int, workers: int | None) -> None:
+    """Run until SIGINT or SIGTERM. Raises `SetupError` if it cannot start."""
+    configure_logging(logging.INFO)
+    settings = load_settings()
+    listener = _listen(host, port, settings)
+    server = _server(settings)
+    slots = local_workers(workers)
+    pool = WorkerPool(slots)
+    # Training comes first. On Linux this lowers only this thread and those that it starts, so
+    # the pool's thread still starts workers at full priority.
+    if sys.platform == "linux":
+        os.nice(API_NICENESS)
+    log.info("serving on %s with %d local workers", _url(listener), len(slots))
+    threading.Thread(target=_preload, daemon=True).start()
+    # uvicorn raises the signal again once it has stopped, and the workers must be stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            server.run([listener])
+    finally:
+        pool.stop()
+
+
+class TemporaryService:
+    """A service on a free loopback port, with the same database as `optbench serve`."""
+
+    def __init__(self, url: str, workers: int | None, cleanup: ExitStack) -> None:
+        self.url, self._cleanup = url, cleanup
+        self._slots = local_workers(workers)
+        self.device = "cuda" if any(slot.device != "cpu" for slot in self._slots) else "cpu"
+
+    def run_study(self, study_id: str, device: str) -> None:
+        """Start workers that take this study's jobs and no others."""
+        slots = [
+            slot if device == "cuda" else slot._replace(device="cpu")
+            for slot in self._slots
+            if slot.device != "cpu" or device == "cpu"
+        ]
+        if not slots:
+            raise SetupError(f"study {study_id} needs a {device} worker, and this machine has none")
+        self._cleanup.callback(WorkerPool(slots, f"--study={study_id}", "--quiet").stop)
+
+
+@contextmanager
+def temporary_service(workers: int | None = None) -> Iterator[TemporaryService]:
+    configure_logging(logging.WARNING)
+    settings = load_settings()
+    listener = _listen("127.0.0.1", 0, settings)
+    server = _server(settings)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        with ExitStack() as cleanup:
+            yield TemporaryService(_url(listener), workers, cleanup)
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def _server(settings: Settings) -> uvicorn.Server:
+    app = create_app(Service(settings))
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        ws="none",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
+
+
+def _listen(host: str, port: int, settings: Settings) -> socket.socket:
+    try:
+        family, *_, address = min(
+            socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        )
+        exposed = not ipaddress.ip_address(address[0]).is_loopback
+        if exposed and not settings.token and not settings.allow_no_token:
+            raise SetupError(
+                f"anyone who can reach {host} could run jobs here. Set OPTBENCH_TOKEN, or "
+                "OPTBENCH_ALLOW_NO_TOKEN=1 if something else guards the port."
+            )
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise SetupError(
+            f"cannot listen on {host}:{port}: {error}. Try --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _preload() -> None:
+    """Spare the first study its slow import, and later requests a collection over all modules."""
+    time.sleep(1)  # start-up comes first
+    importlib.import_module("scipy.stats")
+    gc.freeze()

@@ -1,0 +1,1 @@
+"""How jobs and studies move from submitted to ended, shared by the API and the workers."""

@@ -1,0 +1,23 @@
+"""The database and the queue on it."""
+
+import sqlalchemy as sa
+
+from app.errors import SetupError
+from app.queue import Queue
+from app.settings import Settings
+from app.store.database import Database
+from app.store.schema import migrate
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.database)
+        self.queue = Queue(self.database)
+
+    def migrate(self) -> None:
+        try:
+            migrate(self.database, self.queue.migrate)
+        except (sa.exc.DBAPIError, OSError) as error:
+            where = self.database.url.set(query={}).render_as_string(hide_password=True)
+            raise SetupError(f"cannot open {where}: {self.database.explain(error)}") from None

@@ -1,0 +1,102 @@
+"""Every way in which a job or a study ends, is tried again or is deleted."""
+
+import logging
+
+import sqlalchemy as sa
+
+from app.errors import ConflictError
+from app.lifecycle.backend import Backend
+from app.lifecycle.judging import conclude
+from app.lifecycle.routing import Router
+from app.lifecycle.studies import advance
+from app.store import boards, checkpoints, jobs, studies, tables
+from app.store.database import Now, Row
+
+log = logging.getLogger("optbench")
+MAX_FAILURES = 3  # in a row, with no new checkpoint between them
+
+
+def lock_job(connection: sa.Connection, job_id: int) -> Row | None:
+    """The job, locked together with its study, as ending it requires."""
+    if study_id := connection.scalar(sa.select(tables.jobs.c.study_id).filter_by(id=job_id)):
+        studies.lock(connection, study_id)
+    return jobs.find(connection, job_id, lock=True)
+
+
+def end_job(
+    backend: Backend, connection: sa.Connection, job: Row, status: str, error: str | None = None
+) -> None:
+    _close(connection, job, status, error)
+    if job.study_id:
+        advance(Router(backend, connection), job)
+    log.info("job %d %s%s", job.id, status, f": {error}" if error else "")
+
+
+def retry_or_fail(backend: Backend, connection: sa.Connection, job: Row, error: str) -> None:
+    failures = job.failures + 1
+    if failures >= MAX_FAILURES:
+        end_job(backend, connection, job, "failed", f"{error} (gave up after {failures} tries)")
+    else:
+        Router(backend, connection).issue(job, first=True, failures=failures, error=error)
+        log.warning("job %d will be tried again: %s", job.id, error)
+
+
+def cancel_job(backend: Backend, job_id: int) -> None:
+    with backend.database.write() as connection:
+        job = lock_job(connection, job_id) or jobs.get(connection, job_id)
+        if job.status in jobs.ACTIVE:
+            end_job(backend, connection, job, "cancelled")
+        elif job.status != "cancelled":
+            raise ConflictError(f"job {job_id} has already ended: it is {job.status}")
+
+
+def cancel_study(backend: Backend, study_id: int) -> None:
+    table = tables.jobs
+    with backend.database.write() as connection:
+        status = studies.lock(connection, study_id) or studies.get(connection, study_id).status
+        if status == "cancelled":
+            return
+        if status != "running":
+            raise ConflictError(f"study {study_id} has already ended: it is {status}")
+        active = (table.c.study_id == study_id) & table.c.status.in_(jobs.ACTIVE)
+        unstarted = table.update().where(active, table.c.attempt == 0)
+        connection.execute(unstarted.values(status="cancelled", finished_at=Now()))
+        for job in connection.execute(table.select().where(active).with_for_update()).all():
+            _close(connection, job, "cancelled", None)
+        studies.end(connection, study_id, "cancelled")
+
+
+def delete_job(backend: Backend, job_id: int) -> None:
+    with backend.database.write() as connection:
+        job = lock_job(connection, job_id) or jobs.get(connection, job_id)
+        if job.status in jobs.ACTIVE:
+            raise ConflictError(f"job {job_id} is {job.status}; cancel it first")
+        if job.study_id:
+            raise ConflictError(f"job {job_id} is part of study {job.study_id}; delete the study")
+        connection.execute(tables.jobs.delete().filter_by(id=job_id))
+        boards.remove_jobs(connection, [job.board_key])
+
+
+def delete_study(backend: Backend, study_id: int) -> None:
+    with backend.database.write() as connection:
+        status = studies.lock(connection, study_id) or studies.get(connection, study_id).status
+        if status == "running":
+            raise ConflictError(f"study {study_id} is running; cancel it first")
+        keys = connection.scalars(sa.select(tables.jobs.c.board_key).filter_by(study_id=study_id))
+        boards.remove_jobs(connection, keys.all())
+        connection.execute(tables.studies.delete().filter_by(id=study_id))
+
+
+def _close(connection: sa.Connection, job: Row, status: str, error: str | None) -> None:
+    checkpoints.drop(connection, job.id)
+    jobs.update(
+        connection,
+        job.id,
+        **conclude(connection, job, status),
+        status=status,
+        error=error,
+        stage=None,
+        checkpoint_key=None,
+        checkpoint_epoch=None,
+        finished_at=Now(),
+    )

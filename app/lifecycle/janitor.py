@@ -1,0 +1,106 @@
+"""Puts right what dead workers leave behind. Every process runs one, as any may be the last."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from app.lifecycle.backend import Backend
+from app.lifecycle.ending import lock_job, retry_or_fail
+from app.lifecycle.routing import Router
+from app.queue import Ticket
+from app.store import workers
+from app.store.database import UNAVAILABLE
+from app.store.tables import jobs
+
+log = logging.getLogger("optbench")
+ROUNDS_PER_TIMEOUT = 6
+MOVES_PER_ROUND = 500
+
+
+class Janitor:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._database = backend, backend.database
+        self._timeout = backend.settings.worker_timeout_seconds
+        self._in_touch_since = self._last_touch = time.monotonic()
+
+    def run(self, report: Callable[[], None], stop: threading.Event) -> None:
+        """Until `stop`, have this process `report` itself, then sweep."""
+        while not stop.is_set():
+            try:
+                report()
+                self.sweep()
+            except UNAVAILABLE as error:
+                self._in_touch_since = float("inf")
+                log.warning("the database is unavailable: %s", self._database.explain(error))
+            except Exception:
+                log.exception("housekeeping failed, and will be tried again")
+            stop.wait(self._timeout / ROUNDS_PER_TIMEOUT)
+
+    def sweep(self) -> None:
+        with self._database.read() as connection:
+            silent = any(not worker.live for worker in workers.every(connection, self._timeout))
+        self._note_touch()
+        if silent:
+            with self._database.write() as connection:
+                # After an outage every worker looks dead, until it has had time to report.
+                self._note_touch()
+                if self._last_touch - self._in_touch_since >= self._timeout:
+                    workers.remove_silent(connection, self._timeout)
+        self._redeem_lost_tickets()
+        self._move_misrouted_jobs()
+
+    def _note_touch(self) -> None:
+        now = time.monotonic()
+        if now - self._last_touch > self._timeout / 2 or self._in_touch_since > now:
+            self._in_touch_since = now
+        self._last_touch = now
+
+    def _redeem_lost_tickets(self) -> None:
+        """Requeue each unfinished job whose ticket has ended, or whose worker is gone."""
+        taken = self._backend.queue.taken()
+        with self._database.read() as connection:
+            present = {worker.id for worker in workers.every(connection, self._timeout)}
+            spent = [ticket for ticket, holder in taken.items() if holder not in present]
+            columns = sa.select(jobs.c.id, jobs.c.ticket)
+            orphaned = columns.where(jobs.c.status == "running", jobs.c.worker_id.not_in(present))
+            lost = {Ticket(*row) for row in connection.execute(orphaned)}
+            if spent:
+                of_spent = columns.add_columns(jobs.c.status).where(
+                    jobs.c.id.in_([ticket.job_id for ticket in spent])
+                )
+                unfinished = {
+                    Ticket(row.id, row.ticket)
+                    for row in connection.execute(of_spent)
+                    if row.status in ("queued", "running")
+                }
+                lost |= unfinished.intersection(spent)
+        for ticket in lost:
+            self._redeem(ticket)
+        if spent:
+            self._backend.queue.forget(spent)
+
+    def _redeem(self, ticket: Ticket) -> None:
+        with self._database.write() as connection:
+            job = lock_job(connection, ticket.job_id)
+            if job and job.ticket == ticket.number and job.status == "queued":
+                Router(self._backend, connection).issue(job, first=True)
+            elif job and job.ticket == ticket.number and job.status == "running":
+                error = f"worker {job.worker_id} stopped answering"
+                retry_or_fail(self._backend, connection, job, error)
+
+    def _move_misrouted_jobs(self) -> None:
+        waiting = (jobs.c.status == "queued") & jobs.c.queue.is_not(None)
+        kinds = sa.select(jobs.c.device, jobs.c.study_id, jobs.c.queue).where(waiting).distinct()
+        with self._database.read() as connection:
+            router = Router(self._backend, connection)
+            misrouted = [k for k in connection.execute(kinds) if router.route(*k) != k.queue]
+        for kind in misrouted:
+            with self._database.write() as connection:
+                router = Router(self._backend, connection)
+                query = jobs.select().where(waiting).filter_by(**kind._asdict())
+                query = query.order_by(jobs.c.priority.desc(), jobs.c.id).limit(MOVES_PER_ROUND)
+                for job in connection.execute(query.with_for_update(skip_locked=True)).all():
+                    router.issue(job)

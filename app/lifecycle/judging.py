@@ -1,0 +1,92 @@
+"""Findings for a stored job, and what is kept of them when it ends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.analysis.findings import Baseline, Diagnosis, diagnose
+from app.analysis.summary import SUMMARY, Problem, summarise
+from app.digest import digest
+from app.epoch import Environment, Epoch
+from app.spec import JobSpec
+from app.store import boards, jobs
+from app.store.database import Row
+from app.store.tables import jobs as job_table
+
+DEFAULT_BASELINES = 5
+
+
+def default_baselines(connection: sa.Connection, job: Row) -> Sequence[Row]:
+    """The latest earlier runs of the same spec on the same hardware that were not flagged."""
+    if not job.environment:
+        return []
+    query = job_table.select().where(
+        job_table.c.baseline_key == _baseline_key(job), job_table.c.id < job.id
+    )
+    return connection.execute(query.order_by(job_table.c.id.desc()).limit(DEFAULT_BASELINES)).all()
+
+
+def judge(
+    connection: sa.Connection, job: Row, epochs: list[Epoch], others: Sequence[Row], diverged: bool
+) -> Diagnosis:
+    their_epochs = jobs.epochs_by_job(connection, [row.id for row in others]) if others else {}
+    baselines = [
+        Baseline(
+            str(row.id),
+            _on_one_machine(row, their_epochs[row.id]),
+            Environment.model_validate(row.environment),
+        )
+        for row in others
+    ]
+    return diagnose(
+        _on_one_machine(job, epochs),
+        environment=Environment.model_validate(job.environment) if job.environment else None,
+        diverged=diverged,
+        baselines=baselines,
+    )
+
+
+def conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]:
+    """The columns that a job gains by ending with `status`. A ranked one joins its board."""
+    epochs = jobs.read_epochs(connection, job.id)
+    diverged = status == "diverged"
+    diagnosis = judge(connection, job, epochs, default_baselines(connection, job), diverged)
+    columns: dict[str, Any] = {"diagnosis": diagnosis.model_dump(mode="json")}
+    if status not in ("succeeded", "diverged"):
+        return columns
+    spec, environment = JobSpec(**job.spec), Environment(**job.environment)
+    summary = summarise(
+        job.id,
+        spec,
+        environment,
+        _on_one_machine(job, epochs),
+        diagnosis.findings,
+        diverged=diverged,
+        tuning_trials=job.tuning_trials,
+    )
+    columns["summary"] = SUMMARY.dump_json(summary).decode()
+    if not diverged and set(summary.findings) <= {"overfitting"}:
+        columns["baseline_key"] = _baseline_key(job)
+    if job.rung is None:  # a tuning trial is no seed
+        problem = Problem.of(spec, environment)
+        columns |= {"board_key": problem.key, "board_version": boards.add_job(connection, problem)}
+    return columns
+
+
+def _baseline_key(job: Row) -> str:
+    """Code and versions are left out: changes in them are what a baseline is there to catch."""
+    work = {k: v for k, v in job.spec.items() if k not in ("device", "priority", "label")}
+    environment = job.environment
+    return digest(
+        work, job.stop_after, environment["hardware"], environment["fingerprints"]["data"]
+    )
+
+
+def _on_one_machine(job: Row, epochs: list[Epoch]) -> list[Epoch]:
+    """Without the readings from before a move to other hardware, which would look like a change."""
+    forgotten = {"seconds", "phases", "evidence"}
+    return [
+        epoch if epoch.epoch >= job.timed_from else Epoch(**epoch.model_dump(exclude=forgotten))
+        for epoch in epochs
+    ]

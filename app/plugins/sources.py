@@ -1,0 +1,79 @@
+"""Finds the source files that a researcher may edit behind a plug-in."""
+
+import ast
+import importlib.util
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+OURS = {"app", "optim", "workers"}
+LIBRARY_FOLDERS = [
+    sysconfig.get_path("stdlib"),
+    site.getusersitepackages(),
+    *site.getsitepackages(),
+]
+
+
+def editable_sources(module: str) -> dict[str, Path]:
+    """`module` and all that it imports, however indirectly, except installed libraries.
+
+    Imports are read from the text, so those inside functions count, and a module that fails to
+    import is still watched for its repair.
+    """
+    sources: dict[str, Path] = {}
+    own_package = module.partition(".")[0]
+    waiting, seen = [module], {""}
+    while waiting:
+        name = waiting.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        package = name.partition(".")[0]
+        if package in OURS or (package != own_package and _is_library(package)):
+            continue
+        waiting.append(name.rpartition(".")[0])
+        if path := _locate(name):
+            sources[name] = path
+            waiting.extend(_imports(name, path))
+    return sources
+
+
+def class_sources(plugin: object) -> set[Path]:
+    """The files that define a class and its bases, wherever they are installed, torch's aside."""
+    bases = plugin.__mro__ if isinstance(plugin, type) else [plugin]
+    modules = {getattr(base, "__module__", None) or "" for base in bases}
+    ignored = {"", "torch", *OURS, *sys.stdlib_module_names}
+    paths = (_locate(name) for name in modules if name.partition(".")[0] not in ignored)
+    return {path for path in paths if path}
+
+
+def _is_library(package: str) -> bool:
+    path = _locate(package)
+    return package in sys.stdlib_module_names or bool(
+        path and any(path.is_relative_to(folder) for folder in LIBRARY_FOLDERS)
+    )
+
+
+def _locate(name: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(name)
+    except Exception:  # finding a submodule runs its package, which may be broken
+        return None
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+def _imports(name: str, path: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return
+    parts = name.split(".") if path.name == "__init__.py" else name.split(".")[:-1]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = parts[: len(parts) - node.level + 1] if node.level else []
+            base += [node.module] if node.module else []
+            yield from (".".join([*base, alias.name]) for alias in node.names)

@@ -1,0 +1,5 @@
+"""What a job and a study are. They are validated here and nowhere else."""
+
+from app.spec.job import Device, Implementation, JobRequest, JobSpec, Precision, Schedule
+
+__all__ = ["Device", "Implementation", "JobRequest", "JobSpec", "Precision", "Schedule"]

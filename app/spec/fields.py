@@ -1,0 +1,46 @@
+"""Building blocks of request models: names that ignore case, and errors that list the choices."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from app.errors import FieldError
+
+IgnoreCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+# PostgreSQL cannot store or compare a NUL character.
+Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_valid_fields(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                message = unknown("field", name, cls.model_fields)
+                error = PydanticCustomError("extra_forbidden", "{message}", {"message": message})
+                raise ValidationError.from_exception_data(
+                    cls.__name__, [InitErrorDetails(type=error, loc=(ascii(name)[1:-1],), input=0)]
+                )
+        return given
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    choices = sorted(choices)
+    close = difflib.get_close_matches(name[:100].lower(), choices, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    return f"unknown {kind} {name[:100]!r}{hint}; choose from {', '.join(choices)}"
+
+
+def choose(field: str, name: str, choices: Iterable[str]) -> str:
+    """The catalog's spelling of `name`."""
+    choices = list(choices)
+    matches = [name] if name in choices else [c for c in choices if c.lower() == name.lower()]
+    if not matches:
+        raise FieldError(unknown(field, name, choices), field)
+    return matches[0]

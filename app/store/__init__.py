@@ -1,0 +1,1 @@
+"""SQLAlchemy tables and the statements on them. Callers own the transactions."""

@@ -1,0 +1,22 @@
+"""Checkpoints, stored in parts so that no transaction is long enough to delay a heartbeat."""
+
+import sqlalchemy as sa
+
+from app.store.database import upsert
+from app.store.tables import checkpoint_parts as parts
+
+PART_BYTES = 4 << 20
+
+
+def add_part(connection: sa.Connection, job_id: int, key: str, part: int, data: bytes) -> None:
+    row = {"job_id": job_id, "key": key, "part": part, "data": data}
+    connection.execute(upsert(connection, parts).on_conflict_do_nothing(), row)
+
+
+def read_part(connection: sa.Connection, job_id: int, key: str, part: int) -> bytes | None:
+    query = sa.select(parts.c.data).filter_by(job_id=job_id, key=key, part=part)
+    return connection.scalar(query)  # type: ignore[no-any-return]
+
+
+def drop(connection: sa.Connection, job_id: int, *, keep: str = "") -> None:
+    connection.execute(parts.delete().where(parts.c.job_id == job_id, parts.c.key != keep))

@@ -1,0 +1,81 @@
+"""Reading and writing jobs and their epochs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from app.digest import digest
+from app.epoch import Epoch
+from app.errors import NotFoundError
+from app.spec import JobSpec
+from app.store.database import Now, Row, upsert
+from app.store.tables import epochs, jobs
+
+Status = Literal["queued", "running", "succeeded", "diverged", "failed", "cancelled"]
+ACTIVE = ("queued", "running")
+
+
+def new_row(spec: JobSpec, **columns: Any) -> dict[str, Any]:
+    copied = ("model", "optimizer", "precision", "device", "priority")
+    return {name: getattr(spec, name) for name in copied} | {
+        "status": "queued",
+        "dataset": spec.dataset.lower(),
+        "label_digest": None if spec.label is None else digest(spec.label),
+        "spec": spec.model_dump(),
+        **columns,
+    }
+
+
+def insert(connection: sa.Connection, row: dict[str, Any]) -> Row:
+    return connection.execute(jobs.insert().values(created_at=Now()).returning(jobs), row).one()
+
+
+def insert_many(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    connection.execute(jobs.insert().values(created_at=Now()), rows)
+
+
+def find(connection: sa.Connection, job_id: int, *, lock: bool = False) -> Row | None:
+    query = jobs.select().where(jobs.c.id == job_id)
+    return connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+
+
+def get(connection: sa.Connection, job_id: int) -> Row:
+    if job := find(connection, job_id):
+        return job
+    raise NotFoundError(f"there is no job {job_id}")
+
+
+def update(connection: sa.Connection, job_id: int, **columns: Any) -> None:
+    connection.execute(jobs.update().where(jobs.c.id == job_id).values(columns))
+
+
+def count_queued(connection: sa.Connection) -> int:
+    return connection.execute(
+        sa.select(sa.func.count()).where(jobs.c.status == "queued")
+    ).scalar_one()
+
+
+def add_epoch(connection: sa.Connection, job_id: int, epoch: Epoch) -> None:
+    """Adding it again changes nothing, so a commit whose reply was lost can be repeated."""
+    row = {"job_id": job_id, **epoch.model_dump()}
+    connection.execute(upsert(connection, epochs).on_conflict_do_nothing(), row)
+
+
+def read_epochs(connection: sa.Connection, job_id: int, after: int = 0) -> list[Epoch]:
+    return epochs_by_job(connection, [job_id], after)[job_id]
+
+
+def epochs_by_job(
+    connection: sa.Connection, job_ids: Sequence[int], after: int = 0
+) -> dict[int, list[Epoch]]:
+    query = epochs.select().where(epochs.c.job_id.in_(job_ids), epochs.c.epoch > after)
+    found = defaultdict(list)
+    for row in connection.execute(query.order_by(epochs.c.job_id, epochs.c.epoch)):
+        found[row.job_id].append(Epoch.model_validate(row._asdict()))
+    return found
+
+
+def drop_epochs(connection: sa.Connection, job_id: int, after: int) -> None:
+    connection.execute(epochs.delete().where(epochs.c.job_id == job_id, epochs.c.epoch > after))

@@ -1,0 +1,1 @@
+"""What the API answers and the dashboard shows: response models, and how each is read."""

@@ -1,0 +1,64 @@
+"""An entry, as boards and studies show it."""
+
+from collections import Counter
+from typing import Any, get_args
+
+from pydantic import BaseModel, Field
+
+from app.analysis.ranking import Standing
+from app.analysis.scores import RankBy, Terms
+from app.analysis.statistics import Interval
+from app.spec import Implementation, JobSpec, Precision, Schedule
+from app.views.common import Id
+
+MAX_LISTED_JOBS = 100
+
+
+class Entry(BaseModel):
+    rank: int | None = Field(None, description="Shared by entries that cannot be told apart.")
+    provisional: bool = Field(False, description="It has one seed, so its order may be luck.")
+    unranked: str | None = Field(None, description="Why it has no rank.")
+    key: str | None = None
+    optimizer: str
+    precision: Precision
+    implementation: Implementation
+    hyperparameters: dict[str, Any]
+    schedule: Schedule
+    warmup_epochs: int
+    fingerprint: str | None = Field(None, description="Of a plug-in optimizer's source.")
+    seeds: int = 0
+    diverged_seeds: int = 0
+    missed_target_seeds: int = 0
+    tuning_trials: int = Field(0, description="Trials of the study that chose its settings.")
+    jobs: list[Id] = Field([], description=f"The latest {MAX_LISTED_JOBS}.")
+    findings: dict[str, int] = Field({}, description="For each kind, how many seeds show it.")
+    peak_memory_bytes: int | None = None
+    val_accuracy: Interval = Interval()
+    test_accuracy: Interval = Interval()
+    val_loss: Interval = Interval()
+    train_loss: Interval = Interval()
+    seconds_per_epoch: Interval = Interval()
+    steps_to_target: Interval = Interval()
+    seconds_to_target: Interval = Interval()
+
+
+def describe_entry(standing: Standing, spec: JobSpec, terms: Terms) -> Entry:
+    pool = standing.pool
+    counted = pool.by_seed.values()
+    steps = pool.sample("steps_to_target", terms)
+    return Entry(
+        **dict(spec),
+        rank=standing.rank,
+        provisional=standing.provisional,
+        unranked=standing.unranked,
+        key=pool.runs[0].entry,
+        fingerprint=pool.runs[0].algorithm.fingerprint,
+        seeds=len(counted),
+        diverged_seeds=sum(run.diverged for run in counted),
+        missed_target_seeds=steps.failures if steps else 0,
+        tuning_trials=max(run.tuning_trials for run in pool.runs),
+        jobs=[str(run.job_id) for run in pool.runs[-MAX_LISTED_JOBS:]],
+        findings=Counter(kind for run in counted for kind in run.findings),
+        peak_memory_bytes=max(run.peak_memory_bytes or 0 for run in counted) or None,
+        **{name: pool.interval(name, terms) for name in (*get_args(RankBy), "test_accuracy")},
+    )

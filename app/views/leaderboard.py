@@ -1,0 +1,209 @@
+"""Boards of entries that can be compared fairly."""
+
+import threading
+from collections import OrderedDict
+from datetime import datetime
+from typing import Annotated
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from app.analysis.ranking import (
+    Ranking,
+    default_target,
+    hardware_by_use,
+    mean_profile,
+    profile_scores,
+)
+from app.analysis.scores import Pool, RankBy, Terms, pool_by_entry
+from app.analysis.summary import Algorithm, Problem
+from app.spec import JobSpec, Precision
+from app.spec.fields import IgnoreCase, Text
+from app.spec.job import MAX_BATCH_SIZE, MAX_EPOCHS
+from app.store import boards, tables
+from app.store.database import Database, Row
+from app.views.common import MAX_OFFSET, MAX_PAGE_SIZE, Paging
+from app.views.entries import Entry, describe_entry
+
+MAX_CACHED_JOBS = 200_000
+MAX_CACHED_PAGES = 16  # for each board
+
+
+class Scoring(BaseModel):
+    rank_by: Annotated[RankBy, IgnoreCase] = "val_accuracy"
+    target: float | None = Field(
+        None, gt=0, le=1, description="A validation accuracy; 99% of the best entry's by default."
+    )
+    hardware: Text | None = Field(None, description="Whose times count; the most used by default.")
+
+
+class EntryFilter(Scoring):
+    optimizer: Text | None = None
+    precision: Annotated[Precision | None, IgnoreCase] = None
+    entry_limit: int = Field(50, ge=1, le=MAX_PAGE_SIZE)
+    entry_offset: int = Field(0, ge=0, le=MAX_OFFSET)
+
+
+class BoardFilter(Paging, EntryFilter):
+    limit: int = Field(10, ge=1, le=100)
+    board: Text | None = Field(None, description="A board's key.")
+    dataset: Text | None = None
+    model: Text | None = None
+    epochs: int | None = Field(None, ge=1, le=MAX_EPOCHS)
+    batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
+
+
+class Board(BaseModel):
+    key: str
+    dataset: str
+    model: str
+    epochs: int
+    batch_size: int
+    l2: float
+    validation_size: int
+    train_size: int
+    fingerprints: dict[str, str]
+    updated_at: datetime
+    job_count: int
+    entry_count: int
+    target: float | None
+    hardware: str | None
+    hardware_choices: list[str]
+    entries: list[Entry]
+    next_entry_offset: int | None
+
+
+class ProfileScore(BaseModel):
+    optimizer: str
+    precision: str
+    implementation: str
+    fingerprint: str | None
+    score: float
+    boards: int = Field(description="How many of the boards it entered.")
+
+
+class Leaderboard(BaseModel):
+    rank_by: RankBy
+    boards: list[Board]
+    profile: list[ProfileScore] = Field(description="AlgoPerf's score over this page's boards.")
+    next_offset: int | None
+
+
+Page = tuple[Board, dict[Algorithm, float]]
+
+
+def rank(pools: list[Pool], scoring: Scoring) -> tuple[Ranking, list[str]]:
+    """The ranking, with the scoring's defaults filled in, and the hardware to choose from."""
+    choices = hardware_by_use(pools)
+    hardware = scoring.hardware or next(iter(choices), None)
+    terms = Terms(scoring.target or default_target(pools), hardware)
+    return Ranking(pools, scoring.rank_by, terms), choices
+
+
+class CachedBoard:
+    """A board's pools as of one version, and the pages made from them."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._version = self.job_count = 0
+        self._pools: dict[str, Pool] = {}
+        self._pages: dict[tuple[object, ...], Page] = {}
+
+    def page(self, connection: sa.Connection, row: Row, wanted: EntryFilter) -> Page:
+        if row.version != self._version:
+            self._catch_up(connection, row)
+        key = tuple(getattr(wanted, name) for name in EntryFilter.model_fields)
+        if key not in self._pages:
+            if len(self._pages) >= MAX_CACHED_PAGES:
+                del self._pages[next(iter(self._pages))]
+            self._pages[key] = self._make_page(connection, row, wanted)
+        return self._pages[key]
+
+    def _catch_up(self, connection: sa.Connection, row: Row) -> None:
+        if not row.last_removal <= self._version < row.version:
+            self._version, self._pools = 0, {}
+        new = boards.summaries_since(connection, row.key, self._version)
+        touched = {run.entry for run in new} & self._pools.keys()
+        old = [run for entry in touched for run in self._pools[entry].runs]
+        self._pools |= pool_by_entry(self._problem, old + new)
+        self._version, self.job_count, self._pages = row.version, row.job_count, {}
+
+    def _make_page(self, connection: sa.Connection, row: Row, wanted: EntryFilter) -> Page:
+        pools = list(self._pools.values())
+        if wanted.optimizer:
+            pools = [p for p in pools if p.runs[0].algorithm.optimizer == wanted.optimizer.lower()]
+        if wanted.precision:
+            pools = [p for p in pools if p.runs[0].algorithm.precision == wanted.precision]
+        ranking, hardware_choices = rank(pools, wanted)
+        stop = wanted.entry_offset + wanted.entry_limit
+        standings = ranking.standings(wanted.entry_offset, stop)
+        ids = [standing.pool.runs[0].job_id for standing in standings]
+        query = sa.select(tables.jobs.c.id, tables.jobs.c.spec).where(tables.jobs.c.id.in_(ids))
+        specs = {job.id: JobSpec(**job.spec) for job in connection.execute(query)}
+        board = Board(
+            **row._asdict() | row.problem,
+            **ranking.terms._asdict(),
+            entry_count=len(pools),
+            hardware_choices=hardware_choices,
+            entries=[
+                describe_entry(standing, specs[job_id], ranking.terms)
+                for standing, job_id in zip(standings, ids, strict=True)
+            ],
+            next_entry_offset=stop if stop < len(pools) else None,
+        )
+        cost: RankBy = (
+            "steps_to_target" if wanted.rank_by == "steps_to_target" else "seconds_to_target"
+        )
+        return board, profile_scores(pools, cost, ranking.terms)
+
+
+class Leaderboards:
+    """Keeps recently read boards in memory, and reads only the jobs that ended since."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._boards: OrderedDict[str, CachedBoard] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def read(self, wanted: BoardFilter) -> Leaderboard:
+        table = tables.boards
+        equal = {
+            "key": wanted.board,
+            "dataset": wanted.dataset and wanted.dataset.lower(),
+            "model": wanted.model and wanted.model.lower(),
+            "epochs": wanted.epochs,
+            "batch_size": wanted.batch_size,
+        }
+        query = table.select().filter_by(**{name: value for name, value in equal.items() if value})
+        query = query.where(table.c.job_count > 0)
+        if wanted.optimizer or wanted.precision:
+            query = query.where(_has_entry(wanted))
+        query = query.order_by(table.c.updated_at.desc(), table.c.key.desc())
+        # The lock comes first, so that no snapshot is older than the cache.
+        with self._lock, self._database.read() as connection:
+            rows, next_offset = wanted.fetch(connection, query)
+            pages = [self._cached(row).page(connection, row, wanted) for row in rows]
+            while sum(board.job_count for board in self._boards.values()) > MAX_CACHED_JOBS:
+                self._boards.popitem(last=False)
+        return Leaderboard(
+            rank_by=wanted.rank_by,
+            boards=[board for board, _ in pages],
+            profile=[
+                ProfileScore(**algorithm._asdict(), score=score, boards=entered)
+                for algorithm, score, entered in mean_profile([scores for _, scores in pages])
+            ],
+            next_offset=next_offset,
+        )
+
+    def _cached(self, row: Row) -> CachedBoard:
+        board = self._boards.pop(row.key, None) or CachedBoard(Problem(**row.problem))
+        self._boards[row.key] = board
+        return board
+
+
+def _has_entry(wanted: EntryFilter) -> sa.Exists:
+    jobs = tables.jobs
+    exists = sa.exists().where(jobs.c.board_key == tables.boards.c.key)
+    if wanted.optimizer:
+        exists = exists.where(jobs.c.optimizer == wanted.optimizer.lower())
+    return exists.where(jobs.c.precision == wanted.precision) if wanted.precision else exists

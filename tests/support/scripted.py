@@ -1,0 +1,90 @@
+"""The real API, store and queue in this process, with scripted epochs in place of training."""
+
+from fastapi.testclient import TestClient
+
+from app.api.application import create_app
+from app.api.service import Service
+from app.epoch import Environment, Epoch, Evidence, Hardware, Phases
+from app.queue import Ticket
+from app.settings import Settings
+from app.store import jobs, workers
+from workers import lease
+
+WORKER = "scripted"
+
+
+def environment(name="Test CPU", threads=1, **changes):
+    fields = {
+        "hardware": Hardware(device="cpu", name=name, threads=threads),
+        "versions": {"torch": "2.9.0"},
+        "fingerprints": {"data": "digits"},
+        "emulated": False,
+        "classes": 10,
+        "steps_per_epoch": 43,
+    }
+    return Environment(**fields | changes).model_dump()
+
+
+def curve(accuracy, count, seconds=1.0, **evidence):
+    """Healthy epochs that end at `accuracy`. `seconds` is one time, or one for each epoch."""
+    times = seconds if isinstance(seconds, list) else [seconds] * count
+    return [
+        Epoch(
+            epoch=number,
+            seconds=time,
+            train_loss=0.5 / number,
+            val_loss=1 - accuracy + 0.01 * (count - number),
+            val_accuracy=accuracy * (1 - 0.05 * (count - number) / count),
+            test_accuracy=accuracy - 0.01,
+            phases=Phases(
+                data=0.1 * time, forward=0.3 * time, backward=0.4 * time, optimizer=0.2 * time
+            ),
+            evidence=Evidence(peak_memory_bytes=1 << 28, **evidence),
+        )
+        for number, time in enumerate(times, 1)
+    ]
+
+
+class Scripted:
+    def __init__(self, home, **settings):
+        self.service = Service(Settings(home=home, **settings))
+        self.http = TestClient(create_app(self.service), base_url="http://localhost")
+
+    def close(self):
+        self.service.database.engine.dispose()
+
+    def get(self, path, **params):
+        return self.http.get(path, params=params or None).raise_for_status().json()
+
+    def post(self, path, body=None):
+        response = self.http.post(path, json=body)
+        assert response.is_success, response.text
+        return response.json()
+
+    def submit(self, **fields):
+        body = {"dataset": "mnist-mini", "optimizer": "adam", "epochs": 3} | fields
+        return self.post("/jobs", body)["id"]
+
+    def row(self, job_id):
+        with self.service.database.read() as connection:
+            return jobs.get(connection, int(job_id))
+
+    def add_worker(self, worker_id=WORKER, queue="cpu", problem=None):
+        row = {"id": worker_id, "host": "test", "pid": 1, "device": queue, "threads": 1}
+        with self.service.database.write() as connection:
+            workers.beat(connection, row | {"queue": queue, "state": "idle", "problem": problem})
+
+    def claim(self, job_id, worker_id=WORKER):
+        return lease.claim(self.service, Ticket(int(job_id), self.row(job_id).ticket), worker_id)
+
+    def finish(self, job_id, accuracy=0.9, *, seconds=1.0, epochs=None, diverged=False, **where):
+        """Record a queued job's run as a worker would. `where` changes its environment."""
+        held = self.claim(job_id)
+        count = held.job.stop_after or held.job.spec["epochs"]
+        held.begin(environment(**where), resumed=False)
+        if diverged:
+            epochs = [Epoch(epoch=1, seconds=seconds, train_loss=float("nan"))]
+        for epoch in epochs or curve(accuracy, count, seconds):
+            held.record(epoch)
+        held.end("diverged" if diverged else "succeeded")
+        return job_id

@@ -1,0 +1,63 @@
+"""The supervisor's handle on its training child."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing import Pipe
+
+from workers import messages
+
+SECRETS = ("OPTBENCH_TOKEN", "OPTBENCH_DATABASE_URL", "PGPASSWORD")
+
+
+class ChildProcess:
+    def __init__(self, device: str, threads: int) -> None:
+        self.device, self.threads = device, threads
+        self._connection, theirs = Pipe()
+        environment = {name: value for name, value in os.environ.items() if name not in SECRETS}
+        for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
+            environment[f"{library}_NUM_THREADS"] = str(threads)
+        arguments = [str(theirs.fileno()), device, str(threads)]
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "workers.child", *arguments],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env=environment,
+            process_group=0,  # Ctrl-C is for the supervisor, which hands the job back
+        )
+        theirs.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # the next `receive` reports its death
+            self._connection.send(message)
+
+    def receive(self, timeout: float) -> object | None:
+        """The next message, None after `timeout`, or `Failed` if the child has died."""
+        try:
+            return self._connection.recv() if self._connection.poll(timeout) else None
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+            self.kill()
+            return messages.Failed(_obituary(self._process.returncode), worth_retrying=True)
+
+    def kill(self) -> None:
+        """The child, and any process that a plug-in started."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+
+def _obituary(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "The training process was killed (SIGKILL), most likely for running out of memory."
+    if code < 0:
+        return f"The training process crashed: {signal.strsignal(-code)} (signal {-code})."
+    return f"The training process exited with code {code} before its job ended."

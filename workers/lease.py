@@ -1,0 +1,163 @@
+"""One attempt's right to a job. Every write checks it, so a woken worker can write nothing."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from app.epoch import Epoch
+from app.lifecycle.backend import Backend
+from app.lifecycle.ending import end_job, lock_job, retry_or_fail
+from app.lifecycle.routing import Router
+from app.queue import Ticket
+from app.store import checkpoints, jobs, tables
+from app.store.database import UNAVAILABLE, Now, Row
+
+log = logging.getLogger("optbench")
+RETRY_SECONDS = 0.5
+MAX_ERROR_LENGTH = 2000
+Result = TypeVar("Result")
+
+
+class LeaseLostError(Exception):
+    """The job was cancelled, or given to another worker."""
+
+
+def persist(backend: Backend, work: Callable[[sa.Connection], Result]) -> Result:
+    """Run a transaction until the database takes it. A lost reply means that it may run twice."""
+    warned = False
+    while True:
+        try:
+            with backend.database.write() as connection:
+                return work(connection)
+        except UNAVAILABLE as error:
+            if not warned:
+                log.warning("waiting for the database: %s", backend.database.explain(error))
+            warned = True
+            time.sleep(RETRY_SECONDS)
+
+
+def claim(backend: Backend, ticket: Ticket, worker_id: str) -> "Lease | None":
+    def work(connection: sa.Connection) -> Row | None:
+        table = tables.jobs
+        current = table.update().filter_by(id=ticket.job_id, ticket=ticket.number, status="queued")
+        changes = {"status": "running", "attempt": table.c.attempt + 1, "stage": "starting"}
+        started_at = sa.func.coalesce(table.c.started_at, Now())
+        connection.execute(current.values(**changes, worker_id=worker_id, started_at=started_at))
+        job = jobs.find(connection, ticket.job_id)
+        ours = ("running", ticket.number, worker_id)
+        return job if job and (job.status, job.ticket, job.worker_id) == ours else None
+
+    job = persist(backend, work)
+    return Lease(backend, job) if job else None
+
+
+def decline(backend: Backend, ticket: Ticket) -> None:
+    """Put an unclaimed job back at the front of its queue."""
+
+    def work(connection: sa.Connection) -> None:
+        job = lock_job(connection, ticket.job_id)
+        if job and (job.status, job.ticket) == ("queued", ticket.number):
+            Router(backend, connection).issue(job, first=True)
+
+    persist(backend, work)
+
+
+class Lease:
+    def __init__(self, backend: Backend, job: Row) -> None:
+        self._backend, self.job = backend, job
+        self._held = {"id": job.id, "attempt": job.attempt, "status": "running"}
+
+    def check(self) -> None:
+        try:
+            with self._backend.database.engine.connect() as connection:
+                if not connection.scalar(sa.select(tables.jobs.c.id).filter_by(**self._held)):
+                    raise LeaseLostError
+        except UNAVAILABLE:
+            pass  # train on: the next write will find out
+
+    def set_stage(self, stage: str) -> None:
+        persist(self._backend, lambda connection: self._update(connection, stage=stage))
+
+    def begin(self, environment: dict[str, Any], resumed: bool) -> None:
+        """Drop the epochs that this attempt will redo."""
+        job = self.job
+        kept = job.checkpoint_epoch if resumed else 0
+        moved = job.environment and job.environment["hardware"] != environment["hardware"]
+        columns = {"environment": environment, "epochs_done": kept, "resumed_after": kept}
+        if moved or not resumed:
+            columns["timed_from"] = kept + 1
+        if not resumed:
+            columns |= {"checkpoint_key": None, "checkpoint_epoch": None}
+
+        def work(connection: sa.Connection) -> None:
+            self._update(connection, stage="training", **columns)
+            if job.attempt > 1:
+                jobs.drop_epochs(connection, job.id, after=kept)
+
+        persist(self._backend, work)
+
+    def record(self, epoch: Epoch) -> None:
+        def work(connection: sa.Connection) -> None:
+            self._update(connection, epochs_done=epoch.epoch)
+            jobs.add_epoch(connection, self.job.id, epoch)
+
+        persist(self._backend, work)
+
+    def load_checkpoint(self) -> bytes | None:
+        if not (key := self.job.checkpoint_key):
+            return None
+        parts: list[bytes] = []
+        while part := persist(
+            self._backend, lambda c: checkpoints.read_part(c, self.job.id, key, len(parts))
+        ):
+            parts.append(part)
+        return b"".join(parts)
+
+    def save_checkpoint(self, epoch: int, blob: bytes, interrupted: Callable[[], bool]) -> None:
+        """One that cannot be saved is skipped: the one before it stays whole until this one is."""
+        key, database = f"{self.job.attempt}.{epoch}", self._backend.database
+        try:
+            for part, start in enumerate(range(0, len(blob), checkpoints.PART_BYTES)):
+                if interrupted():
+                    return
+                began = time.monotonic()
+                with database.write() as connection:
+                    self._update(connection, stage="training")
+                    data = blob[start : start + checkpoints.PART_BYTES]
+                    checkpoints.add_part(connection, self.job.id, key, part, data)
+                time.sleep((time.monotonic() - began) / 2)  # SQLite's other writers poll for a gap
+            with database.write() as connection:
+                self._update(connection, checkpoint_key=key, checkpoint_epoch=epoch, failures=0)
+                checkpoints.drop(connection, self.job.id, keep=key)
+        except sa.exc.SQLAlchemyError as error:
+            log.warning("job %d: checkpoint not saved: %s", self.job.id, database.explain(error))
+
+    def end(self, status: str) -> None:
+        self._release(lambda c, job: end_job(self._backend, c, job, status))
+
+    def fail(self, error: str, worth_retrying: bool) -> None:
+        # PostgreSQL stores neither NUL nor a lone surrogate.
+        error = error[:MAX_ERROR_LENGTH].replace("\0", " ").encode(errors="replace").decode()
+        if worth_retrying:
+            self._release(lambda c, job: retry_or_fail(self._backend, c, job, error))
+        else:
+            self._release(lambda c, job: end_job(self._backend, c, job, "failed", error))
+
+    def hand_back(self) -> None:
+        """For another worker to continue. It counts as no failure."""
+        self._release(lambda c, job: Router(self._backend, c).issue(job, first=True))
+
+    def _release(self, action: Callable[[sa.Connection, Row], None]) -> None:
+        def work(connection: sa.Connection) -> None:
+            job = lock_job(connection, self.job.id)
+            if job and (job.status, job.attempt) == ("running", self.job.attempt):
+                action(connection, job)
+
+        persist(self._backend, work)
+
+    def _update(self, connection: sa.Connection, **columns: Any) -> None:
+        if not connection.execute(tables.jobs.update().filter_by(**self._held), columns).rowcount:
+            raise LeaseLostError
