@@ -12,8 +12,9 @@ from optim.masters import MasterWeights, Part, with_masters
 from optim.optimizer import optimizer_class
 from optim.plugin import Plugin
 from optim.recipe import BuiltIn, Recipe, as_keywords
-from optim.rules.muon import Muon, MuonWithAdamW
+from optim.rules import muon
 
+MuonWithAdamW = optimizer_class(muon.MuonWithAdamW, __name__)
 TORCH_FORMS = {
     "torch-loop": {"foreach": False},
     "torch-foreach": {"foreach": True},
@@ -41,14 +42,14 @@ def build(
 ) -> Optimizer:
     params: list[Tensor] = list(model.parameters())
     make = factory(recipe, resolved, implementation)
-    if not (isinstance(recipe, BuiltIn) and recipe.rule is Muon):
+    if not (isinstance(recipe, BuiltIn) and recipe.rule is muon.Muon):
         return make(params) if implementation == "fused" else with_masters(params, make)
 
     hidden, rest = _split_for_muon(model)
     if implementation == "fused":
         groups = [{"params": hidden, "use_muon": True}, {"params": rest, "use_muon": False}]
         filled = [group for group in groups if group["params"]]
-        return optimizer_class(MuonWithAdamW)(filled, **as_keywords(resolved))
+        return MuonWithAdamW(filled, **as_keywords(resolved))
     shared = {name: resolved[name] for name in ("lr", "weight_decay")}
     adamw = partial(torch.optim.AdamW, **shared, foreach=False)
     parts = [Part(hidden, make, flatten=True), Part(rest, adamw)]

@@ -1,8 +1,8 @@
 """The torch optimizer that runs a rule, and the class made from each rule."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import fields
 from functools import cache
 from itertools import chain
 from typing import Any, ClassVar, overload
@@ -27,27 +27,34 @@ class FusedOptimizer(Optimizer):
     _plan: Plan | None = None  # full of addresses, so never copied or pickled
 
     def __init__(self, params: ParamsT, *args: Any, **kwargs: Any) -> None:
-        options = self.rule(*args, **kwargs)
-        options.validated()
-        super().__init__(params, {f.name: getattr(options, f.name) for f in fields(options)})
+        defaults = vars(self.rule(*args, **kwargs))
+        self._validate(defaults)
+        super().__init__(
+            params,
+            {field.name: defaults.get(field.name, field.default) for field in fields(self.rule)},
+        )
+
+    def _validate(self, group: dict[str, Any]) -> None:
+        """Like torch, take any truthy value for a flag and any sequence for a pair."""
+        for field in self.rule.keywords():
+            value = group[field.name]
+            if field.type is bool:
+                group[field.name] = bool(value)
+            elif isinstance(field.default, tuple) and isinstance(value, Iterable):
+                group[field.name] = value if isinstance(value, list) else tuple(value)
+        self.rule(**{field.name: group[field.name] for field in self.rule.keywords()}).validated()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         try:
-            given = {field.name: param_group[field.name] for field in self.rule.keywords()}
-            if given.get("nesterov") and given.get("momentum") == 0:
-                given["nesterov"] = False  # torch lets one group go without momentum
-            replace(self.rule(), **given).validated()
+            # torch lets one group of a Nesterov optimizer go without momentum.
+            exempt = {"nesterov": False} if param_group.get("momentum") == 0 else {}
+            self._validate(param_group | exempt)
             for param in param_group["params"]:
                 self.rule.check_shape(tuple(param.shape))
         except ValueError:
             self.param_groups.pop()
             raise
-        for name, value in param_group.items():
-            if isinstance(value, Tensor) and value is self.defaults.get(name) and name == "lr":
-                # Schedulers write into a tensor rate, so groups must not share one.
-                shared = any(value is group["lr"] for group in self.param_groups[:-1])
-                param_group[name] = value.clone() if shared else value
 
     @overload
     def step(self, closure: None = None) -> None: ...
@@ -66,7 +73,8 @@ class FusedOptimizer(Optimizer):
         )
         if not watched or type(self).step is not FusedOptimizer.step:  # torch wraps an override
             return self._step(closure)
-        return self._watched_step() if closure is None else self._watched_step(closure)
+        loss: float | None = self._watched_step(closure) if closure else self._watched_step()
+        return loss
 
     step.hooked = True  # type: ignore[attr-defined]
 
@@ -83,7 +91,7 @@ class FusedOptimizer(Optimizer):
         self._plan.run(self.param_groups, getattr(self, "grad_scale", None), found_inf)
         return loss
 
-    _watched_step = torch.compiler.disable(Optimizer.profile_hook_step(_step))
+    _watched_step = torch.compiler.disable(Optimizer.profile_hook_step(_step))  # type: ignore[no-untyped-call]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if not set_to_none or profiler._is_profiler_enabled:
@@ -117,12 +125,13 @@ class FusedOptimizer(Optimizer):
         self._plan = None
         for group in self.param_groups:  # torch's checkpoints lack our keywords
             for field in fields(self.rule):
-                group.setdefault(field.name, self.defaults[field.name])
+                if field.name not in group or not field.init:
+                    group[field.name] = self.defaults[field.name]
 
 
 @cache
-def optimizer_class(rule: type[Rule]) -> type[FusedOptimizer]:
-    """The class whose keywords are the rule's fields."""
+def optimizer_class(rule: type[Rule], home: str = "optim") -> type[FusedOptimizer]:
+    """The class whose keywords are the rule's fields. Pickle looks for it in `home`."""
 
     def initialise(self: FusedOptimizer, params: ParamsT, *args: Any, **kwargs: Any) -> None:
         FusedOptimizer.__init__(self, params, *args, **kwargs)
@@ -130,5 +139,5 @@ def optimizer_class(rule: type[Rule]) -> type[FusedOptimizer]:
     leading = list(inspect.signature(initialise).parameters.values())[:2]
     keywords = inspect.signature(rule).parameters.values()
     vars(initialise)["__signature__"] = inspect.Signature([*leading, *keywords])
-    members = {"rule": rule, "__init__": initialise, "__doc__": rule.__doc__, "__module__": "optim"}
+    members = {"rule": rule, "__init__": initialise, "__doc__": rule.__doc__, "__module__": home}
     return type(rule.__name__, (FusedOptimizer,), members)

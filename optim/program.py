@@ -34,7 +34,7 @@ Code: TypeAlias = tuple[Instruction, ...]
 
 @dataclass(frozen=True)
 class Stage:
-    """One pass: `prepare` works out each tensor's coefficients, then `sweep` visits its elements."""
+    """One pass: `prepare` works out a tensor's coefficients, and `sweep` visits its elements."""
 
     prepare: Code
     sweep: Code
@@ -95,7 +95,9 @@ def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str
     new_weight = options.update(w, g, state)
     counters = {name: value for name, value in state.values.items() if name in rule.counters}
     moments = {name: value for name, value in state.values.items() if name not in counters}
-    weights = {name: new_weight for name in ("master", "weight") if name in buffers}
+    weights: dict[str, Value] = {
+        name: new_weight for name in ("master", "weight") if name in buffers
+    }
     stages = _stages(weights, moments, counters, SMALLEST_NORMAL[dtype])
     buffers |= dict.fromkeys(moments, dtype)
     if any(instruction.detail == "scratch" for instruction in stages[0].sweep):

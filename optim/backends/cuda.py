@@ -72,7 +72,7 @@ class CudaBatch(TableBatch):
 
     def _launch(self, for_prepare: dict[str, Any], for_sweep: dict[str, Any]) -> None:
         shared = (self.signals, self.sums, self.coefficients)
-        with torch.cuda.device_of(self.signals):
+        with torch.cuda.device(self.signals.get_device()):
             if self.signals.is_cuda and torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("optim cannot be captured in a CUDA graph: step outside it")
             kernels.prepare[(len(self.members),)](

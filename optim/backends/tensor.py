@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor
 from optim.backends.batch import Batch, Member
 from optim.program import SIGNALS, Program, Stage, replay
 
-ARITHMETIC: dict[str, Callable[..., Any]] = {
+Operations: TypeAlias = dict[str, Callable[..., Any]]
+ARITHMETIC: Operations = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -22,8 +23,8 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "less": operator.lt,
     "differs": operator.ne,
 }
-ON_NUMBERS = ARITHMETIC | {"sqrt": np.sqrt, "where": lambda test, a, b: a if test else b}
-ON_TENSORS = ARITHMETIC | {"sqrt": torch.sqrt, "where": torch.where}
+ON_NUMBERS: Operations = {**ARITHMETIC, "sqrt": np.sqrt, "where": np.where}
+ON_TENSORS: Operations = {**ARITHMETIC, "sqrt": torch.sqrt, "where": torch.where}
 
 
 class TensorBatch(Batch):

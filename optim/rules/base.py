@@ -34,7 +34,7 @@ class State:
         self.values[name] = value
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Rule:
     """An optimizer's keywords, as fields, and its arithmetic, as `update`."""
 
@@ -53,8 +53,10 @@ class Rule:
     torch_forms: ClassVar[tuple[str, ...]] = ()
     not_in_torch: ClassVar[tuple[str, ...]] = ("rescale_grad", "clip_gradient", "max_grad_norm")
 
+    __hash__: ClassVar[Any] = object.__hash__  # tells mypy that rule classes can be cache keys
+
     def update(self, w: Value, g: Value, s: State) -> Value:
-        """The new weight. Numeric fields are symbols here; flags, None and idle switches are not."""
+        """The new weight. Numeric fields are symbols here, and a switch at zero is None."""
         raise NotImplementedError
 
     def check(self) -> None:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from optim.rules.base import Rate, Rule, State
-from optim.rules.symbols import Value, plus_decay, sqrt, where
+from optim.rules.symbols import Operand, Value, less, plus_decay, sqrt, where
 
 # A rule that divides by the rate stands still below this one, before float32 overflows.
 SMALLEST_RATE = 1e-30
@@ -30,5 +30,5 @@ class FTML(Rule):
         return where(moving, -z / d, w)
 
 
-def is_moving(lr: Value) -> Value:
-    return lr > SMALLEST_RATE
+def is_moving(lr: Operand) -> Value:
+    return less(SMALLEST_RATE, lr)

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from optim.rules.adamw import AdamW
 from optim.rules.base import Rate, Rule, State
@@ -55,7 +55,7 @@ class Muon(Rule):
 class MuonWithAdamW(Muon):
     """Muon for a whole model: filters count as matrices, and `use_muon=False` groups get AdamW."""
 
-    use_muon: bool = field(default=True, init=False)
+    use_muon: bool = True
 
     def update(self, w: Value, g: Value, s: State) -> Value:
         rest = AdamW(lr=self.lr, weight_decay=self.weight_decay)

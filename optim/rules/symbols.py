@@ -59,10 +59,10 @@ class Value:
         return apply("abs", self)
 
     def __lt__(self, other: Operand) -> Value:
-        return apply("less", self, other)
+        return less(self, other)
 
     def __gt__(self, other: Operand) -> Value:
-        return apply("less", other, self)
+        return less(other, self)
 
     def __bool__(self) -> bool:
         raise TypeError("this number is only known at run time: use where() instead of `if`")
@@ -95,6 +95,10 @@ def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     return apply("where", condition, chosen, otherwise)
 
 
+def less(a: Operand, b: Operand) -> Value:
+    return apply("less", a, b)
+
+
 def differs(a: Operand, b: Operand) -> Value:
     return apply("differs", a, b)
 
@@ -119,11 +123,11 @@ def orthogonalized(x: Value) -> Value:
 
 
 def at_least(x: Operand, bound: Operand) -> Value:
-    return where(apply("less", x, bound), bound, x)
+    return where(less(x, bound), bound, x)
 
 
 def at_most(x: Operand, bound: Operand) -> Value:
-    return where(apply("less", bound, x), bound, x)
+    return where(less(bound, x), bound, x)
 
 
 def maximum(a: Value, b: Value) -> Value:
@@ -138,7 +142,7 @@ def sign(x: Value) -> Value:
 
 def lerp(start: Value, end: Value, weight: Operand) -> Value:
     """Measured from the nearer end, like `torch.lerp`, so that weights 0 and 1 are exact."""
-    near_start = apply("less", weight, 0.5)
+    near_start = less(weight, 0.5)
     return where(near_start, start, end) + where(near_start, weight, weight - 1) * (end - start)
 
 

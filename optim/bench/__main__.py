@@ -1,0 +1,5 @@
+import sys
+
+from optim.bench import main
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,114 @@
+"""Who is timed in a cell: our optimizer or a plug-in, and its peers in other libraries."""
+
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from optim.bench.results import SUBJECTS, YARDSTICK
+from optim.build import factory
+from optim.masters import with_masters
+from optim.recipe import BuiltIn, Recipe, as_keywords
+from optim.rules.checks import HyperparameterError
+
+Factory: TypeAlias = Callable[[list[Tensor]], Optimizer]
+
+
+class Peer(NamedTuple):
+    """Another library's class for one of our rules."""
+
+    name: str
+    shared: str  # the keywords that mean the same in both
+    fixed: Mapping[str, Any] = {}
+
+
+ADAM = "lr betas eps weight_decay"
+MODULES = {"timm": "timm.optim", "pytorch-optimizer": "pytorch_optimizer", "heavyball": "heavyball"}
+PEERS = {
+    "timm": {
+        "LAMB": Peer("Lamb", f"{ADAM} bias_correction always_adapt", {"max_grad_norm": None}),
+        "Lion": Peer("Lion", "lr betas weight_decay"),
+    },
+    "pytorch-optimizer": {
+        "LAMB": Peer("Lamb", ADAM),
+        "Lion": Peer("Lion", "lr betas weight_decay"),
+        "Signum": Peer("SignSGD", "lr momentum weight_decay"),
+        "FTRL": Peer("FTRL", "lr beta", {"lambda_1": 0.01}),
+    },
+    "heavyball": {
+        "Adam": Peer("AdamW", ADAM),
+        "AdamW": Peer("AdamW", ADAM),
+        "NAdam": Peer("NAdam", f"{ADAM} momentum_decay decoupled_weight_decay"),
+        "RMSprop": Peer("RMSprop", "lr eps weight_decay"),
+    },
+}
+
+
+def contenders(
+    recipe: Recipe, hyperparameters: Mapping[str, Any], wanted: Sequence[str]
+) -> dict[str, Factory]:
+    """The wanted implementations that exist for this optimizer and these hyperparameters."""
+    subject = recipe.implementations[0]
+    resolved = recipe.resolve(hyperparameters, subject)
+    found = {subject: factory(recipe, resolved, subject)}
+    for form in recipe.implementations[1:]:
+        try:
+            found[form] = factory(recipe, recipe.resolve(hyperparameters, form), form)
+        except HyperparameterError:  # an option that torch lacks
+            break
+    if isinstance(recipe, BuiltIn):
+        found |= dict(_other_libraries(recipe, resolved, wanted))
+    eager = [found[name] for name in ("torch-foreach", "timm-foreach") if name in found]
+    if eager:
+        found["torch-compile"] = partial(_compiled, eager[0])
+
+    def is_wanted(name: str) -> bool:
+        family = name.removesuffix("-loop").removesuffix("-foreach")
+        return name == subject or name in wanted or family in wanted
+
+    chosen = {name: make for name, make in found.items() if is_wanted(name)}
+    if not any(name in chosen for name in recipe.implementations if name not in SUBJECTS):
+        chosen[YARDSTICK] = partial(torch.optim.Adam, fused=True)
+    return {
+        name: make if name == "fused" else partial(with_masters, make=make)
+        for name, make in chosen.items()
+    }
+
+
+def _other_libraries(
+    recipe: BuiltIn, resolved: Mapping[str, Any], wanted: Sequence[str]
+) -> Iterator[tuple[str, Factory]]:
+    for library, peers in PEERS.items():
+        peer = peers.get(recipe.rule.__name__)
+        needed = library in wanted or (library == "timm" and "torch-compile" in wanted)
+        if not (peer and needed and importlib.util.find_spec(MODULES[library].partition(".")[0])):
+            continue
+        shared = peer.shared.split()
+        if any(resolved[key] != recipe.defaults[key] for key in resolved.keys() - shared):
+            continue  # it would be doing other work than ours
+        keywords = as_keywords({key: resolved[key] for key in shared}) | dict(peer.fixed)
+        make = partial(getattr(importlib.import_module(MODULES[library]), peer.name), **keywords)
+        if library == "heavyball":
+            yield library, make
+        elif _takes_foreach(make):
+            yield f"{library}-loop", partial(make, foreach=False)
+            yield f"{library}-foreach", partial(make, foreach=True)
+        else:
+            yield f"{library}-loop", make
+
+
+def _takes_foreach(make: partial[Optimizer]) -> bool:
+    return "foreach" in inspect.signature(make).parameters
+
+
+def _compiled(make: Factory, params: list[Tensor]) -> Optimizer:
+    torch.compiler.reset()  # or earlier cells would use up its allowance of recompilations
+    optimizer = make(params)
+    vars(optimizer)["step"] = torch.compile(optimizer.step)
+    return optimizer
