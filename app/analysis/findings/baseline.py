@@ -12,9 +12,8 @@ from app.epoch import Environment, Epoch
 
 SHARED_EPOCHS = 2
 # Identical runs on one shared machine differ this much in every phase, with no counter to show it.
-MACHINE_SPREAD = 2.0
-# Less will do where the software changed: that a slow spell came at the same time is unlikely.
-CHANGED_SPREAD = 1.3
+MACHINE_SPREAD = 1.9
+NOTABLE = 1.25
 
 
 @dataclass(frozen=True)
@@ -83,19 +82,21 @@ def _slower(timings: Timings, baseline: Baseline, changes: list[str]) -> Finding
     if phase is None:
         if max(before.lost, after.lost) > BUSY:
             return "the machine was busy or throttled during one of the two"
-        if ratio < CHANGED_SPREAD:
+        if ratio < NOTABLE:
             return None
-        if not changes and after.phases and ratio < MACHINE_SPREAD:
-            return f"epochs take {increase(ratio)}, but in every phase, as on a slower machine"
+        # New software may slow several phases at once, but unlike a machine it spares one.
+        phases = after.phases.keys() & before.phases.keys()
+        spared = any(ratio > NOTABLE * after.phases[p] / before.phases[p] for p in phases)
+        if phases and ratio < MACHINE_SPREAD and not (changes and spared):
+            return f"epochs take {increase(ratio)}, but in several phases at once, as on a slower machine"
         phase = slowest_phase(before, after)
-    elif shared == SHARED_EPOCHS and ratio < CHANGED_SPREAD:
+    elif shared == SHARED_EPOCHS and ratio < NOTABLE:
         return "two epochs are too few for so small a difference"
 
     message = (
-        f"Epochs take {increase(ratio)} than in job {baseline.job_id}: "
-        if ratio < 2
-        else f"Epochs take {increase(ratio)} as in job {baseline.job_id}: "
-    ) + f"{after.seconds:.3g} s against {before.seconds:.3g} s."
+        f"Epochs take {increase(ratio)}: {after.seconds:.3g} s against {before.seconds:.3g} s "
+        f"in job {baseline.job_id}."
+    )
     if phase:
         message += (
             f" The {phase} phase takes {after.phases[phase]:.3g} s "

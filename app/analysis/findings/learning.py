@@ -100,11 +100,12 @@ def _at_chance(loss: Floats, accuracy: Floats, classes: int | None) -> bool:
     unmoved = not len(accuracy) or accuracy.max() - accuracy[0] < 0.02
     if classes is None:
         # A log does not name its classes, and a level loss may have converged: it must sit at ln k.
+        guessing = bool(len(accuracy) and unmoved and accuracy.max() < 0.13)
         if not len(loss):
-            return bool(unmoved and accuracy.max() < 0.13)
+            return guessing
         nearest = min((2, 10, 100, 1000), key=lambda k: abs(math.log(k) - loss[-1]))
         at_chance = abs(loss[-1] / math.log(nearest) - 1) < (0.005 if nearest == 2 else 0.02)
-        if not at_chance and not (len(accuracy) and accuracy.max() < 0.13):
+        if not at_chance and not guessing:
             return False
         classes = nearest if at_chance else 10
     chance = 1 / max(classes, 1)
@@ -125,14 +126,16 @@ def _lasting_rise(values: Floats, margin: float) -> tuple[int, float, float] | N
     lowest = int(smooth.argmin())
     reach = len(values) // 40
     best = median(smooth[max(0, lowest - reach) : lowest + reach + 1])
-    noise = jitter(values[max(0, lowest - 10) : lowest + 10]) if len(values) >= 10 else 0.0
-    start = last_stretch(np.minimum(smooth, values[-1]) > best + max(margin, 4 * noise))
+    # The rise itself can pass for noise, so noise may excuse no more than a doubling.
+    noise = min(4 * jitter(values[max(0, lowest - 10) : lowest + 10]), abs(best))
+    start = last_stretch(np.minimum(smooth, values[-1]) > best + max(margin, noise))
     start = max(start, lowest + 1)
     # Two epochs will do if they undid all of the training.
     undone = values[-2:].min() > values[0] + margin
-    if len(values) - start < (2 if undone else LASTING_EPOCHS):
+    if len(values) - start < (2 if undone else max(LASTING_EPOCHS, reach)):
         return None
-    return start, best, median(values[max(start, len(values) - LASTING_EPOCHS) :])
+    recent = values[max(start, len(values) - LASTING_EPOCHS) :]
+    return start, float(values[:start].min()), median(recent)
 
 
 def _loss_regression(loss: Series, classes: int | None) -> Finding | None:
@@ -141,7 +144,7 @@ def _loss_regression(loss: Series, classes: int | None) -> Finding | None:
     # Near zero a loss doubles and halves freely, so a rise must also undo part of the progress.
     lowest = loss.values.min()
     untrained = math.log(classes) if classes else loss.values[0]
-    margin = max(0.2 * abs(lowest), (0.025 if classes else 0.05) * (untrained - lowest))
+    margin = max(0.2 * abs(lowest), (0.035 if classes else 0.05) * (untrained - lowest))
     rise = _lasting_rise(loss.values, margin)
     if rise is None:
         return None
@@ -149,6 +152,11 @@ def _loss_regression(loss: Series, classes: int | None) -> Finding | None:
     excess = loss.values[-LASTING_EPOCHS:] - best
     if (excess[1:] < 0.85 * excess[:-1]).all():
         return None  # a spike that is dying away
+    # A loss that has come back from such heights before gets time to do so again.
+    earlier = loss.values[:start]
+    wandered = int((earlier > np.minimum.accumulate(earlier) + (now - best) / 4).sum())
+    if len(loss.values) - start < min(2 * wandered, max(10, len(loss.values) // 4)):
+        return None
     return Finding(
         kind="loss_regression",
         first_epoch=loss.epochs[start],

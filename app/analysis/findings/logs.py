@@ -17,7 +17,7 @@ Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class LoggedEpoch(BaseModel):
-    """One epoch of a log. Every field is optional, and others are ignored."""
+    """One epoch of a log. Every field is optional, and unknown ones are named in the notes."""
 
     model_config = ConfigDict(extra="allow")
 

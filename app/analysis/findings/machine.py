@@ -23,6 +23,7 @@ class Pace:
     """A typical epoch of some stretch of a run."""
 
     seconds: float
+    own_seconds: float  # less what the machine took
     phases: dict[Phase, float]
     contention: float  # shares of `seconds`
     throttling: float
@@ -31,10 +32,6 @@ class Pace:
     def lost(self) -> float:
         # A process held back by its quota also counts as waiting, so these overlap.
         return max(self.contention, self.throttling)
-
-    @property
-    def own_seconds(self) -> float:
-        return self.seconds * (1 - self.lost)
 
 
 class Timings:
@@ -50,10 +47,10 @@ class Timings:
             times = column(getattr(epoch.phases, phase, None) for epoch in self.epochs)
             if (times > 1 / LARGEST).any():
                 self.phases[phase] = times.clip(1 / LARGEST)
-        waited, stolen = self.reading("run_queue_wait_seconds"), self.reading("steal_seconds")
         # Threads meet after every operation, so one that waits holds up the rest: waits add up.
-        self.contention = self._share(np.nan_to_num(waited) + np.nan_to_num(stolen))
-        quota = self._share(np.nan_to_num(self.reading("cpu_throttled_seconds")))
+        stolen = np.nan_to_num(self.reading("steal_seconds"))
+        self.contention = self._share(self._delay("run_queue_wait_seconds") + stolen)
+        quota = self._share(self._delay("cpu_throttled_seconds"))
         self.throttling = np.maximum(quota, self._gpu_throttling())
         self.lost = np.maximum(self.contention, self.throttling)
         self.instrumented = any(
@@ -69,14 +66,20 @@ class Timings:
         phases = {phase: median(times[stretch]) for phase, times in self.phases.items()}
         return Pace(
             median(self.seconds[stretch]),
+            median(self.seconds[stretch] * (1 - self.lost[stretch])),
             {phase: seconds for phase, seconds in phases.items() if not math.isnan(seconds)},
             median(self.contention[stretch]),
             median(self.throttling[stretch]),
         )
 
+    def _delay(self, name: str) -> Floats:
+        """A counter also covers idle threads or other processes, whose delay is not the run's."""
+        not_running = self.reading("threads") * self.seconds - self.reading("cpu_seconds")
+        return np.fmin(np.nan_to_num(self.reading(name)), not_running.clip(0))
+
     def _share(self, seconds: Floats) -> Floats:
         # Summed over threads, waiting can exceed the epoch; some of the epoch was still work.
-        return (seconds / self.seconds).clip(0, 0.95)
+        return (seconds / self.seconds).clip(0, 0.99)
 
     def _gpu_throttling(self) -> Floats:
         """The share of its highest clock that a throttled GPU gave up."""
@@ -84,7 +87,7 @@ class Timings:
         reasons = (" ".join(e.evidence.gpu_throttle_reasons or ()).lower() for e in self.epochs)
         throttled = np.array([any(w in text for w in GPU_THROTTLES) for text in reasons], bool)
         given_up = 1 - clock / clock.max(initial=1.0)
-        return np.where(throttled & (clock > 0), given_up, 0.0).clip(0, 0.95)
+        return np.where(throttled & (clock > 0), given_up, 0.0).clip(0, 0.99)
 
 
 def disturbed(epochs: Sequence[Epoch]) -> bool:
@@ -115,7 +118,9 @@ def lagging_phase(before: Pace, after: Pace) -> Phase | None:
     busy sibling thread or a lower clock. The other phases are therefore the control.
     """
     phases = [phase for phase in before.phases if phase in after.phases]
-    if len(phases) < 2 or after.own_seconds < 1.1 * before.own_seconds:
+    # The counters miss a little of what the machine takes, such as caches that it left cold.
+    uncounted = 0.15 * max(0.0, after.lost - before.lost) * after.seconds
+    if len(phases) < 2 or after.own_seconds - uncounted < 1.1 * before.own_seconds:
         return None
     # Waiting falls unevenly on the phases, so a change in it calls for a wider margin.
     margin = 1 + 2 * abs(after.lost - before.lost)

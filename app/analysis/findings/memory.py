@@ -6,6 +6,7 @@ import numpy as np
 
 from app.analysis.findings.finding import Finding, figure
 from app.analysis.findings.series import Floats, column
+from app.analysis.findings.trend import best_climb
 from app.epoch import Epoch
 
 MIB = 2**20
@@ -23,14 +24,14 @@ def memory_growth(epochs: Sequence[Epoch]) -> Finding | None:
     used = np.append(0.0, gains.cumsum())
     kept = np.minimum.accumulate(used[::-1])[::-1]
 
-    span = len(kept)
+    # The first evaluation allocates its own memory after the first reading.
+    span = max(4, len(kept) - 1)
     while not _grows_throughout(kept[-span:]):
-        if span <= 5:
+        if span <= 4:
             return None
-        span = max(5, span // 2)
+        span = span * 4 // 5
 
-    rate = (kept[-1] - kept[-span]) / (span - 1)
-    start = int((np.diff(kept) >= rate / 2).argmax()) + 1
+    start, _ = best_climb(kept)
     growth = float(kept[-1] - kept[start - 1])
     per_epoch = growth / (len(kept) - start)
     return Finding(
@@ -50,7 +51,8 @@ def memory_growth(epochs: Sequence[Epoch]) -> Finding | None:
 
 
 def _grows_throughout(kept: Floats) -> bool:
-    """Whether each quarter of the stretch has a fair part of a growth that matters."""
-    parts = min(4, len(kept) - 1)
-    gains = np.diff(kept[[part * (len(kept) - 1) // parts for part in range(parts + 1)]])
-    return bool(gains.sum() >= SMALLEST_GROWTH and gains.min() >= gains.mean() / 4)
+    """Whether each third of the stretch has a fair part of a growth that matters."""
+    gains = np.diff(kept[[third * (len(kept) - 1) // 3 for third in range(4)]])
+    # A fragmented heap can jump a few times in a row, but not by equal amounts.
+    fair = 0.25 if len(kept) > 6 else 0.6
+    return bool(gains.sum() >= SMALLEST_GROWTH and gains.min() >= fair * gains.mean())

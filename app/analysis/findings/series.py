@@ -50,19 +50,24 @@ def despike(values: Floats) -> Floats:
     """A running median of three, which removes lone spikes and keeps ramps and steps."""
     if len(values) < 3:
         return values
-    left, middle, right = values[:-2], values[1:-1], values[2:]
+    first = [min(values[:2])]
+    left, middle, right = np.append(first, values[1:-2]), values[1:-1], values[2:]
     inner = np.maximum(np.minimum(left, middle), np.minimum(np.maximum(left, middle), right))
-    # The last value may continue a climb, but not start one.
-    climb = max(0.0, inner[-1] - inner[-2]) if len(inner) > 1 else 0.0
-    return np.concatenate([[min(values[:2])], inner, [min(values[-1], inner[-1] + climb)]])
+    # The last value may continue a climb, but not start one or leap from one.
+    climb = inner[-1] - inner[-2] if len(inner) > 1 else 0.0
+    if climb < 0 or values[-1] - inner[-1] > 6 * climb:
+        climb = 0.0
+    return np.concatenate([first, inner, [min(values[-1], inner[-1] + climb)]])
 
 
 def jitter(values: Floats) -> float:
     """The standard deviation of the noise from epoch to epoch, whatever the trend."""
     if len(values) < 4:
         return 0.0
-    # Second differences of white noise have a median size of 0.6745·√6 deviations.
-    return median(np.abs(np.diff(values, 2))) / 1.652
+    # A curve that keeps its direction is its own running median, and white noise lies about half
+    # a deviation from it. The largest distance may be the curve's turn.
+    distances = np.sort(np.abs(values - despike(values))[1:-1])
+    return 2 * float(distances[:-1].mean())
 
 
 def last_stretch(holds: NDArray[np.bool_]) -> int:

@@ -1,6 +1,7 @@
 """Epochs that grew slower: since when, in which phase, why, and who is to blame."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -48,9 +49,9 @@ UNINSTRUMENTED_ADVICE = (
 
 def slowdown(epochs: Sequence[Epoch], *, leaking: bool) -> Report:
     timings = Timings(epochs)
-    threads = [epoch.evidence.threads for epoch in timings.epochs]
-    if len(set(threads) - {None}) > 1:
-        usual = max(set(threads) - {None}, key=threads.count)
+    threads = Counter(epoch.evidence.threads for epoch in timings.epochs if epoch.evidence.threads)
+    if len(threads) > 1:
+        [(usual, _)] = threads.most_common(1)
         yield f"The thread count changed, so only the epochs on {usual} were judged for speed."
         timings = Timings([epoch for epoch in epochs if epoch.evidence.threads == usual])
 
@@ -59,7 +60,10 @@ def slowdown(epochs: Sequence[Epoch], *, leaking: bool) -> Report:
     elif len(timings.epochs) < ENOUGH_EPOCHS:
         yield f"Speed takes {ENOUGH_EPOCHS} timed epochs to judge; there are {len(timings.epochs)}."
     elif spoiled(timings):
-        yield "The machine was busy or throttled, so these times overstate what the run costs."
+        yield (
+            "The machine was busy or throttled, so these times overstate what the run costs, "
+            "and may hide a small slowdown."
+        )
 
 
 def _explain(timings: Timings, leaking: bool) -> Finding | None:
@@ -76,7 +80,7 @@ def _explain(timings: Timings, leaking: bool) -> Finding | None:
     if cause := _machine_cause(before, after):
         return _finding(timings, overall, "machine", cause, slowest)
     cause = _run_cause(timings, slowest, leaking)
-    # A leak that leaves the phases in proportion and the time under double is a coincidence.
+    # The phases kept their proportions, so only a gross slowdown with a cause is the run's.
     innocent = cause == "unknown" or after.seconds < 2 * before.seconds
     if timings.instrumented and len(timings.phases) > 1 and slowest and innocent:
         return _finding(timings, overall, "machine", "unknown", slowest)

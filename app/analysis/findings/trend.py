@@ -13,9 +13,10 @@ import numpy as np
 from app.analysis.findings.series import Floats, despike, median
 
 # Shared machines drift by a tenth or so on their own.
-SMALLEST_RISE = 1.15
+SMALLEST_RISE = math.log(1.14)
+GROSS_RISE = math.log(2)
 ENOUGH_EPOCHS = 5
-GROSS_RISE = 2.0
+STANDARD_ERRORS = 2.5
 
 
 @dataclass(frozen=True)
@@ -23,36 +24,37 @@ class Rise:
     start: int  # the index of the first slower value
     settled: int  # the values from here on show the final level
     sudden: bool
-    before: float
-    after: float
 
 
 def find_rise(values: Floats) -> Rise | None:
     """The rise in these positive values that lasts to their end, if it stands out from noise."""
     count = len(values)
-    smallest = math.log(SMALLEST_RISE if count >= ENOUGH_EPOCHS else GROSS_RISE)
     if count < 3:
         return None
     logs = np.log(values)
     smooth = despike(logs)
+    smallest = SMALLEST_RISE if count >= ENOUGH_EPOCHS else GROSS_RISE
     if smooth[-3:].max() - smooth.min() < smallest:
         return None
     # Time that was lost and won back is a burst, and must not bend the fit.
     capped = np.minimum(smooth, smooth[-max(2, count // 10) :].max())
-    start, length = _best_climb(capped)
+    start, length = best_climb(capped)
     shape = ((np.arange(count) - start + 1) / length).clip(0, 1)
-    shape /= shape[-1]
     centred = shape - shape.mean()
-    height = float(centred @ capped / (centred @ centred))
+    height = centred @ capped / (centred @ centred)
     residuals = logs - height * shape
     floor = median(residuals)
-    if height < smallest or count - start < (2 if count < 8 else 3):
+    error = 1.483 * median(np.abs(residuals - floor)) / math.sqrt(centred @ centred)
+    if height < max(smallest, min(STANDARD_ERRORS * error, GROSS_RISE)):
         return None
-    settled = min(start + length - 1, count - 2)
-    return Rise(start, settled, length == 1, math.exp(floor), math.exp(floor + height))
+    # The longer the run, the longer the bursts that it is likely to end in.
+    lasting = 2 if count <= 10 or logs[-2:].min() - floor > GROSS_RISE else 3 + count // 50
+    if count - start < min(lasting, 10):
+        return None
+    return Rise(start, min(start + length - 1, count - 2), sudden=length == 1)
 
 
-def _best_climb(values: Floats) -> tuple[int, int]:
+def best_climb(values: Floats) -> tuple[int, int]:
     """The start and length of the climb that fits best by least squares, in O(n log n)."""
     count = len(values)
     lengths = np.unique(np.geomspace(1, count - 1, 12).round().astype(int))[:, None]

@@ -1,0 +1,157 @@
+"""With evidence: which phase, which cause, and who is to blame."""
+
+import numpy as np
+import pytest
+
+from app.analysis.findings import diagnose, disturbed
+from tests.findings.runs import MIB, job, kinds, only, plain, step
+
+GROWING = np.linspace(1, 5, 12)
+LEAKING = [(500 + 40 * i) * MIB for i in range(12)]
+
+
+def verdict(epochs):
+    [finding] = [f for f in diagnose(epochs).findings if f.kind == "slowdown"]
+    return finding.blame, finding.phase, finding.cause
+
+
+def test_a_healthy_job_has_nothing_to_report():
+    diagnosis = diagnose(job())
+    assert (diagnosis.findings, diagnosis.notes, diagnosis.judged) == ([], [], True)
+
+
+@pytest.mark.parametrize(
+    ("phase", "factor"), [("data", 8), ("forward", 2), ("backward", 2), ("optimizer", 3)]
+)
+def test_the_slow_phase_is_named(phase, factor):
+    epochs = job(**{phase: step(1, factor)})
+    assert verdict(epochs) == ("run", phase, "unknown")
+    assert only(epochs).first_epoch == 7
+
+
+def test_subnormals_are_the_cause_when_the_time_moves_with_them():
+    epochs = job(optimizer=GROWING, subnormal_state=np.linspace(0, 0.12, 12))
+    assert verdict(epochs) == ("run", "optimizer", "subnormals")
+
+
+def test_subnormal_weights_slow_both_passes():
+    epochs = job(forward=step(1, 4), backward=step(1, 4), subnormal_weights=step(0, 0.2))
+    assert verdict(epochs) == ("run", "backward", "subnormals")
+
+
+def test_subnormals_that_cost_nothing_are_no_finding_and_no_cause():
+    early = step(0, 0.12, at=2)
+    assert kinds(job(subnormal_state=early)) == []
+    assert verdict(job(optimizer=GROWING, subnormal_state=early))[2] == "unknown"
+    assert verdict(job(forward=GROWING, subnormal_state=GROWING / 50))[2] == "unknown"
+
+
+def test_a_leak_is_the_cause_when_the_time_moves_with_it():
+    epochs = job(optimizer=GROWING, memory_bytes=LEAKING)
+    assert verdict(epochs) == ("run", "optimizer", "memory_growth")
+    assert kinds(job(memory_bytes=LEAKING)) == ["memory_growth"]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "cause"),
+    [
+        ({"waiting": step(0, 1)}, "contention"),
+        ({"waiting": step(0, 30), "optimizer": step(1, 3)}, "contention"),
+        ({"waiting": step(0, 1), "memory_bytes": LEAKING}, "contention"),
+        ({"machine": step(1, 1.5), "steal_seconds": step(0, 0.5)}, "contention"),
+        ({"waiting": step(0, 1), "cpu_throttled_seconds": step(0, 1)}, "throttling"),
+        (
+            {
+                "machine": step(1, 1.5),
+                "gpu_clock_mhz": step(1800, 1200),
+                "gpu_throttle_reasons": step([], ["hw_thermal_slowdown"]),
+            },
+            "throttling",
+        ),
+        ({"machine": step(1, 1.6)}, "unknown"),
+        ({"machine": step(1, 1.6), "subnormal_state": step(0, 0.1)}, "unknown"),
+    ],
+)
+def test_the_machine_is_blamed(evidence, cause):
+    blame, _, found = verdict(job(**evidence))
+    assert (blame, found) == ("machine", cause)
+    assert diagnose(job(**evidence)).regression == ("memory_bytes" in evidence)
+
+
+@pytest.mark.parametrize("waiting", [1, step(0, 1), [0, 1, 0.3, 0, 0.8, 0.1] * 2])
+def test_a_busy_machine_does_not_excuse_a_fault(waiting):
+    assert verdict(job(optimizer=step(1, 8), waiting=waiting))[:2] == ("run", "optimizer")
+
+
+def test_phases_without_readings_of_the_machine_are_times_alone():
+    epochs = job(machine=step(1, 1.5), cpu_seconds=None, run_queue_wait_seconds=None)
+    assert verdict(epochs)[0] == "run"
+
+
+def test_epochs_after_a_resume_are_not_a_slowdown():
+    slow = step(1, 9, at=11)
+    assert kinds(job(optimizer=slow)) == ["slowdown"]
+    assert kinds(job(optimizer=slow, resumed=step(None, True, at=11))) == []
+
+
+def test_a_resume_on_fewer_threads_is_noted_and_not_flagged():
+    diagnosis = diagnose(job(backward=step(1, 2, at=9), threads=step(2, 1, at=9)))
+    assert diagnosis.findings == [] and "thread count" in diagnosis.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "expected"),
+    [
+        ({}, False),
+        ({"waiting": 0.04}, False),
+        ({"waiting": [0] * 11 + [1]}, False),
+        ({"cpu_throttled_seconds": 0.9}, False),  # of other processes: this one never stopped
+        ({"gpu_clock_mhz": step(1800, 900, at=2), "gpu_throttle_reasons": [[]] * 12}, False),
+        ({"waiting": 0.5}, True),
+        ({"waiting": step(0, 3, at=9)}, True),
+        ({"steal_seconds": 0.3}, True),
+    ],
+)
+def test_disturbed(evidence, expected):
+    assert disturbed(job(**evidence)) == expected
+
+
+def test_times_alone_are_never_disturbed():
+    assert not disturbed([]) and not disturbed(plain(seconds=[1, 9, 9]))
+
+
+def test_a_steadily_busy_machine_is_noted():
+    diagnosis = diagnose(job(waiting=1))
+    assert diagnosis.findings == [] and "busy" in diagnosis.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "first_epoch"),
+    [
+        ([500, 540, 580, 620], 2),
+        ([829, 831, 831, 837, 844, 852, 871, 878, 879, 886], 4),
+        ([500] * 40 + [520, 540, 560, 580, 600], 41),
+        ([500 + 30 * (i // 3) for i in range(20)], 3),
+    ],
+)
+def test_a_leak_is_found_and_dated(mebibytes, first_epoch):
+    finding = only(job(len(mebibytes), memory_bytes=[m * MIB for m in mebibytes]))
+    assert finding.kind == "memory_growth" and abs(finding.first_epoch - first_epoch) <= 1
+
+
+@pytest.mark.parametrize(
+    "mebibytes",
+    [
+        [500, 700, 760, 780, 784, 785, 785, 785],
+        [500, 500, 500, 500, 900, 900, 900, 900],
+        [500, 560, 620, 500, 560, 620, 500, 560],
+        [500, 501, 502, 503, 504, 505, 506, 507],
+    ],
+)
+def test_warm_up_jumps_and_garbage_are_no_leak(mebibytes):
+    assert kinds(job(len(mebibytes), memory_bytes=[m * MIB for m in mebibytes])) == []
+
+
+def test_a_resume_does_not_hide_a_leak():
+    resumed = [index == 6 for index in range(12)]
+    assert kinds(job(memory_bytes=LEAKING[:6] * 2, resumed=resumed)) == ["memory_growth"]
