@@ -7,32 +7,34 @@ Each contender has a process of its own, and they take turns, an epoch at a time
 
 import argparse
 import multiprocessing
-import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.nn import functional
 from torchvision import datasets, transforms
 
+from app.epoch import Epoch
 from app.spec import JobSpec
 from benchmarks import expert
 from workers.training.data.resident import load_dataset
 from workers.training.run import Run
 
 BATCH_SIZE = 128
+EXPERTS = ["expert", "expert, channels-last"]
 # Model: its optimizer, the steps in a timed epoch, and who runs beside optbench in fp32.
 CASES = {
     "mlp": ("nadam", 468, ["expert", "dataloader"]),
     "logreg": ("nadam", 468, ["expert"]),
-    "2c2d": ("adam", 8, ["expert", "expert, channels-last", "bf16", "fp16", "bf16-master"]),
-    "3c3d": ("adam", 8, ["expert", "expert, channels-last"]),
-    "resnet18": ("adam", 1, ["expert", "expert, channels-last"]),
+    "2c2d": ("adam", 8, [*EXPERTS, "bf16", "fp16", "bf16-master", "fp16-master"]),
+    "3c3d": ("adam", 8, EXPERTS),
+    "resnet18": ("adam", 1, EXPERTS),
 }
-contender = None  # in each contender's process: a function that trains an epoch, giving its seconds
+contender = None  # in each contender's process: a function that trains an epoch
 
 
 def ours(precision, model, dataset, options):
@@ -109,9 +111,11 @@ def prepare(name, model, options):
 
 
 def time_epoch():
+    """The seconds, and the share of them that optbench spends beside its steps, on evidence."""
     start = time.perf_counter()
-    contender()
-    return time.perf_counter() - start
+    epoch = contender()
+    seconds = time.perf_counter() - start
+    return seconds, 1 - epoch.seconds / seconds if isinstance(epoch, Epoch) else 0
 
 
 def compare(model, options):
@@ -121,15 +125,16 @@ def compare(model, options):
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
         for ready in [pool.submit(prepare, name, model, options) for name, pool in pools.items()]:
             ready.result()
-        seconds = {name: [] for name in names}
+        rounds = {name: [] for name in names}
         for _ in range(options.rounds + 1):
             for name, pool in pools.items():
-                seconds[name].append(pool.submit(time_epoch).result())
-    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
-    for name, median in medians.items():
-        label = name if name.startswith(("expert", "dataloader")) else f"optbench {name}"
-        step, ratio = median / CASES[model][1] * 1000, median / medians["fp32"]
-        print(f"| {model} | {options.threads} | {label} | {step:.2f} | {ratio:.2f} |", flush=True)
+                rounds[name].append(pool.submit(time_epoch).result())
+    medians = {name: np.median(found[1:], axis=0) for name, found in rounds.items()}
+    for name, (seconds, evidence) in medians.items():
+        label = f"optbench {name}" if evidence else name
+        step, ratio = seconds / CASES[model][1] * 1000, seconds / medians["fp32"][0]
+        share = f"{evidence:.2%}" if evidence else ""
+        print(f"| {model} | {label} | {step:.2f} | {ratio:.2f} | {share} |", flush=True)
 
 
 def main():
@@ -143,7 +148,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="timed epochs, after one untimed")
     parser.add_argument("--skip", action="append", default=[], metavar="CONTENDER")
     options = parser.parse_args()
-    print("| model | threads | contender | ms a step | time / optbench fp32 |\n" + "|---" * 5 + "|")
+    print(
+        "| model | contender | ms a step | time / optbench fp32 | evidence |\n" + "|---" * 5 + "|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         options.cache_dir = options.cache_dir or Path(scratch)
         for model in options.models:

@@ -55,7 +55,7 @@ def test_a_resumed_run_has_exactly_the_same_losses(start, device, fields):
 
 
 def test_the_loss_scale_is_resumed(start):
-    epochs = assert_resumes_exactly(start, **noise(), precision="fp16", l2=1000.0)
+    epochs = assert_resumes_exactly(start, **noise(), precision="fp16-master", l2=20.0)
     assert epochs[0].evidence.skipped_steps > 0
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.training.support import DEVICES, plug_in
-from workers.training import clock, instruments
+from workers.training import clock, heap, instruments
 from workers.training.subnormals import subnormal_share
 
 
@@ -49,7 +49,18 @@ def test_a_plug_ins_hoard_and_subnormal_state_show(start):
 
     first, second = (epoch.evidence for epoch in start(**plug_in(Hoarder)).epochs())
     assert (first.subnormal_state, second.subnormal_state) == (1 / 5, 1 / 9)
-    assert second.memory_bytes - first.memory_bytes > 2 * 2**24
+    assert second.memory_bytes - first.memory_bytes > 3 * 2**24
+
+
+@pytest.mark.skipif(not heap._mallinfo, reason="needs glibc 2.33")
+def test_memory_that_was_freed_counts_only_in_the_peak():
+    heap.reset_heap()
+    gauge = heap.MemoryGauge()
+    before, _ = gauge.read()
+    torch.ones(2**24)
+    after, peak = gauge.read()
+    assert abs(after - before) < 2**22
+    assert peak - before > 2**25
 
 
 def test_an_optimizer_without_state_has_no_share(start):

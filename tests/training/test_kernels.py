@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from workers.training import layers
 from workers.training.cpu import winograd
 from workers.training.cpu.dense import DensePasses
 from workers.training.cpu.gather import gather
@@ -60,6 +61,7 @@ def has_clear_winner(layer, x):
 )
 def test_convolutions_match_autograd(layer, arguments, size, monkeypatch):
     monkeypatch.setattr(winograd, "TILES_AT_ONCE", 12)  # several chunks, the last one short
+    monkeypatch.setattr(layers, "FEWEST_TILED_PIXELS", 0)
     layer = layer(*arguments)
     reference = copy.deepcopy(layer).double()
     margin = layer.kernel_size[0] - 1 - 2 * layer.padding[0] + (getattr(layer, "window", 0) == 2)

@@ -7,9 +7,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
 import pynvml
 import torch
+
+from workers.training.heap import MemoryGauge
 
 PROC = Path("/proc")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -28,8 +29,7 @@ Counters = dict[str, dict[str, float]]  # for each reading, the seconds so far o
 class Instruments:
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.process = psutil.Process()
-        self.peak_memory = 0
+        self.gauge = MemoryGauge()
         self.before: Counters = {}
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
@@ -46,11 +46,10 @@ class Instruments:
         if self.device.type == "cuda":
             readings |= _gpu_readings(self.device)
             memory = torch.cuda.memory_allocated(self.device)
-            self.peak_memory = torch.cuda.max_memory_allocated(self.device)
+            peak = torch.cuda.max_memory_allocated(self.device)
         else:
-            memory = self.process.memory_info().rss
-            self.peak_memory = max(self.peak_memory, memory)
-        return readings | {"memory_bytes": memory, "peak_memory_bytes": self.peak_memory}
+            memory, peak = self.gauge.read()
+        return readings | {"memory_bytes": memory, "peak_memory_bytes": peak}
 
 
 def _counters() -> Counters:

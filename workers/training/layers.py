@@ -12,6 +12,8 @@ from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, Pool, pooled_si
 from workers.training.cpu.winograd import Convolution
 from workers.training.precision import is_emulated
 
+FEWEST_TILED_PIXELS = 400  # in a batch; fewer do not repay transforming large filters
+
 
 class Conv(nn.Conv2d):
     """A convolution without a bias that keeps the image's size, apart from its stride."""
@@ -21,7 +23,7 @@ class Conv(nn.Conv2d):
         self.tiled = size == 3 and stride == 1 and channels_in % LANES == channels % LANES == 0
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.tiled and _suits_kernels(x):
+        if self.tiled and x.numel() >= FEWEST_TILED_PIXELS * self.in_channels and _suits_kernels(x):
             return _in_fp32(lambda x, w: Convolution.apply(x, w, 1), x, self.weight)
         return super().forward(x)
 

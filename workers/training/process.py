@@ -1,16 +1,11 @@
 """The process-wide state that training depends on, set afresh for each job."""
 
-import ctypes
-import gc
-import platform
 import random
 
 import numpy as np
 import torch
 from torch.nn.modules import module as torch_module
 from torch.optim import optimizer as torch_optimizer
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
@@ -65,16 +60,3 @@ def seed_everything(seed: int, epoch: int, device: torch.device) -> np.random.Ge
     np.random.seed(for_numpy)
     random.seed(for_python)
     return np.random.default_rng(for_data)
-
-
-def reset_heap() -> None:
-    """Returns the last job's memory to the system, and has glibc keep what this job frees.
-
-    By default it unmaps large blocks at once, and every step faults its activations in again.
-    """
-    gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
-        libc.malloc_trim(0)

@@ -18,7 +18,9 @@ from workers.training.clock import Clock, CudaClock, phase_totals, step_quantile
 from workers.training.data.batches import Batches
 from workers.training.data.resident import load_dataset
 from workers.training.errors import TrainingError
+from workers.training.heap import reset_heap
 from workers.training.instruments import Instruments
+from workers.training.layers import FEWEST_TILED_PIXELS
 from workers.training.learner import Learner
 from workers.training.models import Perceptron, architecture_of
 from workers.training.precision import Arithmetic
@@ -27,7 +29,6 @@ from workers.training.subnormals import subnormal_share
 
 __all__ = ["Run", "TrainingError", "warm_up"]
 
-REHEARSAL_EXAMPLES = 4
 NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
 
 _rehearsed: set[Hashable] = set()
@@ -66,7 +67,7 @@ class Run:
             self._rehearse()
             if spec.implementation != "plugin" and not plugin_of("model", spec.model):
                 _rehearsed.add(kernels)
-        process.reset_heap()
+        reset_heap()
 
         self._start_afresh(spec.seed)
         self.instruments = Instruments(self.device)
@@ -138,7 +139,8 @@ class Run:
         images, labels = next(self.batches.training(process.seed_everything(0, 0, self.device)))
         # cuDNN plans for each shape, and the dense layers choose their kernels by it.
         if self.device.type == "cpu" and not isinstance(learner.model, Perceptron):
-            images, labels = images[:REHEARSAL_EXAMPLES], labels[:REHEARSAL_EXAMPLES]
+            enough = 2 + FEWEST_TILED_PIXELS // images[0, 0].numel()
+            images, labels = images[:enough], labels[:enough]
         learner.check_output(images, self.data.info.classes)
         learner.set_training(True)
         learner.step(images, labels, self.tick)

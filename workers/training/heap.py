@@ -1,0 +1,55 @@
+"""Keeps glibc's allocator from slowing steps down and from blurring memory readings."""
+
+import ctypes
+import gc
+import platform
+
+import psutil
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
+FORDBLKS = 8  # mallinfo2's field for the free bytes that the allocator holds
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = (("values", ctypes.c_size_t * 10),)
+
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_mallinfo = getattr(_glibc, "mallinfo2", None)
+if _mallinfo:
+    _mallinfo.restype = _Mallinfo
+
+
+def reset_heap() -> None:
+    """Returns the last job's memory to the system, and has glibc keep what this job frees.
+
+    By default it unmaps large blocks at once, and every step faults its activations in again.
+    """
+    gc.collect()
+    if _glibc:
+        _glibc.mallopt(M_MMAP_MAX, 0)
+        _glibc.mallopt(M_TRIM_THRESHOLD, -1)
+        _glibc.malloc_trim(0)
+
+
+class MemoryGauge:
+    """Create it after `reset_heap`, when all resident memory is in use."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._peak, allocated = self._sample()
+        self._offset = self._peak - allocated
+
+    def read(self) -> tuple[int, int]:
+        """The bytes in use now, and the most that were resident, as the heap never shrinks.
+
+        Resident memory itself creeps up for many steps as the heap fragments, like a leak.
+        """
+        resident, allocated = self._sample()
+        in_use = self._offset + allocated
+        self._peak = max(self._peak, resident, in_use)
+        return in_use, self._peak
+
+    def _sample(self) -> tuple[int, int]:
+        memory = self._process.memory_info()
+        return memory.rss, memory.data - _mallinfo().values[FORDBLKS] if _mallinfo else memory.rss
