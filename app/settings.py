@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     checkpoint_seconds: float = Field(10, ge=0)
     stall_seconds: float = Field(120, gt=0)
     min_free_disk_mb: int = Field(256, ge=0)
+    health_file: Path | None = None
 
     @property
     def database(self) -> str:

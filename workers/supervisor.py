@@ -147,3 +147,5 @@ class Supervisor:
             if not self._stopping.is_set():
                 with self._backend.database.write() as connection:
                     workers.beat(connection, row)
+        if (health_file := self._backend.settings.health_file) and self._state == "idle":
+            health_file.touch()

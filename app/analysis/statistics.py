@@ -9,6 +9,8 @@ from statistics import fmean
 from pydantic import BaseModel
 
 ALPHA = 0.05
+# Equal entries must be told apart at most 5% of the time, also when scores are not quite normal.
+COMPARISON_ALPHA = 0.04
 
 
 class Interval(BaseModel):
@@ -57,7 +59,7 @@ def difference(first: Sample, second: Sample, comparisons: int) -> Interval:
     sizes = len(first.values), len(second.values)
     if min(sizes) < 2:
         return Interval(mean=first.mean - second.mean)
-    alpha = ALPHA / max(comparisons, 1)
+    alpha = COMPARISON_ALPHA / max(comparisons, 1)
     gaps = [v - second.values[seed] for seed, v in first.values.items() if seed in second.values]
     if len(gaps) >= max(2, min(sizes) / 2):
         error = _squared_error(gaps, math.hypot(first.resolution, second.resolution))

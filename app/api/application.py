@@ -8,10 +8,11 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.api import events, guard, jobs, leaderboard, metrics, results, status, studies
+from app.api import curves, events, guard, jobs, leaderboard, metrics, results, status, studies
 from app.api.errors import RESPONSES, add_error_handlers
 from app.api.service import Service
 from app.lifecycle.janitor import Janitor
+from app.web.mounting import BrowserHeaders, add_dashboard
 
 
 def create_app(service: Service) -> FastAPI:
@@ -32,9 +33,11 @@ def create_app(service: Service) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
-    for module in (jobs, results, events, studies, leaderboard, status, metrics, guard):
+    for module in (jobs, results, events, studies, leaderboard, curves, status, metrics, guard):
         app.include_router(module.router, responses=RESPONSES)
+    add_dashboard(app)
     add_error_handlers(app)
     app.add_middleware(guard.Guard, settings=service.settings)
+    app.add_middleware(BrowserHeaders)
     app.add_middleware(metrics.RequestTimer)
     return app

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from app.lifecycle.backend import Backend
 from app.lifecycle.ending import lock_job, retry_or_fail
+from app.lifecycle.frozen import kill_if_blocking
 from app.lifecycle.routing import Router
 from app.queue import Ticket
 from app.store import workers
@@ -40,17 +41,27 @@ class Janitor:
             stop.wait(self._timeout / ROUNDS_PER_TIMEOUT)
 
     def sweep(self) -> None:
-        with self._database.read() as connection:
-            silent = any(not worker.live for worker in workers.every(connection, self._timeout))
+        self._remove_silent_workers()
+        self._redeem_lost_tickets()
+        self._move_misrouted_jobs()
+
+    def _remove_silent_workers(self) -> None:
+        database = self._database
+        with database.read() as connection:
+            silent = [w for w in workers.every(connection, self._timeout) if not w.live]
         self._note_touch()
+        for worker in silent if database.is_sqlite else ():
+            if kill_if_blocking(worker.pid, database.file):
+                log.warning("killed worker %s, which was frozen with the write lock", worker.id)
+                self._in_touch_since = float("inf")  # the others were only locked out
+                with database.write() as connection:
+                    workers.remove(connection, worker.id)
         if silent:
-            with self._database.write() as connection:
+            with database.write() as connection:
                 # After an outage every worker looks dead, until it has had time to report.
                 self._note_touch()
                 if self._last_touch - self._in_touch_since >= self._timeout:
                     workers.remove_silent(connection, self._timeout)
-        self._redeem_lost_tickets()
-        self._move_misrouted_jobs()
 
     def _note_touch(self) -> None:
         now = time.monotonic()

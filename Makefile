@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo serve test lint
+
+demo: .venv/runtime
+	$(BIN)/optbench compare sgd adam nadam lamb --dataset mnist-mini --epochs 5
+
+serve: .venv/runtime
+	$(BIN)/optbench serve
+
+test: .venv/development
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/runtime: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "optbench needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@echo "Installing into .venv. torch is large, so the first time takes a few minutes."
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) -e .
+	touch $@
+
+.venv/development: .venv/runtime
+	$(INSTALL) -e '.[dev]'
+	touch $@

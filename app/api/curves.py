@@ -1,0 +1,17 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from app.api.service import CurrentService
+from app.views.curves import CurveFilter, Curves, read_curves
+
+router = APIRouter(tags=["leaderboard"])
+
+
+@router.get("/curves")
+def curves(wanted: Annotated[CurveFilter, Query()], service: CurrentService) -> Curves:
+    """Chosen entries of one board, epoch by epoch: the mean over seeds and its 95% interval.
+
+    Seeds count as they do on the board, and the times of different hardware never mix.
+    """
+    return read_curves(service, wanted)

@@ -1,0 +1,48 @@
+"""A plug-in optimizer that misbehaves on request."""
+
+import os
+import signal
+import time
+
+import torch
+
+import optim
+
+
+class Troubled(torch.optim.SGD):
+    steps_in_this_module = 0
+
+    def __init__(self, params, lr=0.1, trouble="none"):
+        super().__init__(params, lr=lr, momentum=0.9)
+        self.trouble = trouble
+
+    def step(self, closure=None):
+        Troubled.steps_in_this_module += 1
+        if Troubled.steps_in_this_module > 3:  # past the rehearsal
+            getattr(self, self.trouble)()
+        return super().step(closure)
+
+    def none(self):
+        pass
+
+    def error(self):
+        raise RuntimeError(f"bad step; secrets: {os.environ.get('OPTBENCH_TOKEN')}")
+
+    def crash(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def hang(self):
+        time.sleep(1000)
+
+    def dawdle(self):
+        time.sleep(0.005)
+
+    def meddle(self):
+        torch.set_default_dtype(torch.float64)
+        torch.manual_seed(Troubled.steps_in_this_module)
+
+    def remember(self):
+        self.param_groups[0]["lr"] = 1 / Troubled.steps_in_this_module
+
+
+optim.register("troubled", Troubled)

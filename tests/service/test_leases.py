@@ -1,0 +1,152 @@
+"""Claims, fencing, checkpoints and recovery, on both databases."""
+
+import time
+
+import pytest
+import sqlalchemy as sa
+
+from app.lifecycle.janitor import Janitor
+from app.queue import Ticket
+from app.store import checkpoints, tables
+from tests.support.processes import wait_until
+from tests.support.scripted import curve, environment
+from workers.lease import LeaseLostError, claim
+
+EPOCHS = curve(0.9, 3)
+
+
+def started(store, job_id, epochs=0):
+    lease = store.claim(job_id)
+    lease.begin(environment(), resumed=False)
+    for epoch in EPOCHS[:epochs]:
+        lease.record(epoch)
+    return lease
+
+
+def checkpoint_rows(store):
+    with store.service.database.read() as connection:
+        return connection.scalar(sa.select(sa.func.count()).select_from(tables.checkpoint_parts))
+
+
+def test_a_ticket_admits_one_worker_even_if_its_claim_is_repeated(store):
+    job_id = store.submit()
+    ticket = Ticket(int(job_id), 1)
+    assert claim(store.service, ticket, "a").job.attempt == 1
+    assert claim(store.service, ticket, "a").job.attempt == 1
+    assert claim(store.service, ticket, "b") is None
+
+
+def test_a_woken_worker_can_write_nothing(store):
+    job_id = store.submit()
+    old = started(store, job_id, epochs=1)
+    Janitor(store.service).sweep()  # its worker is not registered
+    assert store.get(f"/jobs/{job_id}")["status"] == "queued"
+    assert claim(store.service, Ticket(int(job_id), 1), "late") is None
+    store.claim(job_id, "new").begin(environment(), resumed=False)
+    before = store.get(f"/jobs/{job_id}")
+    for write in (
+        old.check,
+        lambda: old.record(EPOCHS[1]),
+        lambda: old.set_stage("downloading"),
+        lambda: old.begin(environment(), resumed=False),
+        lambda: old.save_checkpoint(1, b"old", lambda: False),
+    ):
+        with pytest.raises(LeaseLostError):
+            write()
+    old.end("succeeded")
+    old.fail("late", worth_retrying=False)
+    old.hand_back()
+    assert store.get(f"/jobs/{job_id}") == before
+    assert store.get(f"/jobs/{job_id}/results")["epochs"] == []
+    assert checkpoint_rows(store) == 0
+
+
+def test_a_resumed_job_redoes_the_epochs_after_its_checkpoint(store):
+    job_id = store.submit()
+    blob = bytes(range(256)) * (checkpoints.PART_BYTES // 100)
+    first = started(store, job_id, epochs=1)
+    first.save_checkpoint(1, blob, lambda: False)
+    first.record(EPOCHS[1])
+    interruptions = iter([False, True])
+    first.save_checkpoint(2, blob[::-1], lambda: next(interruptions))
+    first.hand_back()
+    second = store.claim(job_id)
+    assert second.load_checkpoint() == blob
+    second.begin(environment(), resumed=True)
+    assert len(store.get(f"/jobs/{job_id}/results")["epochs"]) == 1
+    for epoch in [EPOCHS[1], EPOCHS[1], EPOCHS[2]]:
+        second.record(epoch)
+    second.end("succeeded")
+    assert [e["epoch"] for e in store.get(f"/jobs/{job_id}/results")["epochs"]] == [1, 2, 3]
+    assert checkpoint_rows(store) == 0
+
+
+def test_a_move_to_slower_hardware_is_no_slowdown_and_is_not_timed(api):
+    job_id = api.submit(epochs=20)
+    epochs = curve(0.9, 20, [1.0] * 10 + [3.0] * 10)
+    first = started(api, job_id)
+    for epoch in epochs[:10]:
+        first.record(epoch)
+    first.save_checkpoint(10, b"weights", lambda: False)
+    first.hand_back()
+    second = api.claim(job_id)
+    second.begin(environment(name="Slow CPU"), resumed=True)
+    for epoch in epochs[10:]:
+        second.record(epoch)
+    second.end("succeeded")
+    assert api.get(f"/jobs/{job_id}/results")["findings"] == []
+    [entry] = api.get("/leaderboard")["boards"][0]["entries"]
+    assert entry["seconds_per_epoch"]["mean"] is None
+
+
+def test_failures_are_bounded_but_handing_back_is_free(store):
+    job_id = store.submit()
+    for _ in range(5):
+        store.claim(job_id).hand_back()
+    for expected in ("queued", "queued", "failed"):
+        store.claim(job_id).fail("crashed \0 \ud800", worth_retrying=True)
+        job = store.get(f"/jobs/{job_id}")
+        assert job["status"] == expected
+    assert job["error"].startswith("crashed") and "3 tries" in job["error"]
+
+
+def test_cancelling_keeps_the_epochs_and_ranks_nothing(store):
+    job_id = store.submit()
+    lease = started(store, job_id, epochs=2)
+    assert store.post(f"/jobs/{job_id}/cancel")["status"] == "cancelled"
+    assert store.post(f"/jobs/{job_id}/cancel")["status"] == "cancelled"
+    with pytest.raises(LeaseLostError):
+        lease.check()
+    assert len(store.get(f"/jobs/{job_id}/results")["epochs"]) == 2
+    assert store.get("/leaderboard")["boards"] == []
+
+
+def test_a_silent_worker_is_reaped_only_by_a_janitor_that_was_in_touch(open_api, database_url):
+    store = open_api(database_url=database_url, worker_timeout_seconds=1)
+    store.add_worker()
+    job_id = store.submit()
+    started(store, job_id)
+    janitor = Janitor(store.service)
+    time.sleep(1.1)  # an outage, for the worker and the janitor alike
+    janitor.sweep()
+    assert store.get(f"/jobs/{job_id}")["status"] == "running"
+    assert store.get("/workers")["workers"][0]["state"] == "silent"
+    wait_until(lambda: janitor.sweep() or store.row(job_id).status == "queued", timeout=60)
+    assert "stopped answering" in store.get(f"/jobs/{job_id}")["error"]
+
+
+def test_jobs_are_routed_by_device_and_move_to_where_the_workers_are(store):
+    anywhere, on_gpu = store.submit(), store.submit(device="cuda")
+    assert "no live worker" in store.get(f"/jobs/{anywhere}")["waiting"]
+    store.add_worker("gpu", "cuda")
+    Janitor(store.service).sweep()
+    assert store.row(anywhere).queue == "cuda"
+    store.add_worker("cpu", "cpu")
+    assert store.row(store.submit()).queue == "cuda"
+    assert store.row(store.submit(device="cpu")).queue == "cpu"
+    assert store.row(store.submit(precision="tf32")).device == "cuda"
+    store.add_worker("gpu", "cuda", problem="the GPU is lost")
+    Janitor(store.service).sweep()
+    assert (store.row(anywhere).queue, store.row(on_gpu).queue) == ("cpu", "cuda")
+    assert store.get(f"/jobs/{anywhere}")["waiting"] is None
+    assert "the GPU is lost" in store.get(f"/jobs/{on_gpu}")["waiting"]

@@ -1,0 +1,38 @@
+import pytest
+
+from app.hosting.machine import cpu_quota, plan_workers
+
+GIGABYTE = 1 << 30
+
+
+@pytest.mark.parametrize(
+    ("count", "cores", "gpus", "gigabytes", "expected"),
+    [
+        (None, 2, 0, 24, [("cpu", 1)] * 2),
+        (None, 64, 0, 256, [("cpu", 4)] * 16),
+        (None, 8, 0, 4, [("cpu", 4)] * 2),
+        (None, 1, 0, 1, [("cpu", 1)]),
+        (None, 64, 2, 256, [("cuda:0", 4), ("cuda:1", 4)]),
+        (2, 16, 1, 64, [("cuda:0", 4), ("cpu", 8)]),
+        (1, 2, 0, 24, [("cpu", 2)]),
+        (3, 2, 0, 24, [("cpu", 1)] * 3),
+        (0, 2, 1, 24, []),
+    ],
+)
+def test_workers_split_the_machine(count, cores, gpus, gigabytes, expected):
+    assert plan_workers(count, cores=cores, gpus=gpus, memory=gigabytes * GIGABYTE) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 2.5),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu.cfs_quota_us": "50000\n", "cpu.cfs_period_us": "100000\n"}, 0.5),
+        ({"cpu.cfs_quota_us": "-1\n", "cpu.cfs_period_us": "100000\n"}, None),
+    ],
+)
+def test_a_containers_quota_is_read_in_both_cgroup_versions(tmp_path, files, cores):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cpu_quota([tmp_path / "child", tmp_path]) == cores
