@@ -80,6 +80,14 @@ def test_a_seeds_luck_is_not_worse(accuracy):
     assert against(job(accuracy=accuracy), job()).findings == []
 
 
+def test_the_test_set_must_not_contradict_the_validation_set():
+    def tested(validation, test):
+        return [e.model_copy(update={"test_accuracy": test}) for e in job(accuracy=validation)]
+
+    assert against(tested(0.95, 0.95), tested(0.97, 0.97)).regression
+    assert not against(tested(0.95, 0.97), tested(0.97, 0.97)).regression
+
+
 def test_nothing_in_common_is_said():
     for diagnosis in against([], job()), against(job(), []):
         assert sum("not compared with job b0" in note for note in diagnosis.notes) == 2

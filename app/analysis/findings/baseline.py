@@ -7,7 +7,14 @@ from pydantic import JsonValue
 
 from app.analysis.findings.finding import Finding, Report, figure, increase
 from app.analysis.findings.machine import BUSY, Pace, Timings, lagging_phase, slowest_phase
-from app.analysis.findings.series import accuracy_field, jitter, last_stretch, median, series
+from app.analysis.findings.series import (
+    Series,
+    accuracy_field,
+    jitter,
+    last_stretch,
+    median,
+    series,
+)
 from app.epoch import Environment, Epoch
 
 SHARED_EPOCHS = 2
@@ -88,7 +95,7 @@ def _slower(timings: Timings, baseline: Baseline, changes: list[str]) -> Finding
         phases = after.phases.keys() & before.phases.keys()
         spared = any(ratio > NOTABLE * after.phases[p] / before.phases[p] for p in phases)
         if phases and ratio < MACHINE_SPREAD and not (changes and spared):
-            return f"epochs take {increase(ratio)}, but in several phases at once, as on a slower machine"
+            return f"epochs take {increase(ratio)}, but evenly, as on a slower machine"
         phase = slowest_phase(before, after)
     elif shared == SHARED_EPOCHS and ratio < NOTABLE:
         return "two epochs are too few for so small a difference"
@@ -142,18 +149,19 @@ def _worse(
     field = accuracy_field(epochs)
     if accuracy_field(baseline.epochs) != field:
         field = "test_accuracy"
-    shared = set(series(epochs, field).epochs) & set(series(baseline.epochs, field).epochs)
-    if not shared:
+    ours, theirs = _paired(epochs, baseline.epochs, field)
+    if not ours.epochs:
         return "no epoch has an accuracy in both"
-    ours, theirs = (
-        series([e for e in run if e.epoch in shared], field) for run in (epochs, baseline.epochs)
-    )
     accuracy, expected = median(ours.values[-3:]), median(theirs.values[-3:])
     gaps = theirs.values - ours.values
     # Another seed or rounding moves the error rate by a tenth, and by more in the first epochs.
-    relative = 0.15 if len(shared) >= 3 else 0.4
+    relative = 0.15 if len(gaps) >= 3 else 0.4
     margin = max(0.01, relative * min(expected, 1 - expected), 3 * jitter(gaps[-10:]))
     if expected - accuracy <= margin or gaps[-3:].min() <= margin / 2:
+        return None
+    # A small validation set has luck of its own, so the test set must not contradict it.
+    our_test, their_test = _paired(epochs, baseline.epochs, "test_accuracy")
+    if median((their_test.values - our_test.values)[-3:]) <= margin / 2:
         return None
     changes = _changes(environment, baseline.environment)
     return Finding(
@@ -171,6 +179,11 @@ def _worse(
             "changed": list(changes),
         },
     )
+
+
+def _paired(ours: Sequence[Epoch], theirs: Sequence[Epoch], field: str) -> list[Series]:
+    shared = set(series(ours, field).epochs) & set(series(theirs, field).epochs)
+    return [series([e for e in run if e.epoch in shared], field) for run in (ours, theirs)]
 
 
 def _changes(ours: Environment | None, theirs: Environment) -> list[str]:

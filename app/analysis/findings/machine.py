@@ -75,7 +75,8 @@ class Timings:
     def _delay(self, name: str) -> Floats:
         """A counter also covers idle threads or other processes, whose delay is not the run's."""
         not_running = self.reading("threads") * self.seconds - self.reading("cpu_seconds")
-        return np.fmin(np.nan_to_num(self.reading(name)), not_running.clip(0))
+        delay: Floats = np.fmin(np.nan_to_num(self.reading(name)), not_running.clip(0))
+        return delay
 
     def _share(self, seconds: Floats) -> Floats:
         # Summed over threads, waiting can exceed the epoch; some of the epoch was still work.
