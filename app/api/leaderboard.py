@@ -1,14 +1,58 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
 
-from app.api.service import CurrentService
+from app.api.service import CurrentService, Service
+from app.errors import ConflictError
+from app.exports.downloads import declared, download
+from app.exports.latex import to_latex
+from app.exports.markdown import to_markdown
+from app.exports.ranked import board_tables
+from app.exports.tidy import leaderboard_csv
+from app.spec.fields import IgnoreCase
+from app.views.catalog import read_catalog
 from app.views.leaderboard import BoardFilter, Leaderboard
 
+MAX_EXPORTED = 20_000  # boards, and entries on each
 router = APIRouter(tags=["leaderboard"])
 
 
-@router.get("/leaderboard")
-def leaderboard(wanted: Annotated[BoardFilter, Query()], service: CurrentService) -> Leaderboard:
+class BoardQuery(BoardFilter):
+    format: Annotated[Literal["json", "csv", "markdown", "latex"], IgnoreCase] = Field(
+        "json", description="An export is whole, unless `limit` or `entry_limit` is given."
+    )
+
+
+@router.get(
+    "/leaderboard", response_model=Leaderboard, responses=declared("csv", "markdown", "latex")
+)
+def leaderboard(
+    wanted: Annotated[BoardQuery, Query()], service: CurrentService, request: Request
+) -> Leaderboard | Response:
     """One board for each set of jobs that can be compared fairly, the latest first."""
-    return service.leaderboards.read(wanted)
+    if wanted.format == "json":
+        return service.leaderboards.read(wanted)
+    found = _read_whole(service, wanted, {"limit", "entry_limit"} - set(request.query_params))
+    if wanted.format == "csv":
+        text = leaderboard_csv(found)
+    else:
+        catalog = read_catalog(service.settings, service.plugins)
+        tables = board_tables(found.model_dump(mode="json"), catalog.model_dump(mode="json"))
+        text = to_markdown(tables) if wanted.format == "markdown" else to_latex(tables)
+    return download(text, "leaderboard", wanted.format)
+
+
+def _read_whole(service: Service, wanted: BoardQuery, lifted: set[str]) -> Leaderboard:
+    """One large page, because pages read in turn could miss or repeat entries as jobs end."""
+    found = service.leaderboards.read(wanted.model_copy(update=dict.fromkeys(lifted, MAX_EXPORTED)))
+    is_cut = {
+        "limit": found.next_offset,
+        "entry_limit": any(board.next_entry_offset for board in found.boards),
+    }
+    if any(is_cut[name] for name in lifted):
+        raise ConflictError(
+            f"an export holds at most {MAX_EXPORTED} boards of {MAX_EXPORTED} entries; "
+            "add filters, or page it with limit and entry_limit"
+        )
+    return found

@@ -1,17 +1,33 @@
-from fastapi import APIRouter
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Response
 
 from app.analysis.findings import Diagnosis, LoggedEpochs
 from app.api.service import CurrentService, JobId
+from app.exports.downloads import declared, download
+from app.exports.tidy import epochs_csv
+from app.spec.fields import IgnoreCase
 from app.views.common import parse_id
-from app.views.jobs import Results, read_results
+from app.views.jobs import Results, read_job, read_results
 
 router = APIRouter(tags=["results"])
 
 
-@router.get("/jobs/{job_id}/results")
-def results(job_id: JobId, service: CurrentService, baseline: str | None = None) -> Results:
-    """Every epoch so far, and what got worse. `baseline` is a job to compare with."""
-    return read_results(service, job_id, parse_id("job", baseline) if baseline else None)
+@router.get("/jobs/{job_id}/results", response_model=Results, responses=declared("csv"))
+def results(
+    job_id: JobId,
+    service: CurrentService,
+    baseline: str | None = None,
+    format: Annotated[Literal["json", "csv"], IgnoreCase] = "json",
+) -> Results | Response:
+    """Every epoch so far, and what got worse. `baseline` is a job to compare with.
+
+    CSV holds the epochs alone.
+    """
+    found = read_results(service, job_id, parse_id("job", baseline) if baseline else None)
+    if format == "json":
+        return found
+    return download(epochs_csv(read_job(service, job_id), found), f"job-{job_id}", format)
 
 
 @router.post("/diagnose")

@@ -1,0 +1,40 @@
+"""Commands that work on this machine rather than through the API."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from app.cli.options import name, number
+
+
+def serve(
+    host: Annotated[str, name("The address to listen on; 127.0.0.1 by default.")] = "127.0.0.1",
+    port: Annotated[int, number("8000 by default.", min=0, max=65535)] = 8000,
+    workers: Annotated[
+        int | None, number("By default one per GPU, or as many as suit the cores.", min=0)
+    ] = None,
+) -> None:
+    """Run the API, the dashboard and local workers."""
+    from app.hosting import server
+
+    server.serve(host, port, workers)
+
+
+def worker(
+    device: Annotated[str | None, name("cpu, cuda or cuda:N; a GPU if there is one.")] = None,
+    threads: Annotated[int | None, number("1, 2 or 4 by default, by the cores.", min=1)] = None,
+) -> None:
+    """Run one more worker, wherever the database can be reached."""
+    from app.hosting.pool import worker_command
+
+    given = {"device": device, "threads": threads}
+    command = worker_command(*(f"--{k}={v}" for k, v in given.items() if v is not None))
+    os.execv(command[0], command)
+
+
+def bench(context: typer.Context) -> None:
+    """Time the optimizers' steps against their peers."""
+    from optim.bench import main
+
+    raise typer.Exit(main(context.args))

@@ -1,0 +1,108 @@
+"""Running studies and listing them."""
+
+from typing import Annotated
+
+import typer
+
+from app.cli import options as o
+from app.cli.exits import UsageError
+from app.cli.requests import study_request
+
+# The rest define a study, and so cannot change when it resumes.
+RESUME_OPTIONS = ("resume", "rank_by", "target", "workers", "as_json")
+
+
+def compare(
+    context: typer.Context,
+    optimizers: Annotated[
+        list[str] | None,
+        o.identifier("Names, or with settings: sgd:momentum=0.9:lr=0.01..1", "OPTIMIZER"),
+    ] = None,
+    dataset: o.Dataset = None,
+    model: o.Model = None,
+    trials: Annotated[int | None, o.number("Tuning runs for each; 8 by default, or 0.")] = None,
+    seeds: Annotated[int | None, o.number("Fresh seeds for each winner; 5 by default.")] = None,
+    halving: Annotated[bool | None, o.option("Drop poor trials early.", "--halving")] = None,
+    ranges: Annotated[
+        list[str] | None,
+        o.option(
+            "Search lr=1e-4..0.1, momentum=0.5..0.99@linear or 'nesterov=true|false'. Repeatable.",
+            "--range",
+            metavar="NAME=RANGE",
+        ),
+    ] = None,
+    lr: o.Rate = None,
+    assignments: o.Assignments = None,
+    precisions: Annotated[
+        list[str] | None, o.name(f"Any of {o.PRECISIONS}.", "--precision", "--precisions")
+    ] = None,
+    implementation: o.Implementation = None,
+    epochs: o.Epochs = None,
+    batch_size: o.BatchSize = None,
+    seed: o.Seed = None,
+    schedule: o.Schedule = None,
+    warmup_epochs: o.WarmupEpochs = None,
+    l2: o.L2 = None,
+    validation_size: o.ValidationSize = None,
+    train_size: o.TrainSize = None,
+    device: o.Device = None,
+    priority: o.Priority = None,
+    label: o.Label = None,
+    idempotency_key: o.IdempotencyKey = None,
+    rank_by: o.RankBy = None,
+    target: o.Target = None,
+    workers: Annotated[int | None, o.number("Workers, if it starts a service.", min=1)] = None,
+    resume: Annotated[int | None, o.option("Carry on with this study.", metavar="ID")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Tune several optimizers fairly, and rank them.
+
+    Each gets the same number of trials, and its best is repeated on fresh seeds. With no
+    OPTBENCH_URL and no local service, this starts one for the duration.
+
+    \b
+      optbench compare sgd nadam lamb --dataset mnist
+    """
+    from app.cli.comparing import run_comparison
+
+    defining = {k: v for k, v in context.params.items() if k not in RESUME_OPTIONS}
+    if resume is not None and any(v not in (None, (), []) for v in defining.values()):
+        raise UsageError("--resume takes only --rank-by, --target, --workers and --json")
+    if resume is None and not optimizers:
+        raise UsageError("name the optimizers, as in `optbench compare sgd adam --dataset mnist`")
+    run_comparison(
+        study_request(context.params) if resume is None else resume,
+        idempotency_key,
+        {"rank_by": rank_by, "target": target},
+        workers,
+        as_json,
+    )
+
+
+def studies(
+    study_id: Annotated[int | None, o.identifier("Show this study's ranking so far.")] = None,
+    status: Annotated[str | None, o.name("running, succeeded, failed or cancelled.")] = None,
+    limit: o.Limit = None,
+    offset: o.Offset = None,
+    rank_by: o.RankBy = None,
+    target: o.Target = None,
+    hardware: o.Hardware = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """List studies, newest first, or show one."""
+    from app.cli import terminal
+    from app.cli.client import Client
+    from app.cli.reports import studies as report
+
+    with Client() as client:
+        if study_id is None:
+            found = client.get("/studies", status=status, limit=limit, offset=offset)
+        else:
+            path = f"/studies/{study_id}"
+            found = client.get(path, rank_by=rank_by, target=target, hardware=hardware)
+        if as_json:
+            terminal.show_json(found)
+        elif study_id is None:
+            report.show_studies(found)
+        else:
+            report.show_study(found, client.get("/catalog"))

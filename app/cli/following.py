@@ -1,0 +1,58 @@
+"""Follows a job's epochs over its event stream."""
+
+import time
+from functools import partial
+
+from rich.console import Console
+
+from app.cli import client as api
+from app.cli import terminal
+from app.cli.exits import CommandError, ExitCode
+from app.cli.reports.jobs import EpochLog
+from app.exports.wording import Json
+
+
+def is_active(job: Json) -> bool:
+    return job["status"] in ("queued", "running")
+
+
+def follow_job(client: api.Client, job: Json, console: Console) -> Json:
+    """Print each epoch to `console` as it ends. Returns the job once it has ended."""
+    job_id, last_epoch, last_news = job["id"], 0, None
+    try:
+        log = EpochLog(job, console)
+        while True:
+            try:
+                for kind, found in client.events(f"/jobs/{job_id}/events", last_epoch):
+                    if kind == "end":
+                        return found
+                    if kind == "epoch":
+                        log.add(found)
+                        last_epoch = found["epoch"]
+                    elif (news := _news(found)) not in (None, last_news):
+                        terminal.tell(news or "", "yellow" if found["waiting"] else "dim")
+                        last_news = news
+            except api.UnreachableError:
+                pass
+            time.sleep(api.RETRY_SECONDS)
+            client.outlast(partial(client.get, f"/jobs/{job_id}"))
+    except KeyboardInterrupt:
+        raise CommandError(
+            ExitCode.INTERRUPTED,
+            f"job {job_id} carries on. Follow it with `optbench results {job_id} --wait`, "
+            f"or stop it with `optbench cancel {job_id}`.",
+        ) from None
+
+
+def _news(job: Json) -> str | None:
+    """What is happening, when the epochs do not show it."""
+    if job["status"] == "queued":
+        retry = f" to be tried again, after: {job['error']}" if job["error"] else "."
+        return f"Waiting: {job['waiting']}" if job["waiting"] else f"Queued{retry}"
+    if job["status"] != "running":
+        return None
+    if job["stage"] not in (None, "starting", "training"):
+        return f"{job['stage'][:1].upper()}{job['stage'][1:]}..."
+    if job["attempt"] > 1:
+        return f"Attempt {job['attempt']}: epochs since the last checkpoint are run again."
+    return None

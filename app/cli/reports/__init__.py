@@ -1,0 +1,1 @@
+"""The API's responses, as they read in a terminal."""

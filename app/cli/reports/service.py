@@ -1,0 +1,67 @@
+"""The catalog and the workers."""
+
+import json
+
+from app.cli import terminal
+from app.exports.wording import MISSING, Json, count
+
+CHOICES = ("precisions", "implementations", "schedules", "devices", "rank_by")
+
+
+def show_catalog(catalog: Json) -> None:
+    for heading, kind in (("Optimizer", "optimizers"), ("Model", "models")):
+        rows = [(each["name"], each["description"]) for each in catalog[kind]]
+        terminal.show_table((heading, "Description"), rows)
+        terminal.say()
+    terminal.show_table(
+        ("Data set", "Images", "Classes", "Training", "Test", "Default model"),
+        [
+            (
+                each["name"],
+                f"{each['channels']}×{each['height']}×{each['width']}",
+                *(f"{each[name]:,}" for name in ("classes", "train_size", "test_size")),
+                each["default_model"],
+            )
+            for each in catalog["datasets"]
+        ],
+        numeric=(False, False, True, True, True),
+    )
+    terminal.say()
+    for name in CHOICES:
+        terminal.say(f"{name.replace('_', ' ').capitalize()}: {', '.join(catalog[name])}")
+    for kind, errors in (("Plug-in", "plugin_errors"), ("Data set", "dataset_errors")):
+        for name, error in catalog[errors].items():
+            terminal.say(f"{kind} {name} cannot be used: {error}", "yellow")
+    terminal.tell("For an optimizer's hyperparameters: optbench catalog NAME", "dim")
+
+
+def show_optimizer(optimizer: Json) -> None:
+    terminal.say(f"{optimizer['name']}: {optimizer['description']}", "bold")
+    terminal.say(f"Implementations: {', '.join(optimizer['implementations'])}")
+    terminal.say()
+    ranges = {name: f"{low:g}..{high:g}" for name, (low, high) in optimizer["ranges"].items()}
+    rows = [
+        (name, json.dumps(default), ranges.get(name, ""))
+        for name, default in optimizer["hyperparameters"].items()
+    ]
+    terminal.show_table(("Hyperparameter", "Default", "A study searches"), rows)
+
+
+def show_workers(found: Json) -> None:
+    rows = [
+        (
+            each["id"],
+            each["device"],
+            str(each["threads"]),
+            each["job_id"] or MISSING,
+            each["state"] + (f": {each['problem']}" if each["problem"] else ""),
+        )
+        for each in found["workers"]
+    ]
+    if rows:
+        headings = ("Worker", "Device", "Threads", "Job", "State")
+        terminal.show_table(headings, rows, numeric=(False, False, True, True))
+        terminal.say()
+    else:
+        terminal.say("No workers. Start one with `optbench worker`.")
+    terminal.say(f"{count(found['queued_jobs'], 'job')} queued.")

@@ -1,0 +1,96 @@
+"""Turns options into the bodies of requests. The service does the validating."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from app.cli.exits import UsageError
+from app.exports.wording import Json
+
+TRAINING_FIELDS = (
+    *("dataset", "model", "implementation", "epochs", "batch_size", "seed", "schedule"),
+    *("warmup_epochs", "l2", "validation_size", "train_size", "device", "priority", "label"),
+)
+NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+SPAN = re.compile(rf"({NUMBER})\.\.({NUMBER})(?:@(\w+))?")
+
+
+def job_request(optimizer: str, options: Json) -> Json:
+    return _training(options, "precision") | {"optimizer": optimizer}
+
+
+def study_request(options: Json) -> Json:
+    body = _training(options, "trials", "seeds", "halving")
+    body["optimizers"] = [
+        _contender(text)
+        for argument in options["optimizers"]
+        for text in ([argument] if ":" in argument else split_commas([argument]))
+    ]
+    if options["precisions"]:
+        body["precisions"] = split_commas(options["precisions"])
+    ranges = _assignments(options["ranges"] or ())
+    body["ranges"] = {name: _range(text) for name, text in ranges.items()}
+    for name, found in body["ranges"].items():
+        if not found:
+            raise UsageError(
+                f"--range {name}={ranges[name]}: write LOW..HIGH, as in lr=1e-4..0.1, "
+                "or choices, as in 'nesterov=true|false'"
+            )
+    return body
+
+
+def split_commas(values: Iterable[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def _training(options: Json, *more: str) -> Json:
+    if options["dataset"] is None:
+        raise UsageError("name a data set, as in --dataset mnist; `optbench catalog` lists them")
+    body = {name: options[name] for name in (*TRAINING_FIELDS, *more) if options[name] is not None}
+    rate = [] if options["lr"] is None else [f"lr={options['lr']}"]
+    given = _assignments([*rate, *(options["assignments"] or ())])
+    return body | {"hyperparameters": {name: _value(text) for name, text in given.items()}}
+
+
+def _contender(text: str) -> Json:
+    """`sgd`, or with settings of its own: `sgd:momentum=0.9:lr=0.01..1`."""
+    name, *settings = text.split(":")
+    contender: Json = {"name": name, "hyperparameters": {}, "ranges": {}}
+    for key, value in _assignments(settings).items():
+        if key == "implementation":
+            contender[key] = value
+        elif searched := _range(value):
+            contender["ranges"][key] = searched
+        else:
+            contender["hyperparameters"][key] = _value(value)
+    return contender
+
+
+def _assignments(items: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for item in items:
+        name, _, value = (part.strip() for part in item.partition("="))
+        if not name or not value:
+            raise UsageError(f"expected NAME=VALUE, as in momentum=0.9, but got {item!r}")
+        if name in found:
+            raise UsageError(f"{name} is given twice")
+        found[name] = value
+    return found
+
+
+def _range(text: str) -> Json | None:
+    if span := SPAN.fullmatch(text):
+        return {"low": float(span[1]), "high": float(span[2]), "scale": span[3]}
+    return {"choices": [_value(part.strip()) for part in text.split("|")]} if "|" in text else None
+
+
+def _value(text: str) -> Any:
+    """JSON, a Python literal such as `True` or `(.9, .99)`, or else the text itself."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    return text

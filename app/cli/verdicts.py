@@ -1,0 +1,70 @@
+"""What a job's or a study's end amounts to: an exit code, or a sentence."""
+
+from app.cli.exits import CommandError, ExitCode
+from app.exports import wording
+from app.exports.wording import Json
+
+
+def check_job(job: Json, results: Json, *, gate: bool) -> None:
+    """Raise unless the job succeeded and, with `gate`, was judged and found healthy."""
+    name = f"job {job['id']}"
+    if job["status"] == "cancelled":
+        raise CommandError(ExitCode.NOT_FINISHED, f"{name} was cancelled")
+    if job["status"] == "failed":
+        raise CommandError(ExitCode.NOT_FINISHED, f"{name} failed: {job['error']}")
+    if job["status"] == "diverged":
+        raise CommandError(ExitCode.REGRESSION, f"{name} diverged")
+    if gate and results["regression"]:
+        kinds = dict.fromkeys(f["kind"] for f in results["findings"] if f["blame"] == "run")
+        raise CommandError(ExitCode.REGRESSION, f"{name} has a regression: {', '.join(kinds)}")
+    if gate and not results["judged"]:
+        reasons = " ".join(results["notes"])
+        raise CommandError(ExitCode.NOT_JUDGED, f"{name} could not be judged. {reasons}")
+
+
+def check_study(study: Json) -> None:
+    if study["status"] != "succeeded":
+        ending = "was cancelled" if study["status"] == "cancelled" else "failed"
+        raise CommandError(ExitCode.NOT_FINISHED, f"study {study['id']} {ending}")
+
+
+def study_verdict(study: Json) -> str:
+    """Claims no more than the study's own tests support."""
+    rank_by, ranked = study["rank_by"], [entry for entry in study["entries"] if entry["rank"]]
+    if study["status"] in ("running", "cancelled"):
+        return "No verdict: the study has not run to its end."
+    if len(ranked) < 2:
+        return "No verdict: it takes two ranked entries to compare."
+    leader, *others = ranked
+    if leader["diverged_seeds"] == leader["seeds"]:
+        return "No verdict: every seed diverged."
+    if leader[rank_by]["mean"] is None:
+        return "No verdict: no entry reached the target. Try a lower --target."
+    name, measure = leader["name"], wording.MEASURES[rank_by].name
+    if leader["provisional"]:
+        return f"{name} leads on {measure}, but one seed cannot rule out luck. Try --seeds 5."
+    if rank_by == "val_accuracy":
+        beaten = [
+            pair["second"]
+            for pair in study["pairs"]
+            if pair["first"] == name
+            and pair["distinguishable"]
+            and pair["val_accuracy"]["mean"] > 0
+        ]
+        level = [entry["name"] for entry in others if entry["name"] not in beaten]
+    else:  # pairs are tested on accuracy alone, so only the ranks can speak
+        beaten, level = [], [entry["name"] for entry in others if entry["rank"] == leader["rank"]]
+        if not level:
+            return f"{name} ranks first on {measure}, ahead of {others[0]['name']}."
+    if not level:
+        return f"{name} wins: it beats {_listed(beaten, 'and')} on {measure}."
+    wins = f" and beats {_listed(beaten, 'and')}" if beaten else ""
+    return (
+        f"No clear winner. {name} leads on {measure}{wins}, but {leader['seeds']} seeds cannot "
+        f"tell it from {_listed(level, 'or')}. More --seeds would narrow the intervals."
+    )
+
+
+def _listed(names: list[str], conjunction: str) -> str:
+    *first, last = names
+    return f"{', '.join(first)} {conjunction} {last}" if first else last

@@ -1,0 +1,21 @@
+"""An export as an HTTP response, and as the OpenAPI schema declares it."""
+
+from typing import Any
+
+from fastapi import Response
+
+MEDIA_TYPES = {"csv": "text/csv", "markdown": "text/markdown", "latex": "application/x-latex"}
+EXTENSIONS = {"csv": "csv", "markdown": "md", "latex": "tex"}
+
+
+def declared(*formats: str) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPES[format]: {"schema": {"type": "string"}} for format in formats}
+    return {200: {"content": content}}
+
+
+def download(text: str, name: str, format: str) -> Response:
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}.{EXTENSIONS[format]}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(text, headers=headers, media_type=f"{MEDIA_TYPES[format]}; charset=utf-8")

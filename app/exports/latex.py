@@ -1,0 +1,62 @@
+"""Boards as LaTeX tables, to `\\input` into a document that loads booktabs and tabularx."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+from app.exports.ranked import NO_BOARDS, RankedTable
+from app.exports.wording import printable
+
+PREAMBLE = r"% Needs \usepackage{booktabs,tabularx}"
+ROWS_PER_TABLE = 20  # a tabular cannot break across pages, and would run off the foot of one
+SPELLINGS = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "{" + character + "}" for character in "[]*"},  # `\\` would take them
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+}
+
+
+def to_latex(tables: Sequence[RankedTable]) -> str:
+    lines = [line for table in tables for line in _section(table)]
+    return "\n".join([PREAMBLE, *(lines or [NO_BOARDS])]) + "\n"
+
+
+def _section(table: RankedTable) -> Iterator[str]:
+    alignments = ["r" if numeric else "l" for numeric in table.numeric]
+    layout = "".join(alignments[:-1]) + r">{\raggedright\arraybackslash}X"
+    rows = table.rows
+    yield r"\begin{flushleft}"
+    yield rf"\textbf{{{_escape(table.title)}}}\par\nopagebreak"
+    yield r"\footnotesize\setlength{\tabcolsep}{3pt}"
+    for start in range(0, len(rows), ROWS_PER_TABLE):
+        yield r"\smallskip\begin{tabularx}{\linewidth}{" + layout + "}"
+        yield from (r"\toprule", _row(table.columns), r"\midrule")
+        yield from map(_row, rows[start : start + ROWS_PER_TABLE])
+        yield from (r"\bottomrule", r"\end{tabularx}\par\smallskip")
+    yield from (_escape(note) + r"\par" for note in table.notes)
+    yield r"\end{flushleft}"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return " & ".join(map(_escape, cells)) + r" \\"
+
+
+def _escape(text: str) -> str:
+    spelled = "".join(map(_spell, unicodedata.normalize("NFC", printable(text))))
+    return re.sub("-(?=-)", "-{}", spelled)  # two hyphens would become a dash
+
+
+def _spell(character: str) -> str:
+    if character in SPELLINGS:
+        return SPELLINGS[character]
+    # With its default fonts, pdfLaTeX stops at most of Unicode, but sets accented Latin-1.
+    is_latin = character <= "ÿ" and unicodedata.normalize("NFD", character)[0].isascii()
+    return character if is_latin else f"(U+{ord(character):04X})"

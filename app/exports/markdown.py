@@ -1,0 +1,27 @@
+"""Boards as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from app.exports.ranked import NO_BOARDS, RankedTable
+from app.exports.wording import printable
+
+SPECIAL = re.compile(r"[\\`*_\[\]<>|~&$#]")
+
+
+def to_markdown(tables: Sequence[RankedTable]) -> str:
+    return ("\n\n".join(map(_section, tables)) or NO_BOARDS) + "\n"
+
+
+def _section(table: RankedTable) -> str:
+    rule = ["--:" if numeric else ":--" for numeric in table.numeric]
+    lines = "\n".join(map(_row, [table.columns, rule, *table.rows]))
+    return "\n\n".join([f"### {_escape(table.title)}", lines, *map(_escape, table.notes)])
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_escape, cells))} |"
+
+
+def _escape(text: str) -> str:
+    return SPECIAL.sub(r"\\\g<0>", printable(text))

@@ -1,0 +1,87 @@
+"""CSV with one row per epoch or entry, and one value per cell."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from app.epoch import Epoch, Evidence, Phases
+from app.exports.wording import MEASURES, printable
+from app.views.entries import Entry
+from app.views.jobs import Job, Results
+from app.views.leaderboard import Board, Leaderboard
+
+# Where a spreadsheet would begin a formula. In much of Europe it splits cells at semicolons.
+FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])')
+EPOCH_FIELDS = [name for name in Epoch.model_fields if name not in ("phases", "evidence")]
+SPEC_FIELDS = ("dataset", "model", "optimizer", "precision", "implementation", "seed", "label")
+BOARD_FIELDS = (
+    *("dataset", "model", "epochs", "batch_size", "l2", "validation_size", "train_size"),
+    *("target", "hardware"),
+)
+ENTRY_FIELDS = [
+    name for name in Entry.model_fields if name not in (*MEASURES, "hyperparameters", "key")
+]
+BOUNDS = {"mean": "", "low": "_low", "high": "_high"}
+
+
+def epochs_csv(job: Job, results: Results) -> str:
+    identity = {"job_id": job.id} | {name: getattr(job.spec, name) for name in SPEC_FIELDS}
+    phases = {f"{name}_seconds": name for name in Phases.model_fields}
+    rows = [
+        {name: getattr(epoch, name) for name in EPOCH_FIELDS}
+        | {column: getattr(epoch.phases, name, None) for column, name in phases.items()}
+        | dict(epoch.evidence)
+        | identity
+        for epoch in results.epochs
+    ]
+    return _write([*EPOCH_FIELDS, *phases, *Evidence.model_fields, *identity], rows)
+
+
+def leaderboard_csv(leaderboard: Leaderboard) -> str:
+    rows = [
+        _entry_row(board, entry) | {"rank_by": leaderboard.rank_by}
+        for board in leaderboard.boards
+        for entry in board.entries
+    ]
+    measures = [measure + suffix for measure in MEASURES for suffix in BOUNDS.values()]
+    columns = ["board", *BOARD_FIELDS, "rank_by", *ENTRY_FIELDS, *measures]
+    hyperparameters = sorted({name for row in rows for name in row} - set(columns))
+    return _write(columns + hyperparameters, rows)
+
+
+def _entry_row(board: Board, entry: Entry) -> dict[str, Any]:
+    row = {"board": board.key} | {name: getattr(board, name) for name in BOARD_FIELDS}
+    row |= {name: getattr(entry, name) for name in ENTRY_FIELDS}
+    row["findings"] = [f"{kind}:{seeds}" for kind, seeds in entry.findings.items()]
+    for measure in MEASURES:
+        found = getattr(entry, measure)
+        row |= {measure + suffix: getattr(found, bound) for bound, suffix in BOUNDS.items()}
+    for name, value in entry.hyperparameters.items():
+        row.update(_scalars(f"hp_{name}", value))
+    return row
+
+
+def _scalars(column: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A list gets a column for each item, named as in a study's ranges."""
+    if isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _scalars(f"{column}.{index}", item)
+    else:
+        yield column, json.dumps(value) if isinstance(value, dict) else value
+
+
+def _write(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return output.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " ".join(value)
+    return FORMULA_START.sub(r"\1'", printable(value)) if isinstance(value, str) else value

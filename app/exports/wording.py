@@ -1,0 +1,88 @@
+"""How values read, in a terminal and in a document alike."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+# A response as JSON has it. The command line would take a second to import the response models.
+Json = dict[str, Any]
+MISSING = "-"
+# Control characters, line separators, marks that reorder text, and lone surrogates.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Measure(NamedTuple):
+    heading: str
+    name: str
+
+
+MEASURES = {
+    "val_accuracy": Measure("Validation %", "validation accuracy"),
+    "test_accuracy": Measure("Test %", "test accuracy"),
+    "val_loss": Measure("Val. loss", "validation loss"),
+    "train_loss": Measure("Train loss", "training loss"),
+    "seconds_per_epoch": Measure("s/epoch", "seconds per epoch"),
+    "steps_to_target": Measure("Steps to target", "steps to the target"),
+    "seconds_to_target": Measure("s to target", "seconds to the target"),
+}
+
+
+def printable(text: str) -> str:
+    """One line that can only be read: anything else is spelled out, as in `\\x1b`."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def percent(fraction: float | None) -> str:
+    return MISSING if fraction is None else f"{100 * fraction:.2f}"
+
+
+def figure(value: float | None, like: float | None = None) -> str:
+    """Three significant digits, or as many decimals as `like` has."""
+    if value is None:
+        return MISSING
+    size = abs(like or value) or 1
+    if not 1e-4 <= size < 1e7:
+        return f"{value:.2e}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(size)))}f}"
+
+
+def interval(found: Json, measure: str) -> str:
+    """`mean ± margin`. An interval that was clipped at one end keeps its margin at the other."""
+    mean = found["mean"]
+    values = [mean]
+    if found["low"] is not None and found["high"] is not None:
+        values.append(max(found["high"] - mean, mean - found["low"]))
+    is_share = measure.endswith("accuracy")
+    return " ± ".join(percent(value) if is_share else figure(value, mean) for value in values)
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        for name, value in values.items()
+    )
+
+
+def variant(spec: Json) -> str:
+    """The optimizer, with its precision and implementation unless they are the usual ones."""
+    extras = [spec["precision"], spec["implementation"]]
+    return " ".join(
+        [spec["optimizer"], *(e for e in extras if e not in ("fp32", "fused", "plugin"))]
+    )
+
+
+def problem(spec: Json) -> str:
+    """What a job, a study or a board trains."""
+    parts = [f"{spec['model']} on {spec['dataset']}", count(spec["epochs"], "epoch")]
+    parts.append(f"batch {spec['batch_size']}")
+    if "train_size" in spec:
+        parts.append(f"{spec['train_size']:,} + {spec['validation_size']:,} held out")
+    if spec.get("l2"):
+        parts.append(f"l2 {spec['l2']:g}")
+    return ", ".join(parts)
