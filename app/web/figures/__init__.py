@@ -1,0 +1,1 @@
+"""Plotly figures as plain data. The browser fills in the theme's colours and draws them."""

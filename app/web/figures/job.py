@@ -1,0 +1,108 @@
+"""One job's epochs, with each finding marked where it began."""
+
+import textwrap
+from typing import get_args
+
+from app.analysis.findings.finding import Phase
+from app.spec import JobSpec
+from app.views.jobs import Results
+from app.web.figures import parts
+from app.web.figures.parts import Json
+from app.web.formats import MEASURES, words
+
+MAX_BARS = 200  # more epochs than this are stacked as areas, which draw much faster
+CHARTS_OF_FINDINGS = {
+    "slowdown": ("time",),
+    "slower_than_baseline": ("time",),
+    "memory_growth": ("memory",),
+}
+LEARNING_CHARTS = ("loss", "accuracy")
+
+
+def job_figures(spec: JobSpec, results: Results, log_loss: bool) -> dict[str, Json | None]:
+    loss = _lines(spec, results, "train_loss", "val_loss")
+    accuracy = _lines(spec, results, "val_accuracy", "test_accuracy")
+    charts = {
+        "loss": (loss, (parts.log_axis if log_loss else parts.axis)("Loss", hoverformat=".4g")),
+        "accuracy": (accuracy, parts.axis("Accuracy", tickformat=".2~%", hoverformat=".2%")),
+        "time": (_phases(results), parts.axis("Seconds", hoverformat=".3g")),
+        "memory": (_memory(results), parts.axis("MiB", rangemode="tozero", hoverformat=",.0f")),
+    }
+    last = max((finding.first_epoch for finding in results.findings), default=1)
+    last = max(last, len(results.epochs))
+    x_axis = parts.epoch_axis(last) | {"range": [0.5, last + 0.5]}
+    return {
+        name: parts.figure(
+            traces, x_axis, y_axis, barmode="stack", hovermode="x unified", **_flags(results, name)
+        )
+        for name, (traces, y_axis) in charts.items()
+    }
+
+
+def _series(results: Results, name: str, values: list[float | None], style: Json) -> list[Json]:
+    if all(value is None for value in values):
+        return []
+    return [{"name": name, "x": [epoch.epoch for epoch in results.epochs], "y": values} | style]
+
+
+def _lines(spec: JobSpec, results: Results, main: str, second: str) -> list[Json]:
+    [own] = parts.line_styles([spec.optimizer])
+    muted = {
+        "line": {"color": "var(--muted)", "width": 1.5, "dash": "dot"},
+        "marker": own["marker"] | {"color": "var(--muted)", "size": 5},
+    }
+    traces = []
+    for measure, style in ((main, own), (second, muted)):
+        values = [getattr(epoch, measure) for epoch in results.epochs]
+        traces += _series(results, MEASURES[measure], values, style | {"mode": "lines+markers"})
+    return traces
+
+
+def _phases(results: Results) -> list[Json]:
+    traces = []
+    for phase in get_args(Phase):
+        colour = f"var(--phase-{phase})"
+        style: Json = {"type": "bar", "marker": {"color": colour, "line": {"width": 0}}}
+        if len(results.epochs) > MAX_BARS:
+            style = {"stackgroup": "time", "mode": "none", "fillcolor": colour}
+        seconds = [epoch.phases and getattr(epoch.phases, phase) for epoch in results.epochs]
+        traces += _series(results, phase.capitalize(), seconds, style)
+    return traces
+
+
+def _memory(results: Results) -> list[Json]:
+    sizes = [epoch.evidence.memory_bytes for epoch in results.epochs]
+    style = {"mode": "lines+markers", "line": {"color": "var(--muted)"}, "marker": {"size": 4}}
+    return _series(results, "Memory", [size and size / 2**20 for size in sizes], style)
+
+
+def _flags(results: Results, chart: str) -> Json:
+    """A line and a label for each finding, numbered as in the page's list."""
+    shapes, labels = [], []
+    for number, finding in enumerate(results.findings, 1):
+        if chart not in CHARTS_OF_FINDINGS.get(finding.kind, LEARNING_CHARTS):
+            continue
+        colour = "var(--bad)" if finding.blame == "run" else "var(--warn)"
+        x = finding.first_epoch - (0.5 if chart == "time" else 0)
+        is_late = x > len(results.epochs) / 2
+        line = {"color": colour, "width": 1.5, "dash": "dash"}
+        shapes.append(
+            {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
+        )
+        labels.append(
+            {
+                "x": x,
+                "xanchor": "right" if is_late else "left",
+                "y": 1,
+                "yref": "paper",
+                "yanchor": "top",
+                "yshift": 12 - 22 * len(labels),
+                "showarrow": False,
+                "text": f"{number}. {words(finding.kind)}",
+                "hovertext": "<br>".join(map(parts.plain, textwrap.wrap(finding.message, 50))),
+                "font": {"color": "var(--surface)"},
+                "bgcolor": colour,
+                "borderpad": 2,
+            }
+        )
+    return {"shapes": shapes, "annotations": labels}

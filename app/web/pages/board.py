@@ -1,0 +1,55 @@
+"""The leaderboard, one board at a time."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from app.api.service import CurrentService
+from app.errors import NotFoundError
+from app.spec.fields import Text
+from app.views.common import MAX_OFFSET
+from app.views.jobs import JobFilter, list_jobs
+from app.views.leaderboard import BoardFilter, EntryFilter
+from app.views.workers import list_workers
+from app.web.pages.comparison import ComparisonView, compare
+from app.web.rendering import PageRoute, render
+
+router = APIRouter(route_class=PageRoute)
+
+
+class BoardView(ComparisonView, EntryFilter):
+    board: Text | None = None  # the latest by default
+    entry_limit: int = Field(15, ge=1, le=200)
+    offset: int = Field(0, ge=0, le=MAX_OFFSET)  # into the list of boards
+
+
+@router.get("/")
+def board_page(
+    request: Request, view: Annotated[BoardView, Query()], service: CurrentService
+) -> Response:
+    listing = BoardFilter(offset=view.offset, rank_by=view.rank_by, entry_limit=1)
+    overview = service.leaderboards.read(listing)
+    if not overview.boards and not view.board:
+        if view.offset:
+            raise NotFoundError("there are not that many boards")
+        active = list_jobs(service, JobFilter(status=["queued", "running"], limit=1)).jobs
+        return render(request, "welcome.html", active=active, workers=list_workers(service).workers)
+    key = view.board or overview.boards[0].key
+    wanted = BoardFilter(board=key, **view.model_dump(include=set(EntryFilter.model_fields)))
+    matching = service.leaderboards.read(wanted).boards
+    boards = matching or service.leaderboards.read(BoardFilter(board=key, entry_limit=1)).boards
+    if not boards:
+        raise NotFoundError(f"there is no board {key[:70]!r}; its jobs may have been deleted")
+    [board] = boards
+    return render(
+        request,
+        "board.html",
+        board=board,
+        overview=overview,
+        listing=listing,
+        export=wanted.model_dump(exclude_defaults=True, exclude={"entry_limit", "entry_offset"}),
+        **compare(
+            service, board.entries if matching else [], view, board=key, hardware=board.hardware
+        ),
+    )

@@ -1,0 +1,37 @@
+"""The forms, the catalog and signing in."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.api.service import CurrentService
+from app.errors import NotFoundError
+from app.views.catalog import read_catalog
+from app.web.rendering import PageRoute, render
+
+router = APIRouter(route_class=PageRoute)
+
+
+@router.get("/ui/new/study")
+def new_study_page(request: Request, service: CurrentService) -> Response:
+    catalog = read_catalog(service.settings, service.plugins)
+    return render(request, "new.html", kind="study", catalog=catalog, usual=catalog.study_defaults)
+
+
+@router.get("/ui/new/job")
+def new_job_page(request: Request, service: CurrentService) -> Response:
+    catalog = read_catalog(service.settings, service.plugins)
+    return render(request, "new.html", kind="job", catalog=catalog, usual=catalog.job_defaults)
+
+
+@router.get("/ui/catalog")
+def catalog_page(request: Request, service: CurrentService) -> Response:
+    return render(request, "catalog.html", catalog=read_catalog(service.settings, service.plugins))
+
+
+@router.get("/login")
+def login_page(request: Request) -> Response:
+    return render(request, "login.html")
+
+
+@router.get("/ui/{path:path}")
+def missing_page(path: str) -> Response:
+    raise NotFoundError("there is no page at this address")
