@@ -41,7 +41,8 @@ def arrange(
         backend = backends.choose(param)
         member = Member(index, group, param, state[param])
         _equip(member, program, backend, rule, groups[group])
-        turn = index if index in shared else None  # as in torch's loop, one after another
+        # Tensors that may share memory go one after another, as in torch's loop.
+        turn = index if index in shared or not backend.uses_addresses else None
         sorted_members[backend, program, param.device, turn].append(member)
     return [backend(program, members) for (backend, program, *_), members in sorted_members.items()]
 
@@ -78,6 +79,11 @@ def _is_freed(tensor: Tensor) -> bool:
 def _check(rule: type[Rule], param: Tensor, grad_dtype: torch.dtype) -> None:
     if param.layout != torch.strided:
         raise RuntimeError(f"{rule.__name__} does not support sparse parameters")
+    if param.is_complex():
+        raise RuntimeError(
+            f"{rule.__name__} does not support complex parameters: "
+            "keep them as torch.view_as_real() of themselves"
+        )
     for dtype in (param.dtype, grad_dtype):
         if dtype not in DTYPE_NAMES:
             raise RuntimeError(

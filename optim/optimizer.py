@@ -86,8 +86,10 @@ class FusedOptimizer(Optimizer):
         found_inf = getattr(self, "found_inf", None)
         if found_inf is not None and torch.as_tensor(found_inf).is_cpu and found_inf:
             return loss  # on a GPU the kernels decide, to spare a wait for the answer
-        while self._plan is None or not self._plan.refresh(self):
+        if self._plan is None or not self._plan.refresh(self):
             self._plan = Plan(self.rule, self, self._plan)
+            if not self._plan.refresh(self):
+                raise RuntimeError("the parameters or their gradients changed during step()")
         self._plan.run(self.param_groups, getattr(self, "grad_scale", None), found_inf)
         return loss
 

@@ -1,21 +1,18 @@
 """Reads the hyperparameters of someone else's optimizer class from its signature."""
 
 import inspect
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from optim.plugin_values import canonical
 from optim.recipe import Recipe, as_keywords
 from optim.rules import checks
 from optim.rules.base import TORCH_SWITCHES
-from optim.rules.checks import HyperparameterError, refusal
+from optim.rules.checks import HyperparameterError
 
 FALLBACK_RATE = 1e-3  # for a class that requires `lr`
-MAX_TEXT, MAX_ITEMS = 200, 32
-# Amounts that no optimizer takes as whole numbers, whatever their default looks like.
-FRACTIONAL = ("lr", "weight_decay", "momentum", "dampening", "eps", "lr_decay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,25 +22,31 @@ class Plugin(Recipe):
 
     def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]:
         resolved = {
-            name: _canonical(name, value, self.defaults[name], self.parameters.get(name))
+            name: canonical(name, value, self.defaults[name], self.parameters.get(name))
             for name, value in values.items()
         }
-        if complaint := self._complaint(resolved):
+        if isinstance(error := _try(self.plugin, resolved), BaseException):
             changed = [name for name in resolved if resolved[name] != self.defaults[name]]
-            alone = (n for n in changed if self._complaint({**self.defaults, n: resolved[n]}))
+            alone = (n for n in changed if _fails(self.plugin, {**self.defaults, n: resolved[n]}))
             culprit = next(alone, changed[0] if changed else "hyperparameters")
-            raise HyperparameterError(culprit, f"{self.name} refuses these values: {complaint}")
+            message = f"{self.name} refuses these values: {type(error).__name__}: {error}"
+            raise HyperparameterError(culprit, message[:500])
         return resolved
 
-    def _complaint(self, values: Mapping[str, Any]) -> str | None:
-        import torch
 
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                self.plugin([torch.nn.Parameter(torch.ones(2, 2))], **as_keywords(values))
-        except (Exception, SystemExit) as error:
-            return f"{type(error).__name__}: {error}"[:500]
-        return None
+def _try(optimizer_class: type, values: Mapping[str, Any]) -> Any:
+    """An instance on a tiny parameter, or the exception that the constructor raised."""
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return optimizer_class([torch.nn.Parameter(torch.ones(2, 2))], **as_keywords(values))
+    except (Exception, SystemExit) as error:
+        return error
+
+
+def _fails(optimizer_class: type, values: Mapping[str, Any]) -> bool:
+    return isinstance(_try(optimizer_class, values), BaseException)
 
 
 def describe(
@@ -56,15 +59,23 @@ def describe(
     if unknown := [key for key in overrides if key not in parameters and not takes_any]:
         raise ValueError(f"{optimizer_class.__name__} takes no keyword {unknown[0]!r}")
 
-    defaults = {}
     given = {key: p.default for key, p in parameters.items() if key not in TORCH_SWITCHES}
-    for key, default in (given | dict(overrides)).items():
-        if default is inspect.Parameter.empty or repr(default) == "<required parameter>":
-            if key != "lr":
-                raise ValueError(f"{name} requires {key}: register it with defaults={{{key!r}: …}}")
-            default = FALLBACK_RATE
+    required = {key: FALLBACK_RATE for key in given if _is_required(given[key])} | dict(overrides)
+    if missing := [key for key in required if key != "lr" and key not in overrides]:
+        raise ValueError(f"{name} requires {missing[0]}: give it in register(defaults=...)")
+    own = inspect.signature(optimizer_class).parameters
+    inherited = [key for key in given if key not in own and key not in required]
+    if inherited and not isinstance(sample := _try(optimizer_class, required), BaseException):
+        # A subclass that forwards **kwargs may have changed its parent's default, or fixed it.
+        for key in inherited:
+            given[key] = sample.defaults.get(key, given[key])
+            if _fails(optimizer_class, required | {key: given[key]}):
+                del given[key]
+
+    defaults = {}
+    for key, default in (given | required).items():
         try:
-            defaults[key] = _canonical(key, default, default, parameters.get(key))
+            defaults[key] = canonical(key, default, default, parameters.get(key))
         except HyperparameterError:  # not JSON, so a request cannot set it
             if key in overrides:
                 raise
@@ -82,6 +93,10 @@ def describe(
         plugin=optimizer_class,
         parameters=parameters,
     )
+
+
+def _is_required(default: object) -> bool:
+    return default is inspect.Parameter.empty or type(default).__name__ == "_RequiredParameter"
 
 
 def _range(name: str, bounds: object, defaults: Mapping[str, Any]) -> tuple[float, float]:
@@ -108,49 +123,3 @@ def _parameters(optimizer_class: type) -> tuple[dict[str, inspect.Parameter], bo
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in listed):
             return found, False
     return found, True
-
-
-def _canonical(name: str, value: Any, default: Any, parameter: inspect.Parameter | None) -> Any:
-    """`value` in the form of `default`, which is the only dependable guide to its type."""
-    annotation = str(parameter.annotation) if parameter else ""
-    if value is None and (default is None or "None" in annotation or "Optional" in annotation):
-        return None
-    if isinstance(default, bool):
-        return checks.check_flag(name, value)
-    if isinstance(default, str):
-        if not isinstance(value, str):
-            raise refusal(name, "text", value)
-        return _untyped(name, value)
-    if isinstance(default, int | float) or name == "lr":
-        number = checks.check_number(name, value, signed=default is not None and default < 0)
-        if name in FRACTIONAL or isinstance(default, float) or "float" in annotation:
-            return number
-        return checks.check_integer(name, value) if "'int'" in annotation else _whole(number)
-    if isinstance(default, list | tuple) and default and None not in map(checks.as_finite, default):
-        numbers = checks.check_numbers(name, value, len(default))
-        if min(numbers) < 0 <= min(default):
-            raise refusal(name, "a list of numbers, each 0 or more", value)
-        return numbers if float in map(type, default) else list(map(_whole, numbers))
-    if (
-        default is None
-        and "float" in annotation
-        and not re.search("(?i)tuple|list|str", annotation)
-    ):
-        return checks.check_number(name, value)
-    if isinstance(value, list | tuple) and len(value) <= MAX_ITEMS:
-        return [_untyped(name, item) for item in value]
-    return _untyped(name, value)
-
-
-def _whole(number: float) -> float:
-    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
-
-
-def _untyped(name: str, value: Any) -> Any:
-    if isinstance(value, str) and len(value) <= MAX_TEXT and value.isprintable():
-        return value
-    if value is None or isinstance(value, bool):
-        return value
-    if (number := checks.as_finite(value)) is None:
-        raise refusal(name, "a finite number, a flag, short text or a short list of them", value)
-    return _whole(number)

@@ -22,7 +22,7 @@ from optim.program import SIGNALS, Program, Stage
 
 FOUND_INF = SIGNALS.index("found_inf")
 ELEMENTS_PER_THREAD = 16_384  # fewer do not repay waking one
-ELEMENTS_PER_SHARE = 1 << 19  # small enough that a stalled thread holds up little
+ELEMENTS_PER_SHARE = 1 << 21  # small enough that a stalled thread holds up little
 
 # Looking in torch's library finds the OpenMP runtime that it links. Without one, use one thread.
 run_on_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from optim.backends import table
 from optim.program import Code, Program, replay
 
-LANES = 16
+LANES = 8  # 16 spill AVX2's registers
 WORD, INT32, INT16 = ir.IntType(64), ir.IntType(32), ir.IntType(16)
 DOUBLE, FLOAT = ir.DoubleType(), ir.FloatType()
 STORED = {"float64": DOUBLE, "float32": FLOAT, "float16": ir.HalfType(), "bfloat16": INT16}

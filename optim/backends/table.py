@@ -12,6 +12,7 @@ from optim.program import Program
 # A row holds these, then an address for each of the program's columns.
 SIZE, ROWS, GROUP, FIRST_CHUNK, CHUNKS, ACTIVE, ADDRESSES = range(7)
 GRAD = ADDRESSES + 1
+ABSENT = -1  # in place of the address of a gradient that is None
 
 
 def column(program: Program, name: str) -> int:
@@ -40,7 +41,10 @@ class TableBatch(Batch):
         return [size, rows, member.group, 0, -(-size // self.chunk), 0, *addresses]
 
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
-        addresses = [-1 if grad is None else grad.data_ptr() for grad in grads]
+        try:
+            addresses = list(map(Tensor.data_ptr, grads))  # type: ignore[arg-type]
+        except TypeError:
+            addresses = [ABSENT if grad is None else grad.data_ptr() for grad in grads]
         if addresses == self._grad_addresses:
             return
         self._grad_column[:] = addresses
@@ -48,8 +52,8 @@ class TableBatch(Batch):
             self._grad_addresses, self._all_active = [], False
             if self.rows[self._grad_column == 0, SIZE].any():
                 raise RuntimeError("a gradient's memory has been freed")
-            self.rows[:, ACTIVE] = self._grad_column >= 0
-            self._all_active = min(addresses) >= 0
+            self.rows[:, ACTIVE] = self._grad_column != ABSENT
+            self._all_active = ABSENT not in addresses
         self._grad_addresses = addresses
         self.rows_changed()
 

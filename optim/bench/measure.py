@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ def _peak_memory(device: torch.device) -> Iterator[list[int]]:
         yield peak
         peak.append(torch.cuda.max_memory_allocated(device) - before)
         return
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         yield peak
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
