@@ -96,8 +96,8 @@ def test_pooling_passes_nan_on(channels):
     ("widths", "batch", "foreground", "sparse"),
     [
         ((784, 256, 128, 10), 128, 0.2, True),
-        ((72, 64, 7), 33, 0.1, True),
-        ((72, 64, 7), 33, 0.0, True),
+        ((80, 64, 7), 33, 0.1, True),
+        ((80, 64, 7), 33, 0.0, True),
         ((784, 256, 128, 10), 128, 0.9, False),
         ((75, 64, 7), 40, 0.1, False),
         ((784, 10), 1, 0.2, False),

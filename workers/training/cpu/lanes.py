@@ -83,6 +83,17 @@ def if_above(_typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) ->
 
 
 @operation
+def differing(_typing: Any, a: Any, b: Any) -> Any:
+    """One bit for each lane, the first lane's lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("!=", *args), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(lanes, lanes), generate
+
+
+@operation
 def transpose_block(
     _typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, target_step: Any
 ) -> Any:

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numba import prange
+from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from workers.training.cpu.kernels import inlined, serial, threaded
 from workers.training.cpu.lanes import (
     BLOCK,
     LANES,
+    differing,
     load,
     multiply_add,
     splat,
@@ -39,7 +41,7 @@ class SparseBatch(NamedTuple):
     def of(cls, x: Tensor, weight: Tensor) -> Self | None:
         """None if a dense product with this weight is the better way."""
         units, features = weight.shape
-        if units % PANEL or features % BLOCK or len(x) < FEWEST_IMAGES:
+        if units % PANEL or features % LANES or len(x) < FEWEST_IMAGES:
             return None
         if not (x.is_contiguous() and weight.is_contiguous()):
             return None
@@ -73,17 +75,22 @@ def _count_foreground(pixels: Any, background: float) -> int:
 
 @serial
 def _compress(pixels: Any, background: float, count: int) -> Any:
-    starts = np.zeros(len(pixels) + 1, np.uint32)
-    columns, values = np.empty(count + 1, np.uint32), np.empty(count, np.float32)
-    end = np.uint64(0)
-    for row in range(len(pixels)):
-        for column in range(pixels.shape[1]):
-            columns[end] = column  # kept only if `end` moves on: a branch would be mispredicted
-            end += np.uint64(pixels[row, column] != background)
+    rows, features = pixels.shape
+    starts = np.zeros(rows + 1, np.uint32)
+    columns, values = np.empty(count, np.uint32), np.empty(count, np.float32)
+    end = 0
+    for row in range(rows):
+        for first in range(0, features, 64):
+            lit = 0
+            for at in range(0, min(64, features - first), LANES):
+                lit |= differing(load(pixels, row * features + first + at), splat(background)) << at
+            while lit:
+                column, to = np.uint32(first + trailing_zeros(lit)), np.uint32(end)
+                columns[to], values[to] = column, pixels[row, column] - background
+                end += 1
+                lit &= lit - 1
         starts[row + 1] = end
-        for entry in range(starts[row], starts[row + 1]):
-            values[entry] = pixels[row, columns[entry]] - background
-    return starts, columns[:count], values
+    return starts, columns, values
 
 
 @serial
@@ -145,10 +152,11 @@ def _product(
     units, features = weight.shape
     for index in prange(units // PANEL):
         first, panel = np.intp(index) * PANEL, _aligned(features * PANEL)
-        for unit in range(0, PANEL, BLOCK):
+        for line in range(0, PANEL, LANES):  # whole cache lines of the panel at a time
             for feature in range(0, features, BLOCK):
-                start = (first + unit) * features + feature
-                transpose_block(weight, start, features, panel, feature * PANEL + unit, PANEL)
+                for unit in (line, line + BLOCK):
+                    start = (first + unit) * features + feature
+                    transpose_block(weight, start, features, panel, feature * PANEL + unit, PANEL)
         sums = _background_sums(background, panel, features)
         for row in range(len(output)):
             _store_row(sums, (starts, columns, values), row, panel, output, row * units + first)
