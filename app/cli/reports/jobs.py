@@ -70,7 +70,7 @@ def show_outcome(job: Json, results: Json) -> None:
     terminal.say(f"Status: {results['status']}. {verdict}", style)
 
 
-def show_job(job: Json) -> None:
+def show_job(job: Json, /) -> None:
     spec = dict(job["spec"])
     facts = {
         "status": _status(job),

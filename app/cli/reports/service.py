@@ -8,7 +8,7 @@ from app.exports.wording import MISSING, Json, count
 CHOICES = ("precisions", "implementations", "schedules", "devices", "rank_by")
 
 
-def show_catalog(catalog: Json) -> None:
+def show_catalog(catalog: Json, /) -> None:
     for heading, kind in (("Optimizer", "optimizers"), ("Model", "models")):
         rows = [(each["name"], each["description"]) for each in catalog[kind]]
         terminal.show_table((heading, "Description"), rows)

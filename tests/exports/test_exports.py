@@ -1,0 +1,175 @@
+"""Exports as the API serves them, read back by pandas, a Markdown parser and pdfLaTeX."""
+
+import csv
+import io
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+from app.api import leaderboard as route
+from app.epoch import Epoch
+from app.exports import wording
+from app.exports.latex import to_latex
+from app.exports.markdown import to_markdown
+from app.exports.ranked import board_tables
+from app.exports.tidy import leaderboard_csv
+from app.views.leaderboard import Leaderboard
+
+FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", "  =1+1", "\t=1+1", "\r=1+1", 'a;"=1+1', "a\n=1+1"]
+MARKUP = r"a|b *c* _d_ `e` <b>f</b> [g](h) &amp; $x^2$ ~~i~~ #1 50% \input{j} } -- é 数"
+
+
+def table(api, path, **query):
+    response = api.http.get(path, params=query | {"format": "csv"}).raise_for_status()
+    assert response.headers["content-type"] == "text/csv; charset=utf-8"
+    return pd.read_csv(io.BytesIO(response.content))
+
+
+def starts_a_formula(text):
+    """As a spreadsheet would split it, at commas or at semicolons."""
+    cells = [c for d in ",;" for row in csv.reader(io.StringIO(text), delimiter=d) for c in row]
+    return any(re.match(r'[\s"]*[-+=@](?![\d.]+$)', cell) for cell in cells)
+
+
+def board_with(api, text):
+    """A real board, with `text` wherever a user's own words can be."""
+    api.finish(api.submit())
+    found = api.get("/leaderboard")
+    [board] = found["boards"]
+    board["dataset"] = board["model"] = board["hardware"] = text
+    board["entries"][0] |= {"optimizer": text, "hyperparameters": {"a": text, text: -0.5}}
+    return found
+
+
+def test_epochs_read_back_exactly(api):
+    job = api.finish(api.submit(label='naïve, "quoted"', seed=4))
+    frame, epochs = table(api, f"/jobs/{job}/results"), api.get(f"/jobs/{job}/results")["epochs"]
+    for name in ("epoch", "seconds", "train_loss", "val_loss", "val_accuracy", "test_accuracy"):
+        assert list(frame[name]) == [epoch[name] for epoch in epochs]
+    assert list(frame.optimizer_seconds) == [epoch["phases"]["optimizer"] for epoch in epochs]
+    assert set(frame.peak_memory_bytes) == {1 << 28}
+    assert (set(frame.label), set(frame.seed)) == ({'naïve, "quoted"'}, {4})
+
+
+def test_missing_and_negative_values_stay_numbers(api):
+    job = api.submit(epochs=2)
+    empty = table(api, f"/jobs/{job}/results")
+    api.finish(job, epochs=[Epoch(epoch=1, train_loss=-0.25), Epoch(epoch=2)])
+    frame = table(api, f"/jobs/{job}/results")
+    assert empty.empty
+    assert list(empty.columns) == list(frame.columns)
+    assert frame.train_loss[0] == -0.25
+    assert frame.train_loss.isna()[1]
+
+
+def test_a_board_has_a_row_for_each_entry_and_a_column_for_each_value(api):
+    assert table(api, "/leaderboard").empty
+    for seed, accuracy in enumerate([0.9, 0.92]):
+        api.finish(api.submit(seed=seed), accuracy)
+    api.finish(api.submit(optimizer="ftrl"), diverged=True)
+    adam, ftrl = table(api, "/leaderboard").to_dict("records")
+    entry = api.get("/leaderboard")["boards"][0]["entries"][0]
+    assert [adam[f"val_accuracy{end}"] for end in ("", "_low", "_high")] == list(
+        entry["val_accuracy"].values()
+    )
+    assert (adam["rank"], adam["seeds"], adam["hp_lr"], adam["hp_betas.1"]) == (1, 2, 0.001, 0.999)
+    assert (ftrl["findings"], ftrl["provisional"]) == ("divergence:1", True)
+    assert pd.isna(ftrl["val_accuracy_low"])
+
+
+def test_an_export_is_whole_unless_it_is_paged(api, monkeypatch):
+    for number in range(1, 52):
+        api.finish(api.submit(epochs=1, hyperparameters={"lr": number / 1000}))
+    for batch_size in range(1, 11):
+        api.finish(api.submit(epochs=1, batch_size=batch_size))
+    assert sum(len(board["entries"]) for board in api.get("/leaderboard")["boards"]) == 10
+    assert len(table(api, "/leaderboard")) == 61
+    assert len(table(api, "/leaderboard", entry_limit=2)) == 12
+    assert len(table(api, "/leaderboard", limit=2)) == 2
+    assert api.http.get("/leaderboard?format=markdown").text.count("| adam") == 61
+    assert "2 of 51 entries" in api.http.get("/leaderboard?format=LaTeX&entry_limit=2").text
+    monkeypatch.setattr(route, "MAX_EXPORTED", 50)
+    refused = api.http.get("/leaderboard?format=csv")
+    assert (refused.status_code, "add filters" in refused.text) == (409, True)
+
+
+def test_no_label_becomes_a_formula(api):
+    for label in FORMULAS:
+        job = api.finish(api.submit(label=label))
+        text = api.http.get(f"/jobs/{job}/results?format=csv").text
+        assert text.count("1+1") + text.count("SUM") == 3
+        assert not starts_a_formula(text), label
+
+
+@pytest.mark.parametrize("formula", FORMULAS[:2] + FORMULAS[-2:])
+def test_no_name_or_hyperparameter_becomes_a_formula(api, formula):
+    text = leaderboard_csv(Leaderboard(**board_with(api, formula)))
+    assert not starts_a_formula(text)
+    assert -0.5 in pd.read_csv(io.StringIO(text)).iloc[0].tolist()
+
+
+def test_markdown_renders_names_as_they_are(api):
+    tables = board_tables(board_with(api, MARKUP + "\n\x1b"), api.get("/catalog"))
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(to_markdown(tables))
+    parts = [part for token in tokens for part in token.children or ()]
+    assert {part.type for part in parts} == {"text"}
+    [found] = tables
+    expected = [found.title, *found.columns, *found.rows[0], *found.notes]
+    assert [part.content for part in parts] == [wording.printable(text) for text in expected]
+
+
+def test_latex_spells_out_every_special_character(api):
+    text = to_latex(board_tables(board_with(api, MARKUP), api.get("/catalog")))
+    assert r"\&amp; \$x\textasciicircum{}2\$" in text
+    assert r"\#1 50\% \textbackslash{}input\{j\} \} -{}- é (U+6570)" in text
+    assert r"\input" not in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_whatever_the_names_and_the_length(api, tmp_path):
+    found = board_with(api, MARKUP + "".join(map(chr, range(0x180))))
+    entries = found["boards"][0]["entries"]
+    entries += [entries[0] | {"optimizer": "[adam", "hyperparameters": {}}] * 100
+    (tmp_path / "board.tex").write_text(to_latex(board_tables(found, api.get("/catalog"))))
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,tabularx}"
+        r"\begin{document}\input{board}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "-draftmode", "paper"]
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode(errors="replace")
+
+
+def test_formats_are_declared_and_others_refused(api):
+    paths = api.get("/openapi.json")["paths"]
+    types = {
+        path: set(paths[path]["get"]["responses"]["200"]["content"])
+        for path in ("/leaderboard", "/jobs/{job_id}/results")
+    }
+    assert types == {
+        "/leaderboard": {"application/json", "text/csv", "text/markdown", "application/x-latex"},
+        "/jobs/{job_id}/results": {"application/json", "text/csv"},
+    }
+    assert api.http.get("/leaderboard?format=xml").status_code == 422
+    assert api.http.get(f"/jobs/{api.submit()}/results?format=latex").status_code == 422
+    assert api.http.get("/jobs/9/results?format=csv").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("bounds", "measure", "expected"),
+    [
+        ((0.95, 0.94, 0.96), "val_accuracy", "95.00 ± 1.00"),
+        ((0.99, 0.96, 1.0), "val_accuracy", "99.00 ± 3.00"),  # clipped above
+        ((0.0123, 0.0, 0.0423), "val_loss", "0.0123 ± 0.0300"),  # clipped below
+        ((4300, None, None), "steps_to_target", "4300"),
+        ((3e30, None, None), "train_loss", "3.00e+30"),
+        ((None, None, None), "seconds_per_epoch", "-"),
+    ],
+)
+def test_intervals_read_as_a_mean_and_its_margin(bounds, measure, expected):
+    found = dict(zip(("mean", "low", "high"), bounds, strict=True))
+    assert wording.interval(found, measure) == expected
