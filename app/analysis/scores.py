@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from app.analysis.statistics import Interval, Sample
 from app.analysis.summary import Problem, Summary
@@ -18,6 +18,7 @@ RankBy = Literal[
     "seconds_to_target",
 ]
 Measure = RankBy | Literal["test_accuracy"]
+MEASURES: tuple[Measure, ...] = (*get_args(RankBy), "test_accuracy")
 TIMED = ("seconds_per_epoch", "seconds_to_target")
 TO_TARGET = ("steps_to_target", "seconds_to_target")
 MISS_PENALTY = 2  # a seed that misses the target is charged this many whole runs

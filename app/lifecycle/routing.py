@@ -35,7 +35,7 @@ class Router:
             return study_queue(study_id)
         if device != "any":
             return device
-        if current in self._served:
+        if current and current in self._served:
             return current
         return "cuda" if self.gpu_is_live else "cpu"
 

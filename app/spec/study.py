@@ -125,7 +125,7 @@ class StudyRequest(TrainingRequest):
             "hyperparameters": fixed,
             "implementation": contender.implementation or self.implementation,
         }
-        spec = JobRequest(**shared | own).resolve(data_dir, gpu_is_live=gpu_is_live)
+        spec = JobRequest.model_validate(shared | own).resolve(data_dir, gpu_is_live=gpu_is_live)
         if spec.device == "any":
             spec.device = "cuda" if gpu_is_live else "cpu"
         ranges = self._ranges(contender, spec)

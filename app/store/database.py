@@ -14,7 +14,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from app.errors import SetupError
 
-Row = sa.Row[Any]
+Row = sa.Row[*tuple[Any, ...]]
 # What an outage raises, as opposed to a wrong statement.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 NETWORK_FILE_SYSTEMS = {

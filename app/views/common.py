@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -28,7 +28,7 @@ class Paging(BaseModel):
     offset: int = Field(0, ge=0, le=MAX_OFFSET)
 
     def fetch(
-        self, connection: sa.Connection, query: sa.Select[*tuple[object, ...]]
+        self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]
     ) -> tuple[Sequence[Row], int | None]:
         """This page of `query`, and the next page's offset if there is one."""
         rows = connection.execute(query.limit(self.limit + 1).offset(self.offset)).all()

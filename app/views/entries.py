@@ -1,12 +1,12 @@
 """An entry, as boards and studies show it."""
 
 from collections import Counter
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from app.analysis.ranking import Standing
-from app.analysis.scores import RankBy, Terms
+from app.analysis.scores import MEASURES, Terms
 from app.analysis.statistics import Interval
 from app.spec import Implementation, JobSpec, Precision, Schedule
 from app.views.common import Id
@@ -60,5 +60,5 @@ def describe_entry(standing: Standing, spec: JobSpec, terms: Terms) -> Entry:
         jobs=[str(run.job_id) for run in pool.runs[-MAX_LISTED_JOBS:]],
         findings=Counter(kind for run in counted for kind in run.findings),
         peak_memory_bytes=max(run.peak_memory_bytes or 0 for run in counted) or None,
-        **{name: pool.interval(name, terms) for name in (*get_args(RankBy), "test_accuracy")},
+        **{name: pool.interval(name, terms) for name in MEASURES},
     )

@@ -78,7 +78,7 @@ def test_a_rate_that_blows_up_ends_as_diverged(cluster):
 def test_a_result_does_not_depend_on_the_job_before(cluster):
     for fields in ({}, troubled("remember")):
         before = run(cluster, **fields)
-        run(cluster, **troubled("meddle"))
+        assert run(cluster, **troubled("meddle"))["status"] == "succeeded"
         assert cluster.losses(run(cluster, **fields)["id"]) == cluster.losses(before["id"]) != []
 
 

@@ -93,7 +93,7 @@ def test_ctrl_c_leaves_no_process_and_a_restart_carries_on(home):
     with Cluster(home, plugins="troubles", checkpoint_seconds=0) as cluster:
         service = cluster.serve(workers=1)
         done = cluster.wait_for(f"/jobs/{cluster.submit()}")
-        request = {"dataset": "mnist-mini", "optimizers": ["troubled"], "trials": 1, "seeds": 1}
+        request = {"dataset": "mnist-mini", "optimizers": ["troubled"], "trials": 0, "seeds": 1}
         study = cluster.post("/studies", request | {"hyperparameters": {"trouble": "dawdle"}})
         cluster.wait_for("/jobs", lambda found: found["jobs"][0]["epochs_done"] >= 2)
         family = psutil.Process(service.pid).children(recursive=True)
@@ -113,7 +113,13 @@ def test_ctrl_c_leaves_no_process_and_a_restart_carries_on(home):
 @pytest.mark.parametrize("statement", ["BEGIN IMMEDIATE", "SELECT 1"])
 def test_a_frozen_process_is_killed_only_if_it_blocks_sqlite(api, statement):
     file = api.service.database.file
-    script = f"import sqlite3; c = sqlite3.connect({str(file)!r}); c.execute({statement!r}); input('\\n')"
+    script = f"""
+import sqlite3
+connection = sqlite3.connect({str(file)!r})
+connection.execute({statement!r})
+print(flush=True)
+input()
+"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as holder:
         holder.stdout.readline()

@@ -38,7 +38,8 @@ class Troubled(torch.optim.SGD):
         time.sleep(0.005)
 
     def meddle(self):
-        torch.set_default_dtype(torch.float64)
+        torch.backends.mkldnn.enabled = False
+        torch.set_flush_denormal(True)
         torch.manual_seed(Troubled.steps_in_this_module)
 
     def remember(self):
