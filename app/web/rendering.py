@@ -36,8 +36,6 @@ templates = jinja2.Environment(
     loader=jinja2.PackageLoader("app.web"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
 )
 templates.filters |= formats.FILTERS | {"zip": zip}
 templates.globals |= {

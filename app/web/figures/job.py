@@ -31,10 +31,10 @@ def job_figures(spec: JobSpec, results: Results, log_loss: bool) -> dict[str, Js
     last = max((finding.first_epoch for finding in results.findings), default=1)
     last = max(last, len(results.epochs))
     x_axis = parts.epoch_axis(last) | {"range": [0.5, last + 0.5]}
+    drawn = {name for name, (traces, _) in charts.items() if traces}
+    layout = {"barmode": "stack", "hovermode": "x unified"}
     return {
-        name: parts.figure(
-            traces, x_axis, y_axis, barmode="stack", hovermode="x unified", **_flags(results, name)
-        )
+        name: parts.figure(traces, x_axis, y_axis, **layout, **_flags(results, name, drawn))
         for name, (traces, y_axis) in charts.items()
     }
 
@@ -65,7 +65,7 @@ def _phases(results: Results) -> list[Json]:
         style: Json = {"type": "bar", "marker": {"color": colour, "line": {"width": 0}}}
         if len(results.epochs) > MAX_BARS:
             style = {"stackgroup": "time", "mode": "none", "fillcolor": colour}
-        seconds = [epoch.phases and getattr(epoch.phases, phase) for epoch in results.epochs]
+        seconds = [getattr(epoch.phases, phase, None) for epoch in results.epochs]
         traces += _series(results, phase.capitalize(), seconds, style)
     return traces
 
@@ -76,11 +76,13 @@ def _memory(results: Results) -> list[Json]:
     return _series(results, "Memory", [size and size / 2**20 for size in sizes], style)
 
 
-def _flags(results: Results, chart: str) -> Json:
+def _flags(results: Results, chart: str, drawn: set[str]) -> Json:
     """A line and a label for each finding, numbered as in the page's list."""
-    shapes, labels = [], []
+    shapes: list[Json] = []
+    labels: list[Json] = []
     for number, finding in enumerate(results.findings, 1):
-        if chart not in CHARTS_OF_FINDINGS.get(finding.kind, LEARNING_CHARTS):
+        fitting = drawn.intersection(CHARTS_OF_FINDINGS.get(finding.kind, LEARNING_CHARTS))
+        if fitting and chart not in fitting:  # a run that diverged at once has no loss to mark
             continue
         colour = "var(--bad)" if finding.blame == "run" else "var(--warn)"
         x = finding.first_epoch - (0.5 if chart == "time" else 0)

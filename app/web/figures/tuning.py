@@ -44,7 +44,7 @@ def tuning_figure(study: Study, trials: Sequence[Trial], name: str) -> Json | No
         )
     errors = [y for trace in traces for y in trace["y"]]
     y_axis = parts.error_axis(MEASURES["val_accuracy"], errors)
-    return parts.figure(traces, x_axis, y_axis, legend={"itemsizing": "constant"})
+    return parts.figure(traces, x_axis, y_axis)
 
 
 def _x_axis(name: str, ranges: list[Range]) -> Json:

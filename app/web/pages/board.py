@@ -20,7 +20,7 @@ router = APIRouter(route_class=PageRoute)
 
 class BoardView(ComparisonView, EntryFilter):
     board: Text | None = None  # the latest by default
-    entry_limit: int = Field(15, ge=1, le=200)
+    entry_limit: int = Field(10, ge=1, le=200)
     offset: int = Field(0, ge=0, le=MAX_OFFSET)  # into the list of boards
 
 

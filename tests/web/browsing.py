@@ -1,0 +1,63 @@
+"""What the browser tests share."""
+
+import shutil
+
+from app.store import jobs
+from tests.support.processes import Cluster
+from tests.support.scripted import Scripted
+
+TIMEOUT_MS = 60_000
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+
+
+class Site(Scripted):
+    """The service as a process of its own, on a database that tests fill with scripted runs."""
+
+    def __init__(self, home):
+        # The scripted worker sends no heartbeats, and must not be taken for dead.
+        super().__init__(home, worker_timeout_seconds=3600)
+        self._cluster = Cluster(home, worker_timeout_seconds=3600)
+        self.url = self._cluster.url
+
+    def __enter__(self):
+        self._cluster.serve(workers=0)
+        return self
+
+    def __exit__(self, *_):
+        self._cluster.__exit__()
+        self.close()
+
+
+def board_of(api, job_id):
+    return api.get(f"/jobs/{job_id}")["board_key"]
+
+
+def change_spec(api, job_id, **changes):
+    """Give a queued job what only a plug-in's could hold."""
+    with api.service.database.write() as connection:
+        spec = jobs.get(connection, int(job_id)).spec
+        jobs.update(connection, int(job_id), spec=spec | changes)
+
+
+def run_study(api, study_id, accuracy_of):
+    """Script every job of a study. Where `accuracy_of(spec)` is None, the job diverges."""
+    while queued := api.get("/jobs", study=study_id, status="queued")["jobs"]:
+        accuracy = accuracy_of(queued[-1]["spec"])
+        api.finish(queued[-1]["id"], accuracy, diverged=accuracy is None)
+
+
+def traces(page, chart_id):
+    """The named traces that Plotly has drawn."""
+    page.locator(f"#{chart_id} .legend").wait_for()
+    return page.evaluate(f"document.getElementById('{chart_id}').data.filter(trace => trace.name)")
