@@ -34,8 +34,10 @@ def follow_job(client: api.Client, job: Json, console: Console) -> Json:
                         last_news = news
             except api.UnreachableError:
                 pass
+            if not is_active(job):  # a proxy may never let the stream through
+                return job
             time.sleep(api.RETRY_SECONDS)
-            client.outlast(partial(client.get, f"/jobs/{job_id}"))
+            job = client.outlast(partial(client.get, f"/jobs/{job_id}"))
     except KeyboardInterrupt:
         raise CommandError(
             ExitCode.INTERRUPTED,

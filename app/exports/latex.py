@@ -1,4 +1,4 @@
-"""Boards as LaTeX tables, to `\\input` into a document that loads booktabs and tabularx."""
+"""Boards as LaTeX tables, to `\\input` into a document that loads booktabs."""
 
 import re
 import unicodedata
@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from app.exports.ranked import NO_BOARDS, RankedTable
 from app.exports.wording import printable
 
-PREAMBLE = r"% Needs \usepackage{booktabs,tabularx}"
+PREAMBLE = r"% Needs \usepackage{booktabs}"
 ROWS_PER_TABLE = 20  # a tabular cannot break across pages, and would run off the foot of one
+LINE_CHARACTERS = 76  # about what an article's line holds in this size
 SPELLINGS = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},  # `\\` would take them
@@ -30,19 +31,28 @@ def to_latex(tables: Sequence[RankedTable]) -> str:
 
 
 def _section(table: RankedTable) -> Iterator[str]:
-    alignments = ["r" if numeric else "l" for numeric in table.numeric]
-    layout = "".join(alignments[:-1]) + r">{\raggedright\arraybackslash}X"
-    rows = table.rows
+    layout = "".join("r" if numeric else "l" for numeric in table.numeric)
+    *leading, _ = (max(map(len, [head, *cells])) + 1 for head, cells in table.columns.items())
+    rows = [_fold(row, LINE_CHARACTERS - sum(leading)) for row in table.rows]
     yield r"\begin{flushleft}"
     yield rf"\textbf{{{_escape(table.title)}}}\par\nopagebreak"
-    yield r"\footnotesize\setlength{\tabcolsep}{3pt}"
+    yield r"\footnotesize\setlength{\tabcolsep}{4pt}"
     for start in range(0, len(rows), ROWS_PER_TABLE):
-        yield r"\smallskip\begin{tabularx}{\linewidth}{" + layout + "}"
+        yield r"\smallskip\begin{tabular}{@{}" + layout + "@{}}"
         yield from (r"\toprule", _row(table.columns), r"\midrule")
-        yield from map(_row, rows[start : start + ROWS_PER_TABLE])
-        yield from (r"\bottomrule", r"\end{tabularx}\par\smallskip")
+        yield from rows[start : start + ROWS_PER_TABLE]
+        yield from (r"\bottomrule", r"\end{tabular}\par\smallskip")
     yield from (_escape(note) + r"\par" for note in table.notes)
     yield r"\end{flushleft}"
+
+
+def _fold(row: Sequence[str], room: int) -> str:
+    """Settings too long for their column go under the row."""
+    *leading, last = row
+    if len(last) <= room:
+        return _row(row)
+    span = rf"\multicolumn{{{len(leading)}}}{{p{{0.85\linewidth}}@{{}}}}"
+    return _row([*leading, ""]) + "\n" + rf" & {span}{{\raggedright\quad {_escape(last)}}} \\"
 
 
 def _row(cells: Iterable[str]) -> str:

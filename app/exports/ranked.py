@@ -36,7 +36,7 @@ def ranked_table(board: Json, rank_by: str, catalog: Json) -> RankedTable:
     columns = {
         "Rank": _ranks(entries),
         "Optimizer": [
-            f"{entry.get('name') or wording.variant(entry)} {marks.get(remark, '')}".rstrip()
+            f"{entry.get('name') or wording.short_name(entry)} {marks.get(remark, '')}".rstrip()
             for entry, remark in zip(entries, remarks, strict=True)
         ],
         "Seeds": [str(entry["seeds"]) for entry in entries],
@@ -68,13 +68,15 @@ def _ranks(entries: list[Json]) -> list[str]:
 def _settings(entry: Json, defaults: dict[str, Any]) -> str:
     """The rate, what was tuned, and whatever differs from the optimizer's defaults."""
     always = {"lr", *(path.partition(".")[0] for path in entry.get("chosen", ()))}
-    if entry.get("stage") == "tuning":  # what is being searched has no value yet
-        return "being tuned"
+    if entry.get("ranges") and not entry["chosen"]:  # its defaults would pass for tuned values
+        return "none chosen"
     shown = {
         name: value
         for name, value in entry["hyperparameters"].items()
         if name in always or name not in defaults or value != defaults[name]
     }
+    if wording.is_torchs(entry):
+        shown["implementation"] = entry["implementation"]
     if entry["schedule"] != "constant":
         shown["schedule"] = entry["schedule"]
     if entry["warmup_epochs"]:
@@ -107,5 +109,8 @@ def _legend(board: Json, rank_by: str, ranks: list[str]) -> Iterator[str]:
         yield "A rank marked ? rests on one seed, and may be luck."
     if board["hardware"]:
         yield f"Timed on {board['hardware']}."
+    is_untimed = (e["seeds"] and e["seconds_per_epoch"]["mean"] is None for e in board["entries"])
+    if rank_by == "val_accuracy" and any(is_untimed):
+        yield "Times that were emulated, disturbed or taken elsewhere are left out."
     if len(ranks) < board.get("entry_count", 0):
         yield f"This is {len(ranks)} of {board['entry_count']} entries."

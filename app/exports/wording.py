@@ -63,18 +63,26 @@ def interval(found: Json, measure: str) -> str:
 
 
 def assignments(values: Mapping[str, Any]) -> str:
-    return " ".join(
-        f"{name}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
-        for name, value in values.items()
-    )
+    return " ".join(f"{name}={_literal(value)}" for name, value in values.items())
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, float) and float(f"{value:g}") == value:
+        return f"{value:g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def short_name(spec: Json) -> str:
+    """The optimizer, with its precision unless that is fp32."""
+    return f"{spec['optimizer']} {spec['precision']}".removesuffix(" fp32")
 
 
 def variant(spec: Json) -> str:
-    """The optimizer, with its precision and implementation unless they are the usual ones."""
-    extras = [spec["precision"], spec["implementation"]]
-    return " ".join(
-        [spec["optimizer"], *(e for e in extras if e not in ("fp32", "fused", "plugin"))]
-    )
+    return short_name(spec) + (f" {spec['implementation']}" if is_torchs(spec) else "")
+
+
+def is_torchs(spec: Json) -> bool:
+    return spec["implementation"] not in ("fused", "plugin")
 
 
 def problem(spec: Json) -> str:

@@ -145,7 +145,7 @@ def test_a_terminal_gets_bars_and_a_table_within_80_columns(api, service):
     screen = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", shown.decode())
     assert re.search(r"all jobs ━+ 8/8", screen)
     assert re.search(r"1 +adam +2 +95.00 ± 2.54", screen)
-    assert "momentum=0.9" in screen
+    assert re.search(r"\n {8}lr=\S+ momentum=0.9 nesterov=true\s", screen)  # under its row
     assert max(map(len, screen.splitlines())) <= 80
 
 

@@ -136,7 +136,7 @@ def test_latex_compiles_whatever_the_names_and_the_length(api, tmp_path):
     entries += [entries[0] | {"optimizer": "[adam", "hyperparameters": {}}] * 100
     (tmp_path / "board.tex").write_text(to_latex(board_tables(found, api.get("/catalog"))))
     (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,tabularx}"
+        r"\documentclass{article}\usepackage{booktabs}"
         r"\begin{document}\input{board}\end{document}"
     )
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "-draftmode", "paper"]

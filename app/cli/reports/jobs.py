@@ -101,7 +101,7 @@ def show_jobs(page: Json) -> None:
         (
             job["id"],
             job["status"],
-            wording.variant(job["spec"]),
+            wording.short_name(job["spec"]),
             job["spec"]["dataset"],
             job["spec"]["model"],
             f"{job['epochs_done']}/{_last_epoch(job)}",
@@ -136,4 +136,6 @@ def _last_epoch(job: Json) -> int:
 
 def _remarks(job: Json) -> str:
     study = job["study_id"] and f"study {job['study_id']}"
-    return ", ".join(filter(None, [*job["finding_kinds"], study, job["spec"]["label"]]))
+    spec = job["spec"]
+    implementation = spec["implementation"] if wording.is_torchs(spec) else None
+    return ", ".join(filter(None, [implementation, *job["finding_kinds"], study, spec["label"]]))
