@@ -4,11 +4,13 @@ A DBOS workflow is one ticket for one job. The job's row is the authority: whate
 the remedy is a new ticket, and older ones claim nothing.
 """
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos.error import DBOSNonExistentWorkflowError
 
 from app.store.database import Database
 
@@ -96,8 +98,14 @@ class Queue:
             redeem(job_id, number)
 
         self._client.register_queue(queue, worker_concurrency=1, polling_interval_sec=POLL_SECONDS)
+        DBOS.logger.addFilter(_is_news)
         DBOS.listen_queues([queue])
         DBOS.launch()
 
     def wake(self, queue: str) -> None:
         DBOS.wake_queue(queue)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A worker that wakes to find its ticket deleted is the system working, not an error."""
+    return not (record.exc_info and isinstance(record.exc_info[1], DBOSNonExistentWorkflowError))

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from app.hosting.machine import Slot
 
@@ -20,7 +20,10 @@ def worker_command(*arguments: str) -> list[str]:
 
 
 class WorkerPool:
-    def __init__(self, slots: Sequence[Slot], *arguments: str) -> None:
+    def __init__(
+        self, slots: Sequence[Slot], *arguments: str, once: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._may_start = once
         self._commands = [
             worker_command(f"--device={device}", f"--threads={threads}", "--managed", *arguments)
             for device, threads in slots
@@ -34,6 +37,9 @@ class WorkerPool:
         self._keeper.join()
 
     def _keep(self) -> None:
+        while not self._may_start():
+            if self._stop.wait(0.02):
+                return
         processes = [_spawn(command) for command in self._commands]
         while not self._stop.wait(RESTART_SECONDS):
             for index, process in enumerate(processes):

@@ -34,7 +34,8 @@ def serve(host: str, port: int, workers: int | None) -> None:
     listener = _listen(host, port, settings)
     server = _server(settings)
     slots = local_workers(workers)
-    pool = WorkerPool(slots)
+    # The workers' imports would take the cores from the API's last steps of start-up.
+    pool = WorkerPool(slots, once=lambda: server.started)
     # Training comes first. On Linux this lowers only this thread and those that it starts, so
     # the pool's thread still starts workers at full priority.
     if sys.platform == "linux":
