@@ -7,7 +7,7 @@ COLOURS = 7  # Okabe and Ito's colour-blind-safe set without its yellow; see the
 # Rows share a shape and columns a colour. Relatives, which are often compared, differ in colour.
 ROWS = {
     "circle": ("adam", "sgd", "nadam", "lamb", "ftml", "signum", "muon"),
-    "square": ("lion", "radam", "adagrad", "rmsprop", "adamw", "momentum", "nesterov"),
+    "square": ("adagrad", "radam", "nesterov", "rmsprop", "adamw", "lion", "momentum"),
     "diamond": ("ftrl", "adadelta", "signsgd", "adamax"),
 }
 OTHER_SHAPES = ("triangle-up", "triangle-down", "cross", "hourglass", "bowtie")

@@ -15,29 +15,29 @@ def legend(page, chart="curves-chart"):
 
 
 def test_a_boards_controls_work_by_keyboard_and_its_address_brings_the_view_back(site, open_page):
-    for optimizer, accuracy, seconds in (("adam", 0.9, 3), ("sgd", 0.8, 1), ("lion", 0.7, 2)):
+    for optimizer, accuracy, seconds in (("adam", 0.9, 3), ("sgd", 0.8, 1), ("ftrl", 0.7, 2)):
         for seed in range(2):
             job = site.submit(optimizer=optimizer, seed=seed, batch_size=11)
             site.finish(job, accuracy + seed / 1000, seconds=seconds)
     page = open_page(f"{site.url}/")
-    expect(legend(page)).to_have_text(["adam", "sgd", "lion"])
-    adam, _, lion = traces(page, "curves-chart")
-    assert adam["line"]["color"] == lion["line"]["color"]
-    assert adam["line"]["dash"] != lion["line"]["dash"]
+    expect(legend(page)).to_have_text(["adam", "sgd", "ftrl"])
+    adam, _, ftrl = traces(page, "curves-chart")
+    assert adam["line"]["color"] == ftrl["line"]["color"]
+    assert adam["line"]["dash"] != ftrl["line"]["dash"]
 
-    page.get_by_label("Plot lion").press("Space")
+    page.get_by_label("Plot ftrl").press("Space")
     expect(legend(page)).to_have_text(["adam", "sgd"])
-    expect(page.get_by_label("Plot lion")).to_be_focused()
+    expect(page.get_by_label("Plot ftrl")).to_be_focused()
     page.get_by_label("Epochs").press("ArrowRight")
     page.get_by_label("Linear").press("ArrowRight")
     page.get_by_label("Target accuracy").fill("0.75")
     page.keyboard.press("Enter")
     page.get_by_label("Rank by").select_option("seconds_per_epoch")
-    expect(page.locator(".ranking .optimizer")).to_have_text(["sgd", "lion", "adam"])
+    expect(page.locator(".ranking .optimizer")).to_have_text(["sgd", "ftrl", "adam"])
 
     site.finish(site.submit(batch_size=12))  # a newer board must not take its place
     shared = open_page(page.url)
-    expect(shared.locator(".ranking .optimizer")).to_have_text(["sgd", "lion", "adam"])
+    expect(shared.locator(".ranking .optimizer")).to_have_text(["sgd", "ftrl", "adam"])
     expect(shared.locator("#ranking")).to_contain_text("The target is 75.00%")
     drawn = {trace["name"]: trace["x"] for trace in traces(shared, "curves-chart")}
     assert drawn == {"adam": [3, 6, 9], "sgd": [1, 2, 3]}

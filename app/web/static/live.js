@@ -5,7 +5,7 @@ import { drawCharts } from "./charts.js";
 import { morph } from "./morph.js";
 
 const RETRY_MS = 2000;
-const MIN_GAP_MS = 250;
+const MIN_GAP_MS = 500;
 const REST = 3; // times as long as a refresh took, so that a heavy page cannot hog the service
 const OFFLINE = "The service cannot be reached. Trying again…";
 
