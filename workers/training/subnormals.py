@@ -10,6 +10,13 @@ from torch import Tensor
 
 from workers.training.cpu.kernels import serial
 
+# An integer type of the same size, and masks for all but the sign and for the mantissa.
+BIT_LAYOUTS = {
+    torch.float32: (torch.int32, 2**31 - 1, 2**23 - 1),
+    torch.bfloat16: (torch.int16, 2**15 - 1, 2**7 - 1),
+    torch.float16: (torch.int16, 2**15 - 1, 2**10 - 1),
+}
+
 
 def subnormal_share(values: Iterable[Any]) -> float | None:
     """Over the floating-point tensors in `values`, however nested. None if there are none."""
@@ -31,17 +38,18 @@ def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
 
 
 def _count(tensor: Tensor) -> Any:
-    if tensor.is_cpu and tensor.dtype == torch.float32:
-        return _count_bits(tensor.numpy().ravel("K").view(np.int32))
+    if tensor.is_cpu and tensor.dtype in BIT_LAYOUTS:
+        integer, magnitude, mantissa = BIT_LAYOUTS[tensor.dtype]
+        return _count_bits(tensor.view(integer).numpy().ravel("K"), magnitude, mantissa)
     if tensor.element_size() == 1:  # 8-bit floats have no comparisons
         return 0
     return ((tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)).sum().item()
 
 
 @serial
-def _count_bits(bits: NDArray[np.int32]) -> int:
+def _count_bits(bits: NDArray[Any], magnitude: int, mantissa: int) -> int:
     count = np.uint32(0)  # 32 bits throughout, for twice the lanes
     for index in range(len(bits)):
-        magnitude = np.int32(bits[index] & 0x7FFFFFFF)
-        count = np.uint32(count + (np.uint32(magnitude - 1) < np.uint32(0x007FFFFF)))
+        below = np.uint32((bits[index] & magnitude) - 1)  # zero wraps round to the largest
+        count = np.uint32(count + (below < np.uint32(mantissa)))
     return int(count)
