@@ -34,7 +34,7 @@ class Evidence(BaseModel):
     run_queue_wait_seconds: Measure = None  # likewise
     steal_seconds: Measure = None  # mean over the cores that the process may use
     cpu_throttled_seconds: Measure = None  # held back by a container's CPU quota
-    memory_bytes: int | None = None  # at the epoch's end: resident, or allocated on a GPU
+    memory_bytes: int | None = None  # at the epoch's end: in use, or allocated on a GPU
     peak_memory_bytes: int | None = None  # since this job began
     subnormal_weights: Measure = None  # shares, from 0 to 1
     subnormal_state: Measure = None

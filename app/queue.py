@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
-from dbos.error import DBOSNonExistentWorkflowError
+from dbos import error as dbos_error
 
 from app.store.database import Database
 
@@ -108,4 +108,5 @@ class Queue:
 
 def _is_news(record: logging.LogRecord) -> bool:
     """A worker that wakes to find its ticket deleted is the system working, not an error."""
-    return not (record.exc_info and isinstance(record.exc_info[1], DBOSNonExistentWorkflowError))
+    gone = dbos_error.DBOSNonExistentWorkflowError
+    return not (record.exc_info and isinstance(record.exc_info[1], gone))
