@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-SMALL_PRODUCT = 1 << 16  # multiplications below which converting costs more than it saves
+SMALL_PRODUCT = 1 << 13  # multiplications below which converting costs more than it saves
 
 
 @cache

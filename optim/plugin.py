@@ -111,6 +111,7 @@ def _range(name: str, bounds: object, defaults: Mapping[str, Any]) -> tuple[floa
 def _parameters(optimizer_class: type) -> tuple[dict[str, inspect.Parameter], bool]:
     """The keywords after `params`, following **kwargs upwards, and whether any others pass."""
     found: dict[str, inspect.Parameter] = {}
+    is_parent = False
     for ancestor in optimizer_class.__mro__:
         if ancestor is object or ancestor.__module__ == "torch.optim.optimizer":
             break
@@ -118,8 +119,12 @@ def _parameters(optimizer_class: type) -> tuple[dict[str, inspect.Parameter], bo
             continue
         listed = list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())
         for parameter in listed[2:]:
-            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            # What a parent requires, such as `defaults`, its subclass supplies.
+            supplied = is_parent and _is_required(parameter.default) and parameter.name != "lr"
+            if named and not supplied:
                 found.setdefault(parameter.name, parameter)
+        is_parent = True
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in listed):
             return found, False
     return found, True

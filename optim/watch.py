@@ -47,7 +47,8 @@ class Watch:
         self.weights = [member.param for _, member in members]
         self.holders = [state for _, state, _ in entries]
         self.names = [name for _, _, name in entries]
-        addressed = [batch.uses_addresses for batch, *_ in (*members, *entries)]
+        addressed = [batch.uses_addresses for batch, _ in members]
+        addressed += [batch.uses_addresses for batch, _, _ in entries]
         self.addressed = None if all(addressed) else addressed
         tensors = self._tensors()
         self.same_layout, self.addresses = layout_guard(tensors), self._addresses(tensors)

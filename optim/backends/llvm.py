@@ -13,7 +13,7 @@ from numba.core import cgutils
 from optim.backends import table
 from optim.program import Code, Program, replay
 
-LANES = 8  # 16 spill AVX2's registers
+LANES = 16
 WORD, INT32, INT16 = ir.IntType(64), ir.IntType(32), ir.IntType(16)
 DOUBLE, FLOAT = ir.DoubleType(), ir.FloatType()
 STORED = {"float64": DOUBLE, "float32": FLOAT, "float16": ir.HalfType(), "bfloat16": INT16}
@@ -147,9 +147,13 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
     slots = [detail for op, _, detail in code if op == "coefficient"]
     scalars = {slot: single.load(coefficients, slot, program.dtype) for slot in slots}
     sum_slots = [detail for op, _, detail in code if op == "accumulate"]
+    # Rounding the masters in a loop of its own, from the cache, shortens the chain of dependent
+    # instructions enough for the processor to overlap more elements.
+    rounds_later = any(op == "store" and detail == "master" for op, _, detail in code)
 
     def loop(writer: Writer, begin: Any, end: Any) -> dict[int, Any]:
         spread = {slot: writer.broadcast(scalar) for slot, scalar in scalars.items()}
+        uniform = {spread[slot]: scalar for slot, scalar in scalars.items()}
         zero = writer.compute("constant", [], 0.0)
         running = {slot: cgutils.alloca_once_value(builder, zero) for slot in sum_slots}
 
@@ -157,8 +161,13 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
             match op:
                 case "coefficient":
                     return spread[detail]
+                case "differs" if args[0] in uniform and args[1] == zero:
+                    # A flag for the whole tensor: LLVM then skips the side that is not taken.
+                    return single.compute(op, [uniform[args[0]], single.type(0)], None)
                 case "load":
                     return writer.load(addresses[detail], index, program.buffers[detail])
+                case "store" if detail == "weight" and rounds_later:
+                    return None
                 case "store":
                     return writer.store(args[0], addresses[detail], index, program.buffers[detail])
                 case "accumulate":
@@ -168,6 +177,10 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
 
         with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
             replay(code, perform)
+        if rounds_later:
+            with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
+                master = writer.load(addresses["master"], index, program.dtype)
+                writer.store(master, addresses["weight"], index, program.buffers["weight"])
         return {slot: builder.load(pointer) for slot, pointer in running.items()}
 
     boundary = builder.and_(stop, WORD(-LANES))

@@ -146,6 +146,19 @@ def test_a_plugin_is_read_from_its_signature():
     assert "mine" not in recipes()
 
 
+def test_what_a_plugins_parent_requires_is_not_a_hyperparameter():
+    class Base(torch.optim.Optimizer):
+        def __init__(self, params, defaults):
+            super().__init__(params, defaults)
+
+    class Child(Base):
+        def __init__(self, params, lr=0.5, **ignored):
+            super().__init__(params, {"lr": lr})
+
+    optim.register("child", Child)
+    assert recipes()["child"].resolve({}, "plugin") == {"lr": 0.5}
+
+
 def test_a_plugin_may_bring_defaults_and_ranges():
     optim.register("mine", Mine, defaults={"lr": 2}, ranges={"momentum": (0.1, 0.9)})
     recipe = recipes()["mine"]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import optim
-from tests.optim.oracles import IN_TORCH, assert_close, give_gradients, parameters, reference
+from tests.optim.oracles import IN_TORCH, Pair, assert_close, give_gradients, parameters, reference
 
 
 @pytest.fixture
@@ -46,6 +46,11 @@ def test_argument_sets_of_optim_db(name, info, device):
             assert_close(name, param, twin)
             for key, value in theirs.state[twin].items():
                 assert_close(name, ours.state[param][key], value)
+
+
+def test_muon_on_a_matrix_large_enough_for_float32_products():
+    for shape in ((48, 90), (90, 48)):
+        Pair("Muon", parameters("cpu", shape)).run(2)
 
 
 @pytest.mark.parametrize("name", IN_TORCH)
