@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from optim.bench import gate, report, shapes
-from optim.bench.results import TORCH_PEERS
+from optim.bench.results import TORCH_PEERS, title
 
+RETRIES = 2
 PRECISIONS = {
     "fp32": "float32",
     "fp64": "float64",
@@ -96,9 +97,15 @@ def _run(argv: list[str]) -> int:
 
     from optim.bench.grid import run_cells
 
-    run = run_cells(arguments, sets, {name: PRECISIONS[name] for name in arguments.precisions})
+    dtypes = {name: PRECISIONS[name] for name in arguments.precisions}
+    run = run_cells(arguments, sets, dtypes)
     run["arguments"] = {name: getattr(arguments, name) for name in SELECTION}
     run["arguments"]["threads"] = run["machine"]["threads"]
+    # The machine can disturb a whole cell, so one fails only if it does so every time.
+    for _ in range(RETRIES):
+        if baseline and (suspects := gate.compare(run, baseline, arguments.tolerance).regressed):
+            again = {title(c): c for c in run_cells(arguments, sets, dtypes, suspects)["cells"]}
+            run["cells"] = [again.get(title(cell), cell) for cell in run["cells"]]
     text = report.render(run, arguments.format)
     if output:
         output.write_text(text + "\n", encoding="utf-8")

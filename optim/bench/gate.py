@@ -11,7 +11,14 @@ from optim.bench.results import SUBJECTS, TORCH_PEERS, YARDSTICK, Cell, Run, tit
 
 class Verdict(NamedTuple):
     passed: bool
+    regressed: list[str]  # the cells' titles
     lines: list[str]
+
+
+class Quartiles(NamedTuple):
+    low: float
+    middle: float
+    high: float
 
 
 def read_baseline(path: Path) -> Run:
@@ -22,7 +29,8 @@ def read_baseline(path: Path) -> Run:
             _key(run, cell)
             if not all(0 < us < math.inf for times in _rounds(cell).values() for us in times):
                 raise ValueError("times must be positive")
-            _ratios(cell, _peers(cell)[0])
+            for peer in _peers(cell):
+                _ratios(cell, peer)
     except OSError as error:
         raise ValueError(f"cannot read the baseline {path}: {error.strerror}") from error
     except (LookupError, StopIteration, TypeError, ValueError) as error:
@@ -31,24 +39,30 @@ def read_baseline(path: Path) -> Run:
 
 
 def compare(run: Run, baseline: Run, tolerance: float) -> Verdict:
-    """A cell regressed if its good rounds fall short of the baseline's bad ones by `tolerance`."""
+    """A cell regressed if its good rounds fall short of the baseline's bad ones by `tolerance`.
+
+    That must hold against every torch peer: if it holds against only one, that peer has changed.
+    """
     earlier = {_key(baseline, cell): cell for cell in baseline["cells"]}
-    lines, matched, regressed = [], 0, 0
+    lines, matched, regressed = [], 0, []
     for cell in run["cells"]:
         old = earlier.get(_key(run, cell))
         shared = [peer for peer in _peers(cell) if old and peer in _peers(old)]
         if not old or not shared:
             lines.append(f"{title(cell)}: not in the baseline")
             continue
-        (low, before, _), (_, now, high) = _ratios(old, shared[0]), _ratios(cell, shared[0])
-        worse = high < low * (1 - tolerance)
-        matched, regressed = matched + 1, regressed + worse
-        outcome = "REGRESSED" if worse else "ok"
-        lines.append(f"{title(cell)}: {before:.2f}× {shared[0]} before, {now:.2f}× now: {outcome}")
-    summary = (
-        f"{regressed} of {matched} cells regressed" if matched else "no cell matches the baseline"
-    )
-    return Verdict(matched > 0 and not regressed, [*lines, summary])
+        pairs = [(_ratios(old, peer), _ratios(cell, peer)) for peer in shared]
+        worse = all(now.high < before.low * (1 - tolerance) for before, now in pairs)
+        matched += 1
+        regressed += [title(cell)] * worse
+        before, now = pairs[0]
+        lines.append(
+            f"{title(cell)}: {before.middle:.2f}× {shared[0]} before, {now.middle:.2f}× now: "
+            + ("REGRESSED" if worse else "ok")
+        )
+    summary = f"{len(regressed)} of {matched} cells regressed"
+    lines.append(summary if matched else "no cell matches the baseline")
+    return Verdict(matched > 0 and not regressed, regressed, lines)
 
 
 def _key(run: Run, cell: Cell) -> str:
@@ -61,14 +75,12 @@ def _rounds(cell: Cell) -> dict[str, list[float]]:
 
 
 def _peers(cell: Cell) -> list[str]:
-    """Steadiest first: the forms that allocate least depend least on the state of the heap."""
     return [name for name in (*TORCH_PEERS, YARDSTICK) if name in _rounds(cell)]
 
 
-def _ratios(cell: Cell, peer: str) -> tuple[float, float, float]:
+def _ratios(cell: Cell, peer: str) -> Quartiles:
     """The quartiles, over the rounds, of how many times faster than `peer` the subject was."""
     rounds = _rounds(cell)
     subject = next(rounds[name] for name in SUBJECTS if name in rounds)
     ratios = [theirs / ours for ours, theirs in zip(subject, rounds[peer], strict=True)]
-    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
-    return low, middle, high
+    return Quartiles(*statistics.quantiles(ratios, n=4, method="inclusive"))

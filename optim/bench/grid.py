@@ -25,8 +25,12 @@ BYTES_PER_ELEMENT = 24  # roughly, for each contender: weight, gradient, state a
 
 
 def run_cells(
-    arguments: argparse.Namespace, sets: dict[str, list[Shape]], dtypes: dict[str, str]
+    arguments: argparse.Namespace,
+    sets: dict[str, list[Shape]],
+    dtypes: dict[str, str],
+    only: list[str] | None = None,
 ) -> Run:
+    """Time the whole grid, or `only` the cells with these titles."""
     device = _device(arguments.device)
     if "heavyball" in arguments.implementations and not importlib.util.find_spec("heavyball"):
         raise ValueError("heavyball is not installed")
@@ -58,6 +62,8 @@ def run_cells(
             elements=elements(shapes),
             timings=[],
         )
+        if only is not None and title(cell) not in only:
+            continue
         if sys.stderr.isatty():
             print(title(cell), file=sys.stderr)
         dtype, how = (

@@ -65,6 +65,16 @@ def test_the_gate_compares_ratios(recorded, ours, theirs, passed):
     assert gate.compare(with_times(recorded, ours, theirs), baseline, 0.2).passed == passed
 
 
+def test_one_peer_that_sped_up_is_no_regression(recorded):
+    baseline = with_times(recorded, [10, 10, 10], [40, 40, 40])
+    run = copy.deepcopy(baseline)
+    _, loop, fused = run["cells"][0]["timings"]
+    fused["round_us"] = [20, 20, 20]
+    assert gate.compare(run, baseline, 0.2).passed
+    loop["round_us"] = [20, 20, 20]
+    assert gate.compare(run, baseline, 0.2).regressed == ["adam fp32 64x32*2,8"]
+
+
 @pytest.mark.parametrize(
     ("speedup", "extra", "status", "words"),
     [
