@@ -1,9 +1,9 @@
 # One image for the API and for CPU and GPU workers.
 FROM python:3.11-slim-bookworm
 
-# Numba's threads need libgomp1, Triton builds its launcher with gcc, and curl checks health.
+# Triton builds its launcher with gcc, and curl checks health.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends curl gcc libc6-dev libgomp1 \
+    && apt-get install -y --no-install-recommends curl gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 optbench \
     && install -d -o optbench -g optbench /var/lib/optbench

@@ -105,9 +105,7 @@ def polling(cluster):
             epochs[rate] += [e["seconds"] for e in cluster.get(f"/jobs/{job_id}/results")["epochs"]]
     for rate, seconds in epochs.items():
         ratio = np.mean(seconds) / np.mean(epochs[0])
-        print(
-            f"up to {rate} requests a second: {1000 * np.mean(seconds):.1f} ms, {ratio:.2f}×"
-        )
+        print(f"up to {rate} requests a second: {1000 * np.mean(seconds):.1f} ms, {ratio:.2f}×")
 
 
 def soak(cluster):

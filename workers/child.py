@@ -159,7 +159,9 @@ def _failure(error: Exception) -> messages.Failed:
         # Another process may have held the memory, so a later try can succeed.
         return messages.Failed(f"Out of memory; try a smaller batch_size. {summary}", True)
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return messages.Failed(f"{summary} ({Path(frame.filename).name}, line {frame.lineno})")
+    place = f"{Path(frame.filename).name}, line {frame.lineno}"
+    # A device's error may be its own fault, and another worker's device may be sound.
+    return messages.Failed(f"{summary} ({place})", isinstance(error, torch.AcceleratorError))
 
 
 if __name__ == "__main__":

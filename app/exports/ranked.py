@@ -67,14 +67,10 @@ def _ranks(entries: list[Json]) -> list[str]:
 
 def _settings(entry: Json, defaults: dict[str, Any]) -> str:
     """The rate, what was tuned, and whatever differs from the optimizer's defaults."""
-    always = {"lr", *(path.partition(".")[0] for path in entry.get("chosen", ()))}
+    tuned = [path.partition(".")[0] for path in entry.get("chosen", ())]
     if entry.get("ranges") and not entry["chosen"]:  # its defaults would pass for tuned values
         return "none chosen"
-    shown = {
-        name: value
-        for name, value in entry["hyperparameters"].items()
-        if name in always or name not in defaults or value != defaults[name]
-    }
+    shown = wording.unusual(entry["hyperparameters"], defaults, tuned)
     if wording.is_torchs(entry):
         shown["implementation"] = entry["implementation"]
     if entry["schedule"] != "constant":

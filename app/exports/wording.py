@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 # A response as JSON has it. The command line would take a second to import the response models.
@@ -34,8 +34,8 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def percent(fraction: float | None) -> str:
@@ -62,11 +62,21 @@ def interval(found: Json, measure: str) -> str:
     return " ± ".join(percent(value) if is_share else figure(value, mean) for value in values)
 
 
+def unusual(values: Json, defaults: Mapping[str, Any], tuned: Collection[str] = ()) -> Json:
+    """The hyperparameters worth showing: the rate, the tuned ones and those that were changed."""
+    return {
+        name: value
+        for name, value in values.items()
+        if name in ("lr", *tuned) or name not in defaults or value != defaults[name]
+    }
+
+
 def assignments(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={_literal(value)}" for name, value in values.items())
+    return " ".join(f"{name}={literal(value)}" for name, value in values.items())
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
+    """A hyperparameter's value as one would type it."""
     if isinstance(value, float) and float(f"{value:g}") == value:
         return f"{value:g}"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -12,7 +12,7 @@ from app.lifecycle.ending import lock_job, retry_or_fail
 from app.lifecycle.frozen import kill_if_blocking
 from app.lifecycle.routing import Router
 from app.queue import Ticket
-from app.store import workers
+from app.store import studies, workers
 from app.store.database import UNAVAILABLE
 from app.store.tables import jobs
 
@@ -44,6 +44,7 @@ class Janitor:
         self._remove_silent_workers()
         self._redeem_lost_tickets()
         self._move_misrouted_jobs()
+        self._feed_studies()
 
     def _remove_silent_workers(self) -> None:
         database = self._database
@@ -115,3 +116,12 @@ class Janitor:
                 query = query.order_by(jobs.c.priority.desc(), jobs.c.id).limit(MOVES_PER_ROUND)
                 for job in connection.execute(query.with_for_update(skip_locked=True)).all():
                     router.issue(job)
+
+    def _feed_studies(self) -> None:
+        """Workers that join a study of long jobs must not wait for one of those to end."""
+        with self._database.read() as connection:
+            starved = studies.without_tickets(connection)
+        for study_id in starved:
+            with self._database.write() as connection:
+                studies.lock(connection, study_id)
+                Router(self._backend, connection).feed_study(study_id)

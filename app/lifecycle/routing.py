@@ -68,10 +68,10 @@ class Router:
             return None
         for worker in self._live:
             if worker.problem and job.device in ("any", worker.queue):
-                return f"no live worker can run this job: worker {worker.id}: {worker.problem}"
+                return f"no live worker can run it: worker {worker.id}: {worker.problem}"
         if job.device == "any":
-            return "no live worker can run this job; start one with `optbench worker`"
+            return "no live worker can run it; start one with `optbench worker`"
         return (
-            f"no live worker can run this job: it needs a {job.device} worker; "
+            f"no live worker can run it: it needs a {job.device} worker; "
             f"start one with `optbench worker --device {job.device}`"
         )

@@ -28,3 +28,10 @@ def has_job(connection: sa.Connection, study_id: int, *conditions: sa.ColumnElem
     return bool(
         connection.scalar(sa.select(sa.exists().where(jobs.c.study_id == study_id, *conditions)))
     )
+
+
+def without_tickets(connection: sa.Connection) -> list[int]:
+    """Running studies that have queued jobs, none of which holds a ticket."""
+    queued = sa.exists().where(jobs.c.study_id == studies.c.id, jobs.c.status == "queued")
+    query = sa.select(studies.c.id).where(studies.c.status == "running", queued)
+    return list(connection.scalars(query.where(~queued.where(jobs.c.ticket > 0))))

@@ -57,6 +57,7 @@ class Study(StudyHeader):
     rank_by: RankBy
     target: float | None
     hardware: str | None
+    hardware_choices: list[str]
     entries: list[StudyEntry]
     pairs: list[Pair]
     warnings: list[str]
@@ -111,7 +112,7 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
         by_entry[job.entry].append(job)
     entries = [EntryJobs(plan, i, name, by_entry[i]) for i, name in enumerate(entry_names(plan))]
     owners = {Pool(Problem(**problem), runs): e for e in entries if (runs := e.runs_on(board_key))}
-    ranking, _ = rank(list(owners), scoring)
+    ranking, hardware_choices = rank(list(owners), scoring)
     described = [
         owners[standing.pool].describe(
             describe_entry(standing, owners[standing.pool].spec, ranking.terms)
@@ -122,6 +123,7 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
     return Study(
         **dict(_header(study)) | {"dataset": spec.dataset},
         **ranking.terms._asdict(),
+        hardware_choices=hardware_choices,
         model=spec.model,
         device=spec.device,
         rungs=plan.rungs,

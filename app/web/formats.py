@@ -1,10 +1,10 @@
 """Numbers, times and names as people read them."""
 
-import json
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from app.exports.wording import count, literal, unusual
 from app.spec import JobSpec
 from app.views.entries import Entry
 
@@ -43,8 +43,8 @@ def points(gap: float) -> str:
     return f"{100 * gap:+.2f}".replace("-", "−")
 
 
-def mebibytes(count: int | None) -> str:
-    return ABSENT if count is None else f"{count / 2**20:,.0f} MiB"
+def mebibytes(size: int | None) -> str:
+    return ABSENT if size is None else f"{size / 2**20:,.0f} MiB"
 
 
 def ago(moment: datetime) -> str:
@@ -55,10 +55,6 @@ def ago(moment: datetime) -> str:
     return "just now"
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
@@ -67,25 +63,13 @@ def words(name: str) -> str:
     return name.replace("_", " ")
 
 
-def literal(value: Any) -> str:
-    """A hyperparameter's value as one would type it."""
-    if isinstance(value, str):
-        return value
-    return f"{value:.12g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
-
-
 def assignments(values: Mapping[str, Any]) -> list[str]:
     return [f"{name} {literal(value)}" for name, value in values.items()]
 
 
 def settings(run: JobSpec | Entry, defaults: Defaults) -> list[str]:
     """The learning rate, and whatever else is not as usual."""
-    usual = defaults.get(run.optimizer, {})
-    shown = {
-        name: value
-        for name, value in run.hyperparameters.items()
-        if name == "lr" or name not in usual or literal(value) != literal(usual[name])
-    }
+    shown = unusual(run.hyperparameters, defaults.get(run.optimizer, {}))
     choices = (run.precision, run.implementation, run.schedule)
     return [
         *assignments(shown),
@@ -97,7 +81,7 @@ def settings(run: JobSpec | Entry, defaults: Defaults) -> list[str]:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
-        *(ago, assignments, counted, duration, literal, mebibytes),
+        *(ago, assignments, duration, literal, mebibytes),
         *(points, reading, sentence, settings, words),
     )
-}
+} | {"counted": count}  # Jinja has a `count` of its own

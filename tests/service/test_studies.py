@@ -3,6 +3,8 @@ import random
 
 import pytest
 
+from app.lifecycle.janitor import Janitor
+
 STUDY = {
     "dataset": "mnist-mini",
     "optimizers": ["adam", "sgd"],
@@ -136,6 +138,16 @@ def test_a_large_study_is_accepted_cancelled_and_deleted_whole(store):
     assert store.http.delete(f"/jobs/{first}").status_code == 409
     assert store.http.delete(f"/studies/{study_id}").status_code == 204
     assert store.get("/jobs")["jobs"] == []
+
+
+def test_workers_that_join_late_get_jobs_before_any_ends(store):
+    store.post("/studies", STUDY)
+    for job_id in ("1", "2"):
+        store.add_worker(job_id)
+        store.claim(job_id, job_id)
+    assert not store.row("3").ticket
+    Janitor(store.service).sweep()
+    assert store.row("3").ticket
 
 
 def test_a_study_stays_on_one_kind_of_device(api):

@@ -11,6 +11,8 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.support.caller import Caller
+
 OPTBENCH = str(Path(sys.executable).with_name("optbench"))
 ENDED = ("succeeded", "diverged", "failed", "cancelled")
 
@@ -36,7 +38,7 @@ def is_gone(process):
         return True
 
 
-class Cluster:
+class Cluster(Caller):
     """One database with its API and workers. `settings` are OPTBENCH_* variables, unprefixed."""
 
     def __init__(self, home, **settings):
@@ -98,18 +100,6 @@ class Cluster:
             return self.http.get("/health").is_success
         except httpx.TransportError:
             return False
-
-    def get(self, path, **params):
-        return self.http.get(path, params=params or None).raise_for_status().json()
-
-    def post(self, path, body=None):
-        response = self.http.post(path, json=body)
-        assert response.is_success, response.text
-        return response.json()
-
-    def submit(self, **fields):
-        body = {"dataset": "mnist-mini", "optimizer": "adam", "epochs": 2} | fields
-        return self.post("/jobs", body)["id"]
 
     def wait_for(self, path, condition=lambda found: found["status"] in ENDED, timeout=180):
         return wait_until(lambda: condition(found := self.get(path)) and found, timeout)

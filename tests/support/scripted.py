@@ -8,6 +8,7 @@ from app.epoch import Environment, Epoch, Evidence, Hardware, Phases
 from app.queue import Ticket
 from app.settings import Settings
 from app.store import jobs, workers
+from tests.support.caller import Caller
 from workers import lease
 
 WORKER = "scripted"
@@ -45,25 +46,15 @@ def curve(accuracy, count, seconds=1.0, **evidence):
     ]
 
 
-class Scripted:
+class Scripted(Caller):
+    epochs = 3
+
     def __init__(self, home, **settings):
         self.service = Service(Settings(home=home, **settings))
         self.http = TestClient(create_app(self.service), base_url="http://localhost")
 
     def close(self):
         self.service.database.engine.dispose()
-
-    def get(self, path, **params):
-        return self.http.get(path, params=params or None).raise_for_status().json()
-
-    def post(self, path, body=None):
-        response = self.http.post(path, json=body)
-        assert response.is_success, response.text
-        return response.json()
-
-    def submit(self, **fields):
-        body = {"dataset": "mnist-mini", "optimizer": "adam", "epochs": 3} | fields
-        return self.post("/jobs", body)["id"]
 
     def row(self, job_id):
         with self.service.database.read() as connection:

@@ -42,7 +42,7 @@ def learning(
     elif len(loss.epochs) < LASTING_EPOCHS + 1:
         yield (
             f"Learning takes {LASTING_EPOCHS + 1} epochs with a training loss to judge; "
-            f"there are {len(loss.epochs)}."
+            f"this has {len(loss.epochs)}."
         )
     if finding := _overflow(epochs, environment):
         yield finding

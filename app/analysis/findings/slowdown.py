@@ -58,7 +58,7 @@ def slowdown(epochs: Sequence[Epoch], *, leaking: bool) -> Report:
     if finding := _explain(timings, leaking):
         yield finding
     elif len(timings.epochs) < ENOUGH_EPOCHS:
-        yield f"Speed takes {ENOUGH_EPOCHS} timed epochs to judge; there are {len(timings.epochs)}."
+        yield f"Speed takes {ENOUGH_EPOCHS} timed epochs to judge; this has {len(timings.epochs)}."
     elif spoiled(timings):
         yield (
             "The machine was busy or throttled, so these times overstate what the run costs, "

@@ -33,6 +33,15 @@ def worker(
     os.execv(command[0], command)
 
 
+def migrate() -> None:
+    """Bring the database up to date, as `serve` and `worker` do when they start."""
+    from app.lifecycle.backend import Backend
+    from app.settings import load_settings
+
+    Backend(load_settings()).migrate()
+    print("The database is up to date.")
+
+
 def bench(context: typer.Context) -> None:
     """Time the optimizers' steps against their peers."""
     from optim.bench import main

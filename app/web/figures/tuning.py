@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from app.exports.wording import count, literal
 from app.spec.search import Range
 from app.views.studies import Study, Trial
 from app.web.figures import parts
 from app.web.figures.parts import Json
-from app.web.formats import MEASURES, assignments, counted, literal, reading
+from app.web.formats import MEASURES, assignments, reading
 
 
 def tuning_figure(study: Study, trials: Sequence[Trial], name: str) -> Json | None:
@@ -78,6 +79,6 @@ def _markers(marker: Json, trials: Sequence[Trial], epochs: int) -> Json:
 
 
 def _hover(trial: Trial) -> str:
-    score = f"{reading(trial.val_accuracy, 'val_accuracy')} after {counted(trial.epochs, 'epoch')}"
+    score = f"{reading(trial.val_accuracy, 'val_accuracy')} after {count(trial.epochs, 'epoch')}"
     lines = [*assignments(trial.values), "diverged" if trial.status == "diverged" else score]
     return "<br>".join([f"<b>{parts.plain(trial.entry)}</b>", *map(parts.plain, lines)])

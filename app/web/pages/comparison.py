@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field
 
 from app.analysis.summary import SUMMARY
 from app.api.service import Service
+from app.exports.wording import count
 from app.spec.fields import Text
 from app.store.tables import jobs
 from app.views.curves import MAX_CURVES, Curve, CurveFilter, read_curves
@@ -17,7 +18,7 @@ from app.views.entries import Entry
 from app.views.leaderboard import Scoring
 from app.web.figures.curves import CurveView, curves_figure
 from app.web.figures.parts import Json
-from app.web.formats import Defaults, counted, settings
+from app.web.formats import Defaults, settings
 from app.web.rendering import url
 from optim import registry
 
@@ -78,7 +79,7 @@ def _chart(service: Service, wanted: CurveFilter, view: CurveView, defaults: Def
         if view.against == "seconds" and not curve.timed_seeds:
             notes.append(f"{name} is left out: it has no whole, undisturbed run on this hardware.")
         if curve.diverged_seeds:
-            seeds = counted(curve.diverged_seeds, "seed")
+            seeds = count(curve.diverged_seeds, "seed")
             notes.append(f"{name}: {seeds} diverged, which counts as chance from then on.")
         if curve.omitted_seeds:
             notes.append(f"{name}: only the latest {curve.seeds} seeds are drawn.")

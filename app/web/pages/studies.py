@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query, Request, Response
 
 from app.api.service import CurrentService, StudyId
 from app.spec.fields import Text
-from app.views.leaderboard import BoardFilter
 from app.views.studies import StudyFilter, list_studies, read_study, read_trials
 from app.web.figures.tuning import tuning_figure
 from app.web.pages.comparison import ComparisonView, compare
@@ -38,12 +37,9 @@ def study_page(
     names = sorted({name for entry in study.entries for name in entry.ranges})
     searched = view.searched if view.searched in names else next(iter(names), None)
     source = {"board": study.board_key, "hardware": study.hardware, "study": study.id}
-    its_board = BoardFilter(board=study.board_key, entry_limit=1)
-    boards = service.leaderboards.read(its_board).boards if study.board_key else []
     return render(
         request,
         "study.html",
-        hardware_choices=boards[0].hardware_choices if boards else [],
         study=study,
         trials=sorted(trials, key=lambda trial: (-trial.epochs, -(trial.val_accuracy or 0))),
         searched=searched,

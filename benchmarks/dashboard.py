@@ -1,4 +1,4 @@
-"""Times the leaderboard page with 1,000 jobs on one board: python -m tests.web.board_speed"""
+"""Times the leaderboard page with 1,000 jobs on one board: python -m benchmarks.dashboard"""
 
 import random
 import tempfile
