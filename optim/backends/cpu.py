@@ -5,7 +5,6 @@ it for the cores, and that `torch.set_num_threads` governs both.
 """
 
 import ctypes
-import platform
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from optim.backends import cpu_kernels as kernels
 from optim.backends.batch import Member
+from optim.backends.llvm import IS_X86
 from optim.backends.table import FIRST_CHUNK, SIZE, TableBatch
 from optim.program import SIGNALS, Program, Stage
 
@@ -35,8 +35,7 @@ Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 @cache
 def converts_float16() -> bool:
     """x86 needs F16C: LLVM would otherwise call helpers that Numba does not supply."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return not is_x86 or bool(binding.get_host_cpu_features().get("f16c"))
+    return not IS_X86 or bool(binding.get_host_cpu_features().get("f16c"))
 
 
 @cache

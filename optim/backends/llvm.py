@@ -4,6 +4,9 @@ The sweep uses explicit vectors. That leaves nothing to the auto-vectoriser, whi
 this many pointers, and fixes the order of every sum.
 """
 
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
@@ -14,6 +17,8 @@ from optim.backends import table
 from optim.program import Code, Program, replay
 
 LANES = 16
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR register
 WORD, INT32, INT16 = ir.IntType(64), ir.IntType(32), ir.IntType(16)
 DOUBLE, FLOAT = ir.DoubleType(), ir.FloatType()
 STORED = {"float64": DOUBLE, "float32": FLOAT, "float16": ir.HalfType(), "bfloat16": INT16}
@@ -105,6 +110,30 @@ def _cell(builder: Any, row: Any, column: int) -> Any:
     return builder.load(builder.gep(builder.inttoptr(row, WORD.as_pointer()), [WORD(column)]))
 
 
+@contextmanager
+def _flushing_subnormals(builder: Any) -> Iterator[None]:
+    """x86 is slow to produce a subnormal, and a tiny momentum times a rate is one.
+
+    The mode belongs to the thread, so the kernel sets it and puts it back.
+    """
+    if not IS_X86:
+        yield
+        return
+    usual, flushing = (cgutils.alloca_once(builder, INT32) for _ in range(2))
+
+    def call(instruction: str, slot: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+        name = f"llvm.x86.sse.{instruction}"
+        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
+
+    call("stmxcsr", usual)
+    builder.store(builder.or_(builder.load(usual), INT32(FLUSH_TO_ZERO)), flushing)
+    call("ldmxcsr", flushing)
+    yield
+    call("ldmxcsr", usual)
+
+
 def write_prepare(program: Program, code: Code, builder: Any, arguments: list[Any]) -> None:
     """Work out one tensor's coefficients, in double precision, and advance its counters."""
     row, options, signals, sums, coefficients = arguments
@@ -184,8 +213,9 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
         return {slot: builder.load(pointer) for slot, pointer in running.items()}
 
     boundary = builder.and_(stop, WORD(-LANES))
-    vectors = loop(Writer(builder, program.dtype, LANES), start, boundary)
-    tails = loop(single, boundary, stop)
+    with _flushing_subnormals(builder):
+        vectors = loop(Writer(builder, program.dtype, LANES), start, boundary)
+        tails = loop(single, boundary, stop)
     for slot in sum_slots:
         lanes = [builder.extract_element(vectors[slot], INT32(lane)) for lane in range(LANES)]
         whole = double.widen(reduce(builder.fadd, lanes, tails[slot]), program.dtype)

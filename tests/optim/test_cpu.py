@@ -60,6 +60,15 @@ def test_a_step_allocates_nothing_and_keeps_its_plan(name):
     assert optimizer._plan is plan
 
 
+@pytest.mark.skipif(not llvm.IS_X86, reason="other processors are not slowed by subnormals")
+def test_the_kernel_makes_no_subnormal_and_leaves_the_threads_mode_alone():
+    weight = torch.zeros(100_001, requires_grad=True)
+    weight.grad = torch.full_like(weight, 1e-30)
+    optim.SGD([weight], lr=1e-10).step()
+    assert not weight.any()
+    assert (weight.grad * 1e-10).all()
+
+
 def test_kernels_are_cached_and_an_edited_rule_is_not(tmp_path):
     shutil.copytree(
         Path(optim.__file__).parent, tmp_path / "optim", ignore=lambda *_: ["__pycache__"]
