@@ -129,8 +129,8 @@ def test_latex_spells_out_every_special_character(api):
     assert r"\input" not in text
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_compiles_whatever_the_names_and_the_length(api, tmp_path):
+def test_latex_compiles_whatever_the_names_and_the_length(api, tmp_path, needs):
+    needs(shutil.which("pdflatex"), "pdflatex")
     found = board_with(api, MARKUP + "".join(map(chr, range(0x180))))
     entries = found["boards"][0]["entries"]
     entries += [entries[0] | {"optimizer": "[adam", "hyperparameters": {}}] * 100
