@@ -3,13 +3,32 @@
 PostgreSQL ends such a transaction itself. SQLite's lock lasts as long as its holder.
 """
 
+import logging
 import sqlite3
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 
+from app.store import workers
+from app.store.database import UNAVAILABLE, Database
+
+log = logging.getLogger("optbench")
 LOCK_WAIT_SECONDS = 2
+
+
+def watch_for_frozen_writers(database: Database, silence: float, stop: threading.Event) -> None:
+    """Needs a thread of its own, as any that writes may be waiting for that very lock."""
+    while not stop.wait(silence):
+        with suppress(*UNAVAILABLE):
+            with database.read() as connection:
+                silent = [worker for worker in workers.every(connection, silence) if not worker.live]
+            for worker in silent:
+                if kill_if_blocking(worker.pid, database.file):
+                    log.warning("killed worker %s, which was frozen with the write lock", worker.id)
+                    with database.write() as connection:
+                        workers.remove(connection, worker.id)
 
 
 def kill_if_blocking(pid: int, database: Path) -> bool:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from app.lifecycle.backend import Backend
 from app.lifecycle.ending import lock_job, retry_or_fail
-from app.lifecycle.frozen import kill_if_blocking
+from app.lifecycle.frozen import watch_for_frozen_writers
 from app.lifecycle.routing import Router
 from app.queue import Ticket
 from app.store import studies, workers
@@ -29,6 +29,9 @@ class Janitor:
 
     def run(self, report: Callable[[], None], stop: threading.Event) -> None:
         """Until `stop`, have this process `report` itself, then sweep."""
+        if self._database.is_sqlite:
+            arguments = (self._database, self._timeout / 3, stop)
+            threading.Thread(target=watch_for_frozen_writers, args=arguments, daemon=True).start()
         while not stop.is_set():
             try:
                 report()
@@ -49,14 +52,8 @@ class Janitor:
     def _remove_silent_workers(self) -> None:
         database = self._database
         with database.read() as connection:
-            silent = [w for w in workers.every(connection, self._timeout) if not w.live]
+            silent = any(not worker.live for worker in workers.every(connection, self._timeout))
         self._note_touch()
-        for worker in silent if database.is_sqlite else ():
-            if kill_if_blocking(worker.pid, database.file):
-                log.warning("killed worker %s, which was frozen with the write lock", worker.id)
-                self._in_touch_since = float("inf")  # the others were only locked out
-                with database.write() as connection:
-                    workers.remove(connection, worker.id)
         if silent:
             with database.write() as connection:
                 # After an outage every worker looks dead, until it has had time to report.
