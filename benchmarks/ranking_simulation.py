@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from app.analysis.entrants import Entrants
 from app.analysis.ranking import Ranking
 from app.analysis.scores import Pool, Terms
 from app.analysis.statistics import difference
@@ -62,7 +63,7 @@ def rank_entries(accuracies: Sequence[Sequence[float]]) -> Ranking:
         Pool(PROBLEM, [run(entry, *scored) for scored in enumerate(by_seed)])
         for entry, by_seed in enumerate(accuracies)
     ]
-    return Ranking(pools, "val_accuracy", Terms())
+    return Ranking(Entrants(pools), "val_accuracy", Terms())
 
 
 def simulate(

@@ -30,6 +30,9 @@ class Terms(NamedTuple):
     target: float | None = None  # a validation accuracy
     hardware: str | None = None
 
+    def for_measure(self, measure: Measure) -> "Terms":
+        return self if measure in TIMED or measure in TO_TARGET else Terms()
+
 
 class Pool:
     """An entry's jobs. It never changes, so it keeps the samples that it has worked out."""
@@ -44,8 +47,7 @@ class Pool:
         self._samples: dict[Measure, tuple[Terms, Sample | None]] = {}
 
     def sample(self, measure: Measure, terms: Terms) -> Sample | None:
-        if measure not in TIMED and measure not in TO_TARGET:
-            terms = Terms()
+        terms = terms.for_measure(measure)
         known = self._samples.get(measure)
         if known is None or known[0] != terms:
             known = self._samples[measure] = terms, self._score(measure, terms)

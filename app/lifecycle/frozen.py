@@ -23,7 +23,9 @@ def watch_for_frozen_writers(database: Database, silence: float, stop: threading
     while not stop.wait(silence):
         with suppress(*UNAVAILABLE):
             with database.read() as connection:
-                silent = [worker for worker in workers.every(connection, silence) if not worker.live]
+                silent = [
+                    worker for worker in workers.every(connection, silence) if not worker.live
+                ]
             for worker in silent:
                 if kill_if_blocking(worker.pid, database.file):
                     log.warning("killed worker %s, which was frozen with the write lock", worker.id)

@@ -11,7 +11,7 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.analysis.ranking import hardware_by_use
+from app.analysis.entrants import Entrants
 from app.analysis.scores import Pool, Terms, pool_by_entry
 from app.analysis.statistics import Interval
 from app.analysis.summary import SUMMARY, Problem, Summary
@@ -71,7 +71,7 @@ class History(NamedTuple):
 def read_curves(backend: Backend, wanted: CurveFilter) -> Curves:
     with backend.database.read() as connection:
         pools = _pools(connection, wanted)
-        hardware = wanted.hardware or next(iter(hardware_by_use(pools)), None)
+        hardware = wanted.hardware or next(iter(Entrants(pools).hardware_by_use()), None)
         curves = []
         for pool in pools:
             seeds = min(MAX_SEEDS, max(5, EPOCH_BUDGET // (len(pools) * pool.problem.epochs)))

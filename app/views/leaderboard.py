@@ -8,14 +8,10 @@ from typing import Annotated
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from app.analysis.ranking import (
-    Ranking,
-    default_target,
-    hardware_by_use,
-    mean_profile,
-    profile_scores,
-)
-from app.analysis.scores import Pool, RankBy, Terms, pool_by_entry
+from app.analysis.entrants import Entrants
+from app.analysis.profile import mean_profile, profile_scores
+from app.analysis.ranking import Ranking
+from app.analysis.scores import RankBy, Terms, pool_by_entry
 from app.analysis.summary import Algorithm, Problem
 from app.spec import JobSpec, Precision
 from app.spec.fields import IgnoreCase, Text
@@ -42,6 +38,10 @@ class EntryFilter(Scoring):
     precision: Annotated[Precision | None, IgnoreCase] = None
     entry_limit: int = Field(50, ge=1, le=MAX_PAGE_SIZE)
     entry_offset: int = Field(0, ge=0, le=MAX_OFFSET)
+
+    def admits(self, algorithm: Algorithm) -> bool:
+        optimizer = (self.optimizer or algorithm.optimizer).lower()
+        return optimizer == algorithm.optimizer and self.precision in (None, algorithm.precision)
 
 
 class BoardFilter(Paging, EntryFilter):
@@ -92,12 +92,11 @@ class Leaderboard(BaseModel):
 Page = tuple[Board, dict[Algorithm, float]]
 
 
-def rank(pools: list[Pool], scoring: Scoring) -> tuple[Ranking, list[str]]:
-    """The ranking, with the scoring's defaults filled in, and the hardware to choose from."""
-    choices = hardware_by_use(pools)
-    hardware = scoring.hardware or next(iter(choices), None)
-    terms = Terms(scoring.target or default_target(pools), hardware)
-    return Ranking(pools, scoring.rank_by, terms), choices
+def rank(entrants: Entrants, scoring: Scoring) -> Ranking:
+    """With the scoring's defaults filled in."""
+    hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
+    terms = Terms(scoring.target or entrants.default_target(), hardware)
+    return Ranking(entrants, scoring.rank_by, terms)
 
 
 class CachedBoard:
@@ -106,7 +105,7 @@ class CachedBoard:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._version = self.job_count = 0
-        self._pools: dict[str, Pool] = {}
+        self._entrants = Entrants()
         self._pages: dict[tuple[object, ...], Page] = {}
 
     def page(self, connection: sa.Connection, row: Row, wanted: EntryFilter) -> Page:
@@ -121,20 +120,19 @@ class CachedBoard:
 
     def _catch_up(self, connection: sa.Connection, row: Row) -> None:
         if not row.last_removal <= self._version < row.version:
-            self._version, self._pools = 0, {}
+            self._version, self._entrants = 0, Entrants()
         new = boards.summaries_since(connection, row.key, self._version)
-        touched = {run.entry for run in new} & self._pools.keys()
-        old = [run for entry in touched for run in self._pools[entry].runs]
-        self._pools |= pool_by_entry(self._problem, old + new)
+        touched = map(self._entrants.find, {run.entry for run in new})
+        old = [run for pool in touched if pool for run in pool.runs]
+        for pool in pool_by_entry(self._problem, old + new).values():
+            self._entrants.put(pool)
         self._version, self.job_count, self._pages = row.version, row.job_count, {}
 
     def _make_page(self, connection: sa.Connection, row: Row, wanted: EntryFilter) -> Page:
-        pools = list(self._pools.values())
-        if wanted.optimizer:
-            pools = [p for p in pools if p.runs[0].algorithm.optimizer == wanted.optimizer.lower()]
-        if wanted.precision:
-            pools = [p for p in pools if p.runs[0].algorithm.precision == wanted.precision]
-        ranking, hardware_choices = rank(pools, wanted)
+        entrants = self._entrants
+        if wanted.optimizer or wanted.precision:
+            entrants = Entrants(p for p in entrants.pools if wanted.admits(p.runs[0].algorithm))
+        ranking, entry_count = rank(entrants, wanted), len(entrants.pools)
         stop = wanted.entry_offset + wanted.entry_limit
         standings = ranking.standings(wanted.entry_offset, stop)
         ids = [standing.pool.runs[0].job_id for standing in standings]
@@ -143,18 +141,18 @@ class CachedBoard:
         board = Board(
             **row._asdict() | row.problem,
             **ranking.terms._asdict(),
-            entry_count=len(pools),
-            hardware_choices=hardware_choices,
+            entry_count=entry_count,
+            hardware_choices=entrants.hardware_by_use(),
             entries=[
                 describe_entry(standing, specs[job_id], ranking.terms)
                 for standing, job_id in zip(standings, ids, strict=True)
             ],
-            next_entry_offset=stop if stop < len(pools) else None,
+            next_entry_offset=stop if stop < entry_count else None,
         )
         cost: RankBy = (
             "steps_to_target" if wanted.rank_by == "steps_to_target" else "seconds_to_target"
         )
-        return board, profile_scores(pools, cost, ranking.terms)
+        return board, profile_scores(entrants, cost, ranking.terms)
 
 
 class Leaderboards:

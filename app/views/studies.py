@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from app.analysis.entrants import Entrants
 from app.analysis.scores import Pool, RankBy
 from app.analysis.summary import SUMMARY, Problem
 from app.lifecycle.backend import Backend
@@ -112,7 +113,7 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
         by_entry[job.entry].append(job)
     entries = [EntryJobs(plan, i, name, by_entry[i]) for i, name in enumerate(entry_names(plan))]
     owners = {Pool(Problem(**problem), runs): e for e in entries if (runs := e.runs_on(board_key))}
-    ranking, hardware_choices = rank(list(owners), scoring)
+    ranking = rank(Entrants(owners), scoring)
     described = [
         owners[standing.pool].describe(
             describe_entry(standing, owners[standing.pool].spec, ranking.terms)
@@ -123,7 +124,7 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
     return Study(
         **dict(_header(study)) | {"dataset": spec.dataset},
         **ranking.terms._asdict(),
-        hardware_choices=hardware_choices,
+        hardware_choices=ranking.entrants.hardware_by_use(),
         model=spec.model,
         device=spec.device,
         rungs=plan.rungs,

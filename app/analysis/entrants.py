@@ -1,0 +1,73 @@
+"""A board's entries, with their scores as arrays that one finished job updates in place."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.analysis.scores import Pool, RankBy, Terms
+from app.analysis.summary import Algorithm
+
+DEFAULT_TARGET_SHARE = 0.99  # of the best entry's validation accuracy
+MAX_KEPT_SCORINGS = 8
+# `mean` is NaN for an entry that has no such score, and `failed` is a share of its seeds.
+SCORE = np.dtype(
+    [("mean", float), ("failed", float), ("seeds", int), ("algorithm", int), ("key", int)]
+)
+
+
+class Entrants:
+    def __init__(self, pools: Iterable[Pool] = ()) -> None:
+        self.pools: list[Pool] = []
+        self.algorithms: dict[Algorithm, int] = {}
+        self._places: dict[str, int] = {}
+        self._hardware: Counter[str] = Counter()
+        # For each scoring, its array and the places whose pools have changed since.
+        self._scorings: dict[tuple[RankBy, Terms], tuple[NDArray[np.void], set[int]]] = {}
+        for pool in pools:
+            self.put(pool)
+
+    def find(self, entry: str) -> Pool | None:
+        return self.pools[self._places[entry]] if entry in self._places else None
+
+    def put(self, pool: Pool) -> None:
+        """Add an entry, or replace its pool."""
+        place = self._places.setdefault(pool.runs[0].entry, len(self.pools))
+        for replaced in self.pools[place : place + 1]:
+            self._hardware.subtract(replaced.hardware)
+        self.pools[place : place + 1] = [pool]
+        self._hardware.update(pool.hardware)
+        self.algorithms.setdefault(pool.runs[0].algorithm, len(self.algorithms))
+        for _, stale in self._scorings.values():
+            stale.add(place)
+
+    def hardware_by_use(self) -> list[str]:
+        return sorted(+self._hardware, key=lambda name: (-self._hardware[name], name))
+
+    def default_target(self) -> float | None:
+        best = np.fmax.reduce(self.scores("val_accuracy", Terms())["mean"], initial=np.nan)
+        return None if np.isnan(best) else math.floor(1000 * DEFAULT_TARGET_SHARE * best) / 1000
+
+    def scores(self, measure: RankBy, terms: Terms) -> NDArray[np.void]:
+        """One `SCORE` for each pool."""
+        scoring = measure, terms.for_measure(measure)
+        known = self._scorings.pop(scoring, None)
+        scores, stale = known or (np.empty(0, SCORE), set(range(len(self.pools))))
+        if stale:
+            scores = np.concatenate([scores, np.empty(len(self.pools) - len(scores), SCORE)])
+            places = sorted(stale)
+            scores[places] = [self._score(self.pools[place], measure, terms) for place in places]
+        if len(self._scorings) >= MAX_KEPT_SCORINGS:
+            del self._scorings[next(iter(self._scorings))]
+        self._scorings[scoring] = scores, set()
+        return scores
+
+    def _score(self, pool: Pool, measure: RankBy, terms: Terms) -> tuple[float, ...]:
+        run = pool.runs[0]
+        # The key orders equal scores, whichever job ended first.
+        names = self.algorithms[run.algorithm], int(run.entry[-12:], 16)
+        if sample := pool.sample(measure, terms):
+            return sample.mean, sample.failures / len(sample.values), len(sample.values), *names
+        return math.nan, 1, 0, *names
