@@ -78,6 +78,8 @@ def _problem(error: Mapping[str, Any]) -> dict[str, Any]:
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "json_invalid":
         message = f"the body is not valid JSON: {error['ctx']['error']}"
+    elif error["type"] == "missing" and tuple(error["loc"]) == ("body",):
+        message = "the body is empty; send a JSON object"
     elif error["type"] == "string_pattern_mismatch":
         message = "text may not contain a NUL character"
     return {"loc": error["loc"], "msg": message, "type": error["type"]}

@@ -84,6 +84,10 @@ def test_a_body_saved_on_windows_reads_like_a_clean_one(api):
         assert response.json()["spec"]["label"] == "é"
 
 
+def test_an_empty_body_is_called_empty(api):
+    assert "empty" in api.http.post("/jobs", headers=JSON).json()["detail"][0]["msg"]
+
+
 def test_curl_without_the_content_type_is_told_the_header(api):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     response = api.http.post("/jobs", content='{"dataset": "mnist"}', headers=form)
