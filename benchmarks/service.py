@@ -1,9 +1,10 @@
-"""The service's own costs: start-up, latency, idling, many clients, and many jobs.
+"""The service's own costs: start-up, latency, idling, many clients, many jobs, and recovery.
 
-python -m benchmarks.service start|clients|polling|soak [--postgresql]
+python -m benchmarks.service start|clients|polling|soak|recovery [--postgresql]
 """
 
 import argparse
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -16,7 +17,7 @@ import numpy as np
 import psutil
 
 from tests.support.postgres import Postgres
-from tests.support.processes import Cluster, wait_until
+from tests.support.processes import Cluster, is_gone, wait_until
 
 ONE_STEP = {"epochs": 1, "train_size": 128, "validation_size": 0}
 
@@ -123,8 +124,35 @@ def soak(cluster):
         print(f"| {done} |", *(f"{process.memory_info().rss >> 20} MB |" for process in processes))
 
 
+def recovery(cluster):
+    """Seconds from a fault until the job trains elsewhere, at the default timeouts."""
+    cluster.serve(workers=0)
+    for _ in range(4):
+        cluster.worker()
+    pids = {worker["id"]: worker["pid"] for worker in cluster.wait_for_workers(4)}
+    path = f"/jobs/{cluster.submit(epochs=10_000)}"
+
+    def training(attempt):
+        return cluster.wait_for(path, lambda j: (j["attempt"], j["stage"]) == (attempt, "training"))
+
+    for attempt, fault in enumerate((signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP), 1):
+        worker = psutil.Process(pids[training(attempt)["worker_id"]])
+        time.sleep(1)
+        began = time.perf_counter()
+        worker.send_signal(fault)
+        job = training(attempt + 1)
+        print(f"{fault.name}: {time.perf_counter() - began:.1f} s")
+    [child] = psutil.Process(pids[job["worker_id"]]).children()
+    began = time.perf_counter()
+    cluster.post(f"{path}/cancel")
+    wait_until(lambda: is_gone(child) or child.cpu_percent(0.05) == 0, pause=0)
+    print(f"cancel until the training process is idle: {time.perf_counter() - began:.2f} s")
+
+
 def main():
-    benchmarks = {function.__name__: function for function in (start, clients, polling, soak)}
+    benchmarks = {
+        function.__name__: function for function in (start, clients, polling, soak, recovery)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--postgresql", action="store_true")
