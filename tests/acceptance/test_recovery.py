@@ -28,8 +28,8 @@ def test_a_job_outlives_its_workers_with_the_same_losses(home, database_url):
         workers = {process.pid: process for process in [cluster.worker() for _ in range(3)]}
         cluster.serve(workers=0)
         pids = {worker["id"]: worker["pid"] for worker in cluster.wait_for_workers(3)}
-        reference = cluster.wait_for(f"/jobs/{cluster.submit(**SLOW, epochs=16)}")
-        path = f"/jobs/{cluster.submit(**SLOW, epochs=16)}"
+        reference = cluster.wait_for(f"/jobs/{cluster.submit(**SLOW, epochs=24)}")
+        path = f"/jobs/{cluster.submit(**SLOW, epochs=24)}"
 
         def hit(number, attempt):
             job = cluster.wait_for(
