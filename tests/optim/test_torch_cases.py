@@ -13,10 +13,10 @@ from tests.optim.oracles import IN_TORCH, Pair, assert_close, give_gradients, pa
 @pytest.fixture
 def info(name):
     pytest.importorskip("expecttest")  # torch's test helpers need it
-    flags = torch.backends.__allow_nonbracketed_mutation_flag
-    from torch.testing._internal.common_optimizers import optim_db
+    # Importing them freezes torch's global flags, which this context puts back.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_optimizers import optim_db
 
-    torch.backends.__allow_nonbracketed_mutation_flag = flags  # which importing them freezes
     return next(info for info in optim_db if info.optim_cls.__name__ == name)
 
 
