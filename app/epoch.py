@@ -1,7 +1,7 @@
 """What is recorded for one epoch of training, and about the run as a whole."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, model_serializer
 
@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, m
 Measure = Annotated[
     float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
 ]
+# How steps reach the device: from Python, as a recorded graph, or as one beside other jobs' graphs.
+Launch = Literal["eager", "replayed", "shared"]
 
 
 class Phases(BaseModel):
@@ -41,6 +43,7 @@ class Evidence(BaseModel):
     skipped_steps: int | None = None  # by fp16's loss scaling
     gpu_clock_mhz: Measure = None
     gpu_throttle_reasons: list[str] | None = None
+    gpu_other_processes: int | None = None  # the most at the epoch's start and end
 
     @model_serializer(mode="wrap")
     def _omit_absent(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
@@ -80,3 +83,7 @@ class Environment(BaseModel):
     emulated: bool  # 16-bit arithmetic was emulated, so the times say nothing about it
     classes: int
     steps_per_epoch: int
+    launch: Launch = "eager"
+
+    def times_like(self, other: "Environment") -> bool:
+        return (self.hardware, self.launch) == (other.hardware, other.launch)

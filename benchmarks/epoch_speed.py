@@ -56,7 +56,13 @@ def ours(precision, model, dataset, options):
         on_stage=lambda _: None,
         tick=lambda: None,
     )
-    return run.train_epoch  # with its instruments, and without the evaluation
+
+    def train_epoch():
+        """With its instruments, and without the evaluation."""
+        list(run.take_steps())
+        return run.describe_epoch()
+
+    return train_epoch
 
 
 def expert_script(model, dataset, options, channels_last):

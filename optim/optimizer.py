@@ -17,6 +17,7 @@ from torch.optim.optimizer import (
     _global_optimizer_pre_hooks,
 )
 
+from optim import capture
 from optim.plan import Plan
 from optim.rules.base import Rule
 
@@ -25,6 +26,7 @@ class FusedOptimizer(Optimizer):
     rule: ClassVar[type[Rule]]
     _step_supports_amp_scaling = True
     _plan: Plan | None = None  # full of addresses, so never copied or pickled
+    _captured: frozenset[Plan] = frozenset()  # kept, since graphs go on reading their tables
 
     def __init__(self, params: ParamsT, *args: Any, **kwargs: Any) -> None:
         defaults = vars(self.rule(*args, **kwargs))
@@ -83,14 +85,21 @@ class FusedOptimizer(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        found_inf = getattr(self, "found_inf", None)
-        if found_inf is not None and torch.as_tensor(found_inf).is_cpu and found_inf:
-            return loss  # on a GPU the kernels decide, to spare a wait for the answer
         if self._plan is None or not self._plan.refresh(self):
+            if capture.underway():  # every replay would set the state up afresh
+                raise RuntimeError(
+                    "take one step() outside the CUDA graph first, on the parameters, "
+                    "gradients and options that the graph will use"
+                )
             self._plan = Plan(self.rule, self, self._plan)
             if not self._plan.refresh(self):
                 raise RuntimeError("the parameters or their gradients changed during step()")
-        self._plan.run(self.param_groups, getattr(self, "grad_scale", None), found_inf)
+        if capture.underway():
+            for batch in self._plan.batches:
+                batch.join_graph()
+            self._captured |= {self._plan}
+        scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        self._plan.run(self.param_groups, scale, found_inf)
         return loss
 
     _watched_step = torch.compiler.disable(Optimizer.profile_hook_step(_step))  # type: ignore[no-untyped-call]

@@ -3,37 +3,31 @@
 import argparse
 import logging
 import os
-import re
 import signal
 import sys
 import threading
 import time
 
 from app.errors import SetupError
-from app.hosting import machine
+from app.hosting import gpus, machine
 from app.logs import configure_logging
-from workers.child_process import ChildProcess
+from workers.child_process import ChildProcess, device_name
 
 EXIT_SECONDS = 5  # to hand the job back, should the database be away
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="optbench worker", description="Run jobs from the database's queue, one at a time."
+        prog="optbench worker", description="Run jobs from the database's queue."
     )
     parser.add_argument(
-        "--device", type=str.lower, help="cpu, cuda or cuda:N; a GPU if there is one"
+        "--device", type=device_name, help="cpu, cuda or cuda:N; a GPU if one works"
     )
     parser.add_argument("--threads", type=int, help="1, 2 or 4 by default, by the number of cores")
     parser.add_argument("--study", type=int, help="take only this study's jobs")
     parser.add_argument("--quiet", action="store_true", help="log only warnings")
     parser.add_argument("--managed", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    arguments.device = arguments.device or ("cuda" if machine.gpu_count() else "cpu")
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", arguments.device):
-        parser.error("--device must be cpu, cuda or cuda:N")
-    if arguments.device == "cuda":
-        arguments.device = "cuda:0"
     if arguments.threads is None:
         arguments.threads = machine.threads_per_worker(machine.usable_cores())
     if arguments.threads < 1:
@@ -57,13 +51,15 @@ def watch_for_stop(stopping: threading.Event, managed: bool) -> None:
         threading.Thread(target=target, daemon=True).start()
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    stopping = threading.Event()
-    watch_for_stop(stopping, arguments.managed)
-    configure_logging(logging.WARNING if arguments.quiet else logging.INFO)
+def default_device() -> str:
+    from app.settings import load_settings
+
+    return next(iter(gpus.usable(load_settings().cache)), "cpu")
+
+
+def work(arguments: argparse.Namespace, stopping: threading.Event) -> None:
     # The child's imports take longest, so they start before ours.
-    child = ChildProcess(arguments.device, arguments.threads)
+    child = ChildProcess(arguments.device or default_device(), arguments.threads)
 
     from app.lifecycle.backend import Backend
     from app.settings import load_settings
@@ -73,14 +69,23 @@ def main() -> int:
         backend = Backend(load_settings())
         backend.migrate()
         Supervisor(backend, child, arguments.study, stopping).run()
+    finally:
+        child.kill()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    stopping = threading.Event()
+    watch_for_stop(stopping, arguments.managed)
+    configure_logging(logging.WARNING if arguments.quiet else logging.INFO)
+    try:
+        work(arguments, stopping)
     except SetupError as error:
         print(f"optbench worker: {error}", file=sys.stderr)
         return 1
     except Exception:
         logging.getLogger("optbench").exception("the worker failed")
         return 1
-    finally:
-        child.kill()
     return 0
 
 

@@ -1,102 +1,203 @@
-"""Runs one claimed job in the child, and records what it reports."""
+"""Runs a claimed job or cohort in the child, and records what it reports."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
 
 from app.epoch import Epoch
-from app.settings import Settings
-from workers import messages
+from app.lifecycle.backend import Backend
+from app.store import studies
+from workers import cohort, messages
 from workers.child_process import ChildProcess
-from workers.lease import Lease, LeaseLostError
+from workers.fitness import disk_problem
+from workers.lease import Lease, LeaseLostError, persist
 
 log = logging.getLogger("optbench")
 POLL_SECONDS = 0.2
-STOP_SECONDS = 0.4  # then the child is killed
+STOP_SECONDS = 0.4  # then a child that has only stopped jobs is killed
 SETUP_PATIENCE = 5  # times the stall limit: a plug-in's loader shows no progress
+MOST_REPORTS = 100  # in a transaction, which must not delay heartbeats
+
+
+@dataclass
+class Lessons:
+    """What a worker has learnt from the children that it lost."""
+
+    eager: dict[str, str] = field(default_factory=dict)  # for a kind of job, why it is not replayed
+    cohort_limits: dict[int, int] = field(default_factory=dict)  # by study
 
 
 class Attempt:
     def __init__(
         self,
-        lease: Lease,
+        backend: Backend,
+        leases: list[Lease],
         child: ChildProcess,
-        settings: Settings,
+        lessons: Lessons,
         stopping: threading.Event,
-        machine_problem: Callable[[], str | None],
     ) -> None:
-        self._lease, self._child, self._settings = lease, child, settings
-        self._stopping, self._machine_problem = stopping, machine_problem
+        self._backend, self._child = backend, child
+        self._lessons, self._stopping = lessons, stopping
+        self._first = leases[0].job
+        self._held = {lease.job.id: lease for lease in leases}
+        # The jobs whose turn has come and that the child has not ended, and whether they train yet.
+        self._in_child = {self._first.id: False}
 
     def run(self) -> None:
         try:
             outcome = self._follow()
-        except LeaseLostError:
-            log.info("job %d was cancelled or moved", self._lease.job.id)
-            return self._stop_child()
         except Exception as error:
-            log.exception("job %d could not be recorded", self._lease.job.id)
+            log.exception("job %d could not be recorded", self._first.id)
             outcome = messages.Failed(f"The worker failed: {type(error).__name__}", True)
-        if isinstance(outcome, messages.Ended):
-            return self._lease.end(outcome.status)
-        self._child.kill()
-        if outcome is None or self._stopping.is_set() or self._machine_problem():
-            return self._lease.hand_back()  # not the job's fault
-        return self._lease.fail(outcome.error, outcome.worth_retrying)
+        if not isinstance(outcome, messages.Finished):
+            self._child.kill()
+        if isinstance(outcome, messages.Failed) and (culprit := self._find_culprit(outcome)):
+            self._held.pop(culprit.job.id).fail(outcome.error, outcome.worth_retrying)
+        self._hand_back(self._held.values())
 
-    def _follow(self) -> messages.Ended | messages.Failed | None:
-        """How the job ended, or None if this worker is stopping."""
-        lease, job, settings = self._lease, self._lease.job, self._settings
-        self._child.send(
-            messages.Train(
-                spec=job.spec,
-                stop_after=job.stop_after,
-                checkpoint=lease.load_checkpoint(),
-                checkpoint_fingerprints=job.environment and job.environment["fingerprints"],
-                checkpoint_seconds=settings.checkpoint_seconds,
-                data_dir=settings.data,
-                cache_dir=settings.cache,
+    def _find_culprit(self, failure: messages.Failed) -> Lease | None:
+        """The job that the failure counts against. If the worker can adapt, it does so instead."""
+        if self._stopping.is_set() or disk_problem(self._backend):
+            return None
+        if kind := failure.eager_kind:
+            log.warning("%s will run eagerly: %s", kind, failure.error)
+            self._lessons.eager[kind] = failure.error
+            return None
+        suspects = [failure.job_id] if failure.job_id else list(self._in_child)
+        if len(suspects) > 1:
+            limit = self._lessons.cohort_limits[self._first.study_id] = len(suspects) // 2
+            log.warning(
+                "study %d goes on %d at a time: %s", self._first.study_id, limit, failure.error
             )
-        )
-        patience = SETUP_PATIENCE * settings.stall_seconds
+            return None
+        return self._held.get(suspects[0]) if suspects else None
+
+    def _follow(self) -> messages.Finished | messages.Failed | None:
+        """How the child ended, or None if it must be killed for no fault of a job's."""
+        self._child.send(self._request())
         # Counted in polls, so that time for which this process was frozen is not held against it.
-        silence, checked = 0.0, time.monotonic()
+        silence = 0.0
+        began = checked = last_wanted = time.monotonic()
         while not self._stopping.is_set():
-            message = self._child.receive(POLL_SECONDS)
-            silence = silence + POLL_SECONDS if message is None else 0
+            reports, message = self._receive()
+            silence = 0 if reports or message else silence + POLL_SECONDS
+            self._record(reports)
             match message:
-                case messages.Ended() | messages.Failed():
+                case messages.Finished() | messages.Failed():
                     return message
-                case messages.Stage(name):
-                    lease.set_stage(name)
-                case messages.Started(environment, resumed):
-                    lease.begin(environment, resumed)
-                    patience = settings.stall_seconds
-                case messages.EpochDone(epoch):
-                    lease.record(Epoch(**epoch))
-                case messages.Checkpoint(epoch, blob):
-                    lease.save_checkpoint(epoch, blob, self._stopping.is_set)
-                    self._child.send(messages.Saved())
-            if silence > patience:
+                case messages.Save() | messages.Load():
+                    self._child.send(messages.Stored(self._serve_checkpoint(message)))
+            if silence > (patience := self._patience()):
                 error = (
                     f"The training process hung: no progress for {patience:g} s. "
                     "Raise OPTBENCH_STALL_SECONDS if one step really takes that long."
                 )
                 return messages.Failed(error, worth_retrying=True)
-            if time.monotonic() - checked >= POLL_SECONDS:
-                lease.check()
+            if (now := time.monotonic()) - checked >= POLL_SECONDS:
+                self._review(now - began)
                 checked = time.monotonic()
+            if not self._in_child or self._in_child.keys() & self._held.keys():
+                last_wanted = time.monotonic()
+            elif now - last_wanted > STOP_SECONDS and not reports:
+                break
         return None
 
-    def _stop_child(self) -> None:
-        """Politely if it is quick, which keeps the child warm."""
-        self._child.send(messages.Stop())
-        deadline = time.monotonic() + STOP_SECONDS
-        while (left := deadline - time.monotonic()) > 0:
-            message = self._child.receive(left)
-            if isinstance(message, messages.Ended):
-                return
-            if isinstance(message, messages.Failed):
-                break
-        self._child.kill()
+    def _request(self) -> messages.Train:
+        settings = self._backend.settings
+        jobs = [
+            messages.Job(
+                job.id,
+                job.spec,
+                job.stop_after,
+                job.environment["fingerprints"] if job.checkpoint_key else None,
+            )
+            for job in (lease.job for lease in self._held.values())
+        ]
+        eager = set(self._lessons.eager)
+        return messages.Train(
+            jobs, eager, settings.checkpoint_seconds, settings.data, settings.cache
+        )
+
+    def _patience(self) -> float:
+        factor = 1 if all(self._in_child.values()) else SETUP_PATIENCE
+        return factor * self._backend.settings.stall_seconds
+
+    def _receive(self) -> tuple[list[messages.Report], object | None]:
+        """The reports that have piled up, and the message after them. None waits for another."""
+        reports: list[messages.Report] = []
+        while len(reports) < MOST_REPORTS:
+            message = self._child.receive(0 if reports else POLL_SECONDS)
+            if not isinstance(message, messages.Report):
+                return reports, message
+            reports.append(message)
+        return reports, None
+
+    def _record(self, reports: list[messages.Report]) -> None:
+        def write(connection: sa.Connection) -> set[int]:
+            if self._first.study_id:
+                studies.lock(connection, self._first.study_id)
+            lost = set()
+            for report in ours:
+                try:
+                    _write(self._held[report.job_id], report, connection)
+                except LeaseLostError:
+                    lost.add(report.job_id)
+            return lost
+
+        if ours := [report for report in reports if report.job_id in self._held]:
+            self._let_go(persist(self._backend, write))
+        for report in reports:
+            if isinstance(report, messages.Ended):
+                self._in_child.pop(report.job_id, None)
+                self._held.pop(report.job_id, None)
+            else:
+                self._in_child[report.job_id] = not isinstance(report, messages.Stage)
+
+    def _serve_checkpoint(self, request: messages.Save | messages.Load) -> bytes | None:
+        if lease := self._held.get(request.job_id):
+            if isinstance(request, messages.Load):
+                return lease.load_checkpoint()
+            try:
+                lease.save_checkpoint(request.epoch, request.checkpoint, self._stopping.is_set)
+            except LeaseLostError:
+                self._let_go({request.job_id})
+        return None
+
+    def _review(self, age: float) -> None:
+        """Stops the jobs that were cancelled, and gives back waiting ones that others need."""
+        self._let_go(cohort.lost_jobs(self._backend, list(self._held.values())))
+        waiting = [lease for job_id, lease in self._held.items() if job_id not in self._in_child]
+        if waiting and cohort.must_make_way(self._backend, self._first, age):
+            self._let_go({lease.job.id for lease in waiting})
+            self._hand_back(waiting)
+
+    def _hand_back(self, leases: Collection[Lease]) -> None:
+        def work(connection: sa.Connection) -> None:
+            for lease in leases:
+                lease.hand_back(connection)
+
+        if leases:
+            persist(self._backend, work)
+
+    def _let_go(self, job_ids: set[int]) -> None:
+        for job_id in job_ids:
+            if job_id in self._in_child:
+                log.info("job %d was cancelled or moved", job_id)
+            del self._held[job_id]
+            self._child.send(messages.Stop(job_id))
+
+
+def _write(lease: Lease, report: messages.Report, connection: sa.Connection) -> None:
+    match report:
+        case messages.Stage(_, name):
+            lease.set_stage(name, connection)
+        case messages.Started(_, environment, resumed):
+            lease.begin(environment, resumed, connection)
+        case messages.EpochDone(_, epoch):
+            lease.record(Epoch(**epoch), connection)
+        case messages.Ended(_, status):
+            lease.end(status, connection)

@@ -1,6 +1,8 @@
 """The supervisor's handle on its training child."""
 
+import argparse
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +14,14 @@ from workers import messages
 SECRETS = ("OPTBENCH_TOKEN", "OPTBENCH_DATABASE_URL", "PGPASSWORD")
 
 
+def device_name(text: str) -> str:
+    """For argparse."""
+    name = text.lower()
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise argparse.ArgumentTypeError("must be cpu, cuda or cuda:N")
+    return "cuda:0" if name == "cuda" else name
+
+
 class ChildProcess:
     def __init__(self, device: str, threads: int) -> None:
         self.device, self.threads = device, threads
@@ -19,6 +29,8 @@ class ChildProcess:
         environment = {name: value for name, value in os.environ.items() if name not in SECRETS}
         for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
             environment[f"{library}_NUM_THREADS"] = str(threads)
+        # By default CUDA has 8 queues to the device, in which a cohort's streams would wait.
+        environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
         arguments = [str(theirs.fileno()), device, str(threads)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "workers.child", *arguments],

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from app.epoch import Epoch
+from app.epoch import Environment, Epoch
 from app.lifecycle.backend import Backend
 from app.lifecycle.ending import end_job, lock_job, retry_or_fail
 from app.lifecycle.routing import Router
@@ -39,19 +39,9 @@ def persist(backend: Backend, work: Callable[[sa.Connection], Result]) -> Result
             time.sleep(RETRY_SECONDS)
 
 
-def claim(backend: Backend, ticket: Ticket, worker_id: str) -> "Lease | None":
-    def work(connection: sa.Connection) -> Row | None:
-        table = tables.jobs
-        current = table.update().filter_by(id=ticket.job_id, ticket=ticket.number, status="queued")
-        changes = {"status": "running", "attempt": table.c.attempt + 1, "stage": "starting"}
-        started_at = sa.func.coalesce(table.c.started_at, Now())
-        connection.execute(current.values(**changes, worker_id=worker_id, started_at=started_at))
-        job = jobs.find(connection, ticket.job_id)
-        ours = ("running", ticket.number, worker_id)
-        return job if job and (job.status, job.ticket, job.worker_id) == ours else None
-
-    job = persist(backend, work)
-    return Lease(backend, job) if job else None
+def starting(job: Row) -> dict[str, Any]:
+    """The columns of a job whose turn has come."""
+    return {"attempt": job.attempt + 1, "started_at": job.started_at or Now()}
 
 
 def decline(backend: Backend, ticket: Ticket) -> None:
@@ -66,45 +56,57 @@ def decline(backend: Backend, ticket: Ticket) -> None:
 
 
 class Lease:
+    """Each write is a transaction of its own, unless it is given the `connection` of another."""
+
     def __init__(self, backend: Backend, job: Row) -> None:
         self._backend, self.job = backend, job
-        self._held = {"id": job.id, "attempt": job.attempt, "status": "running"}
+        self._held = {"id": job.id, "claim": job.claim, "status": "running"}
+        self._waited = job.stage == jobs.WAITING
+        self._attempt = job.attempt + self._waited
 
-    def check(self) -> None:
-        try:
-            with self._backend.database.engine.connect() as connection:
-                if not connection.scalar(sa.select(tables.jobs.c.id).filter_by(**self._held)):
-                    raise LeaseLostError
-        except UNAVAILABLE:
-            pass  # train on: the next write will find out
+    def set_stage(self, stage: str, connection: sa.Connection | None = None) -> None:
+        job = self.job
 
-    def set_stage(self, stage: str) -> None:
-        persist(self._backend, lambda connection: self._update(connection, stage=stage))
+        def work(connection: sa.Connection) -> None:
+            self._update(connection, stage=stage)
+            if stage == "starting":
+                if self._waited:
+                    jobs.update(connection, job.id, **starting(job))
+                log.info(
+                    "job %d: %s on %s, attempt %d",
+                    job.id,
+                    job.optimizer,
+                    job.dataset,
+                    self._attempt,
+                )
 
-    def begin(self, environment: dict[str, Any], resumed: bool) -> None:
+        self._write(work, connection)
+
+    def begin(
+        self, environment: dict[str, Any], resumed: bool, connection: sa.Connection | None = None
+    ) -> None:
         """Drop the epochs that this attempt will redo."""
         job = self.job
         kept = job.checkpoint_epoch if resumed else 0
-        moved = job.environment and job.environment["hardware"] != environment["hardware"]
         columns = {"environment": environment, "epochs_done": kept, "resumed_after": kept}
-        if moved or not resumed:
+        if not resumed or not Environment(**job.environment).times_like(Environment(**environment)):
             columns["timed_from"] = kept + 1
         if not resumed:
             columns |= {"checkpoint_key": None, "checkpoint_epoch": None}
 
         def work(connection: sa.Connection) -> None:
             self._update(connection, stage="training", **columns)
-            if job.attempt > 1:
+            if self._attempt > 1:
                 jobs.drop_epochs(connection, job.id, after=kept)
 
-        persist(self._backend, work)
+        self._write(work, connection)
 
-    def record(self, epoch: Epoch) -> None:
+    def record(self, epoch: Epoch, connection: sa.Connection | None = None) -> None:
         def work(connection: sa.Connection) -> None:
             self._update(connection, epochs_done=epoch.epoch)
             jobs.add_epoch(connection, self.job.id, epoch)
 
-        persist(self._backend, work)
+        self._write(work, connection)
 
     def load_checkpoint(self) -> bytes | None:
         if not (key := self.job.checkpoint_key):
@@ -118,7 +120,7 @@ class Lease:
 
     def save_checkpoint(self, epoch: int, blob: bytes, interrupted: Callable[[], bool]) -> None:
         """One that cannot be saved is skipped: the one before it stays whole until this one is."""
-        key, database = f"{self.job.attempt}.{epoch}", self._backend.database
+        key, database = f"{self._attempt}.{epoch}", self._backend.database
         try:
             for part, start in enumerate(range(0, len(blob), checkpoints.PART_BYTES)):
                 if interrupted():
@@ -135,28 +137,35 @@ class Lease:
         except sa.exc.SQLAlchemyError as error:
             log.warning("job %d: checkpoint not saved: %s", self.job.id, database.explain(error))
 
-    def end(self, status: str) -> None:
-        self._release(lambda c, job: end_job(self._backend, c, job, status))
+    def end(self, status: str, connection: sa.Connection | None = None) -> None:
+        self._release(lambda c, job: end_job(self._backend, c, job, status), connection)
 
     def fail(self, error: str, worth_retrying: bool) -> None:
         # PostgreSQL stores neither NUL nor a lone surrogate.
         error = error[:MAX_ERROR_LENGTH].replace("\0", " ").encode(errors="replace").decode()
         if worth_retrying:
-            self._release(lambda c, job: retry_or_fail(self._backend, c, job, error))
+            self._release(lambda c, job: retry_or_fail(self._backend, c, job, error), None)
         else:
-            self._release(lambda c, job: end_job(self._backend, c, job, "failed", error))
+            self._release(lambda c, job: end_job(self._backend, c, job, "failed", error), None)
 
-    def hand_back(self) -> None:
-        """For another worker to continue. It counts as no failure."""
-        self._release(lambda c, job: Router(self._backend, c).issue(job, first=True))
+    def hand_back(self, connection: sa.Connection | None = None) -> None:
+        """For any worker to continue. It counts as no failure."""
+        self._release(lambda c, job: Router(self._backend, c).take_back(job), connection)
 
-    def _release(self, action: Callable[[sa.Connection, Row], None]) -> None:
+    def _release(
+        self, action: Callable[[sa.Connection, Row], None], connection: sa.Connection | None
+    ) -> None:
         def work(connection: sa.Connection) -> None:
             job = lock_job(connection, self.job.id)
-            if job and (job.status, job.attempt) == ("running", self.job.attempt):
+            if job and (job.status, job.claim) == ("running", self.job.claim):
                 action(connection, job)
 
-        persist(self._backend, work)
+        self._write(work, connection)
+
+    def _write(
+        self, work: Callable[[sa.Connection], None], connection: sa.Connection | None
+    ) -> None:
+        return work(connection) if connection else persist(self._backend, work)
 
     def _update(self, connection: sa.Connection, **columns: Any) -> None:
         if not connection.execute(tables.jobs.update().filter_by(**self._held), columns).rowcount:

@@ -8,11 +8,19 @@ from typing import Any
 
 
 @dataclass
-class Train:
+class Job:
+    id: int
     spec: dict[str, Any]
-    stop_after: int | None
-    checkpoint: bytes | None
-    checkpoint_fingerprints: dict[str, str] | None
+    stop_after: int | None = None
+    checkpoint_fingerprints: dict[str, str] | None = None  # None if it has no checkpoint
+
+
+@dataclass
+class Train:
+    """One job, or a cohort of a study's trials. `Finished` or `Failed` is the last answer."""
+
+    jobs: list[Job]
+    eager_kinds: set[str]  # of jobs that must not be replayed
     checkpoint_seconds: float
     data_dir: Path
     cache_dir: Path
@@ -22,12 +30,18 @@ class Check:
     """Asks an idle child for `Ready`."""
 
 
+@dataclass
 class Stop:
-    """Ends the job at its next step."""
+    """Ends the job at its next step, or before its first."""
+
+    job_id: int
 
 
-class Saved:
-    """The checkpoint has been dealt with. Training waits for it, to keep its timings clean."""
+@dataclass
+class Stored:
+    """Answers `Save` and `Load`. Training waits for it, which keeps its timings clean."""
+
+    checkpoint: bytes | None = None
 
 
 @dataclass
@@ -37,37 +51,58 @@ class Ready:
 
 
 class Alive:
-    """Sent about once a second while the job makes progress."""
+    """Sent a few times a second while training makes progress."""
 
 
 @dataclass
-class Stage:
-    name: str
+class Report:
+    """Something to record about one job."""
+
+    job_id: int
 
 
 @dataclass
-class Started:
+class Stage(Report):
+    name: str  # "starting" when the job's turn comes
+
+
+@dataclass
+class Started(Report):
     environment: dict[str, Any]
     resumed: bool
 
 
 @dataclass
-class EpochDone:
+class EpochDone(Report):
     epoch: dict[str, Any]
 
 
 @dataclass
-class Checkpoint:
-    epoch: int
-    blob: bytes
-
-
-@dataclass
-class Ended:
+class Ended(Report):
     status: str  # succeeded, diverged or cancelled
 
 
 @dataclass
+class Save:
+    job_id: int
+    epoch: int
+    checkpoint: bytes
+
+
+@dataclass
+class Load:
+    job_id: int
+
+
+class Finished:
+    """The child is idle, and will not start the jobs that it has not ended."""
+
+
+@dataclass
 class Failed:
+    """The child has gone, or is about to."""
+
     error: str
     worth_retrying: bool = False
+    job_id: int | None = None  # if one job's code raised it
+    eager_kind: str | None = None  # if replaying that kind of job is what failed

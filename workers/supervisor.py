@@ -16,8 +16,8 @@ from app.lifecycle.routing import study_queue
 from app.queue import Ticket
 from app.store import tables, workers
 from app.store.database import UNAVAILABLE
-from workers import lease
-from workers.attempt import Attempt
+from workers import cohort, lease
+from workers.attempt import Attempt, Lessons
 from workers.child_process import ChildProcess
 from workers.fitness import child_problem, disk_problem
 
@@ -41,6 +41,7 @@ class Supervisor:
         self._queue = study_queue(study_id) if study_id else child.device.partition(":")[0]
         self._state = "starting"
         self._problem: str | None = None
+        self._lessons = Lessons()
         self._slot = threading.Lock()  # held by whichever thread is using the child
         self._freed = threading.Event()
         self._beating = threading.Lock()
@@ -99,19 +100,8 @@ class Supervisor:
         self._freed.set()
 
     def _work(self, ticket: Ticket) -> None:
-        if claimed := lease.claim(self._backend, ticket, self._id):
-            job, backend = claimed.job, self._backend
-            log.info(
-                "job %d: %s on %s, attempt %d", job.id, job.optimizer, job.dataset, job.attempt
-            )
-            attempt = Attempt(
-                claimed,
-                self._child,
-                backend.settings,
-                self._stopping,
-                lambda: disk_problem(backend),
-            )
-            attempt.run()
+        if leases := cohort.claim(self._backend, ticket, self._id, self._lessons.cohort_limits):
+            Attempt(self._backend, leases, self._child, self._lessons, self._stopping).run()
 
     def _become_fit(self) -> None:
         while not self._stopping.is_set() and not self._check():
@@ -142,6 +132,7 @@ class Supervisor:
             "queue": self._queue,
             "state": self._state,
             "problem": self._problem,
+            "eager": dict(self._lessons.eager),
         }
         with self._beating:
             if not self._stopping.is_set():

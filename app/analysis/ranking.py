@@ -74,5 +74,5 @@ class Ranking:
         if self.rank_by != "seconds_per_epoch" and not pool.problem.validation_size:
             return "no validation data, and test accuracy never ranks"
         if pool.hardware:
-            return "timed only on other hardware"
+            return "timed only on other hardware, or with steps launched another way"
         return "its runs were emulated, or disturbed by the machine"

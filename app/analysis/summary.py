@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from app.analysis.findings import Finding, disturbed
 from app.digest import digest
-from app.epoch import Environment, Epoch, Hardware
+from app.epoch import Environment, Epoch
 from app.spec import JobSpec
 
 
@@ -57,7 +57,7 @@ class Summary:
     val_loss: float | None
     train_loss: float | None
     test_accuracy: float | None
-    hardware: str | None  # None when the times say nothing: emulated or disturbed
+    hardware: str | None  # None when the times say nothing: emulated, shared or disturbed
     seconds_per_epoch: float | None
     # Each new best validation accuracy, its epoch and the training seconds so far: enough to find
     # when any target was first reached.
@@ -84,6 +84,7 @@ def summarise(
     timed = (
         len(times) == len(epochs)
         and not environment.emulated
+        and environment.launch != "shared"
         and not any(finding.blame == "machine" for finding in findings)
         and not disturbed(epochs)
     )
@@ -105,7 +106,7 @@ def summarise(
         val_loss=last.val_loss,
         train_loss=last.train_loss,
         test_accuracy=last.test_accuracy,
-        hardware=hardware_name(environment.hardware) if timed else None,
+        hardware=hardware_name(environment) if timed else None,
         seconds_per_epoch=fmean(times) if timed else None,
         records=tuple(records),
         peak_memory_bytes=max(e.evidence.peak_memory_bytes or 0 for e in epochs) or None,
@@ -114,6 +115,9 @@ def summarise(
     )
 
 
-def hardware_name(hardware: Hardware) -> str:
+def hardware_name(environment: Environment) -> str:
+    """Times pool only under one name, so replayed steps have a name of their own."""
+    hardware = environment.hardware
     plural = "" if hardware.threads == 1 else "s"
-    return f"{hardware.name}, {hardware.threads} thread{plural}"
+    launch = "" if environment.launch == "eager" else f", {environment.launch}"
+    return f"{hardware.name}, {hardware.threads} thread{plural}{launch}"

@@ -1,12 +1,14 @@
 """What this machine offers, and how to share it between workers."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-import pynvml
+
+from app.hosting.gpus import usable
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 MEMORY_PER_WORKER = 3 << 29  # torch, a data set and a model
@@ -17,17 +19,20 @@ class Slot(NamedTuple):
     threads: int
 
 
-def plan_workers(count: int | None, *, cores: int, gpus: int, memory: int) -> list[Slot]:
+def plan_workers(count: int | None, *, cores: int, gpus: Sequence[str], memory: int) -> list[Slot]:
     """`count` workers that split the cores; by default one per GPU, else as many as suit."""
     if count is None:
-        count = gpus or max(1, min(cores // threads_per_worker(cores), memory // MEMORY_PER_WORKER))
+        count = len(gpus) or max(
+            1, min(cores // threads_per_worker(cores), memory // MEMORY_PER_WORKER)
+        )
     threads = max(1, cores // max(count, 1))
-    gpu_slots = [Slot(f"cuda:{i}", min(threads, 4)) for i in range(min(gpus, count))]
+    gpu_slots = [Slot(device, min(threads, 4)) for device in gpus[:count]]
     return gpu_slots + [Slot("cpu", threads)] * (count - len(gpu_slots))
 
 
-def local_workers(count: int | None) -> list[Slot]:
-    return plan_workers(count, cores=usable_cores(), gpus=gpu_count(), memory=usable_memory())
+def local_workers(count: int | None, cache: Path) -> list[Slot]:
+    gpus = usable(cache) if count != 0 else []
+    return plan_workers(count, cores=usable_cores(), gpus=gpus, memory=usable_memory())
 
 
 def threads_per_worker(cores: int) -> int:
@@ -59,22 +64,6 @@ def cpu_quota(cgroups: list[Path]) -> float | None:
                 quota, period = " ".join((folder / name).read_text() for name in names).split()
                 quotas.append(int(quota) / int(period))
     return min((quota for quota in quotas if quota > 0), default=None)
-
-
-def gpu_count() -> int:
-    """The GPUs that CUDA will show, counted without importing torch."""
-    try:
-        pynvml.nvmlInit()
-        present = int(pynvml.nvmlDeviceGetCount())
-    except pynvml.NVMLError:
-        return 0
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None:
-        return present
-    # CUDA stops at the first entry that names no device.
-    names = [name.strip() for name in listed.split(",")]
-    valid = [n.startswith(("GPU-", "MIG-")) or (n.isdigit() and int(n) < present) for n in names]
-    return [*valid, False].index(False)
 
 
 def _own_cgroups() -> list[Path]:

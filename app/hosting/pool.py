@@ -7,16 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from app.hosting.commands import worker_command
 from app.hosting.machine import Slot
 
 log = logging.getLogger("optbench")
 RESTART_SECONDS = 1
 STOP_SECONDS = 8
-
-
-def worker_command(*arguments: str) -> list[str]:
-    # -P keeps a user's own `app` or `optim`, in the working directory, from hiding ours.
-    return [sys.executable, "-P", "-m", "workers", *arguments]
 
 
 class WorkerPool:

@@ -18,7 +18,7 @@ import uvicorn
 from app.api.application import create_app
 from app.api.service import Service
 from app.errors import SetupError
-from app.hosting.machine import local_workers
+from app.hosting.machine import Slot, local_workers
 from app.hosting.pool import WorkerPool
 from app.logs import configure_logging
 from app.settings import Settings, load_settings
@@ -32,8 +32,8 @@ def serve(host: str, port: int, workers: int | None) -> None:
     configure_logging(logging.INFO)
     settings = load_settings()
     listener = _listen(host, port, settings)
-    server = _server(settings)
-    slots = local_workers(workers)
+    slots = local_workers(workers, settings.cache)
+    server = _server(settings, slots)
     # The workers' imports would take the cores from the API's last steps of start-up.
     pool = WorkerPool(slots, once=lambda: server.started)
     # Training comes first. On Linux this lowers only this thread and those that it starts, so
@@ -54,9 +54,8 @@ def serve(host: str, port: int, workers: int | None) -> None:
 class TemporaryService:
     """A service on a free loopback port, with the same database as `optbench serve`."""
 
-    def __init__(self, url: str, workers: int | None, cleanup: ExitStack) -> None:
-        self.url, self._cleanup = url, cleanup
-        self._slots = local_workers(workers)
+    def __init__(self, url: str, slots: list[Slot], cleanup: ExitStack) -> None:
+        self.url, self._slots, self._cleanup = url, slots, cleanup
         self.device = "cuda" if any(slot.device != "cpu" for slot in self._slots) else "cpu"
 
     def run_study(self, study_id: str, device: str) -> None:
@@ -76,19 +75,22 @@ def temporary_service(workers: int | None = None) -> Iterator[TemporaryService]:
     configure_logging(logging.WARNING)
     settings = load_settings()
     listener = _listen("127.0.0.1", 0, settings)
-    server = _server(settings)
+    slots = local_workers(workers, settings.cache)
+    server = _server(settings, slots)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:
         with ExitStack() as cleanup:
-            yield TemporaryService(_url(listener), workers, cleanup)
+            yield TemporaryService(_url(listener), slots, cleanup)
     finally:
         server.should_exit = True
         thread.join()
 
 
-def _server(settings: Settings) -> uvicorn.Server:
-    app = create_app(Service(settings))
+def _server(settings: Settings, slots: list[Slot]) -> uvicorn.Server:
+    service = Service(settings)
+    service.starts_gpu_worker = any(slot.device != "cpu" for slot in slots)
+    app = create_app(service)
     config = uvicorn.Config(
         app,
         log_config=None,

@@ -14,6 +14,7 @@ class Backend:
         self.settings = settings
         self.database = Database(settings.database)
         self.queue = Queue(self.database)
+        self.starts_gpu_worker = False
 
     def migrate(self) -> None:
         try:

@@ -60,7 +60,7 @@ def cancel_study(backend: Backend, study_id: int) -> None:
             raise ConflictError(f"study {study_id} has already ended: it is {status}")
         active = (table.c.study_id == study_id) & table.c.status.in_(jobs.ACTIVE)
         unstarted = table.update().where(active, table.c.attempt == 0)
-        connection.execute(unstarted.values(status="cancelled", finished_at=Now()))
+        connection.execute(unstarted.values(status="cancelled", stage=None, finished_at=Now()))
         for job in connection.execute(table.select().where(active).with_for_update()).all():
             _close(connection, job, "cancelled", None)
         studies.end(connection, study_id, "cancelled")

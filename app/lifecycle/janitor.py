@@ -13,12 +13,14 @@ from app.lifecycle.frozen import watch_for_frozen_writers
 from app.lifecycle.routing import Router
 from app.queue import Ticket
 from app.store import studies, workers
-from app.store.database import UNAVAILABLE
+from app.store.database import UNAVAILABLE, Row
+from app.store.jobs import WAITING
 from app.store.tables import jobs
 
 log = logging.getLogger("optbench")
 ROUNDS_PER_TIMEOUT = 6
 MOVES_PER_ROUND = 500
+STANDING = jobs.c.id, jobs.c.status, jobs.c.ticket, jobs.c.claim  # unchanged, if nobody has acted
 
 
 class Janitor:
@@ -73,30 +75,29 @@ class Janitor:
         with self._database.read() as connection:
             present = {worker.id for worker in workers.every(connection, self._timeout)}
             spent = [ticket for ticket, holder in taken.items() if holder not in present]
-            columns = sa.select(jobs.c.id, jobs.c.ticket)
-            orphaned = columns.where(jobs.c.status == "running", jobs.c.worker_id.not_in(present))
-            lost = {Ticket(*row) for row in connection.execute(orphaned)}
+            columns = sa.select(*STANDING)
+            claims = [ticket.workflow_id for ticket in spent]
+            is_lost = jobs.c.worker_id.not_in(present) | jobs.c.claim.in_(claims)
+            lost = list(connection.execute(columns.where(is_lost).filter_by(status="running")))
             if spent:
-                of_spent = columns.add_columns(jobs.c.status).where(
-                    jobs.c.id.in_([ticket.job_id for ticket in spent])
-                )
-                unfinished = {
-                    Ticket(row.id, row.ticket)
-                    for row in connection.execute(of_spent)
-                    if row.status in ("queued", "running")
-                }
-                lost |= unfinished.intersection(spent)
-        for ticket in lost:
-            self._redeem(ticket)
+                of_spent = columns.where(jobs.c.id.in_([ticket.job_id for ticket in spent]))
+                queued = connection.execute(of_spent.filter_by(status="queued"))
+                lost += [job for job in queued if Ticket(job.id, job.ticket) in spent]
+        for job in lost:
+            self._requeue(job)
         if spent:
             self._backend.queue.forget(spent)
 
-    def _redeem(self, ticket: Ticket) -> None:
+    def _requeue(self, seen: Row) -> None:
         with self._database.write() as connection:
-            job = lock_job(connection, ticket.job_id)
-            if job and job.ticket == ticket.number and job.status == "queued":
+            job = lock_job(connection, seen.id)
+            if not job or any(job._mapping[column] != seen._mapping[column] for column in STANDING):
+                return
+            if job.status == "queued":
                 Router(self._backend, connection).issue(job, first=True)
-            elif job and job.ticket == ticket.number and job.status == "running":
+            elif job.stage == WAITING:
+                Router(self._backend, connection).take_back(job)
+            else:
                 error = f"worker {job.worker_id} stopped answering"
                 retry_or_fail(self._backend, connection, job, error)
 

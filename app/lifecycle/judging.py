@@ -18,7 +18,7 @@ DEFAULT_BASELINES = 5
 
 
 def default_baselines(connection: sa.Connection, job: Row) -> Sequence[Row]:
-    """The latest earlier runs of the same spec on the same hardware that were not flagged."""
+    """The latest earlier runs of the same spec that ran alike and were not flagged."""
     if not job.environment:
         return []
     query = job_table.select().where(
@@ -78,13 +78,14 @@ def _baseline_key(job: Row) -> str:
     """Code and versions are left out: changes in them are what a baseline is there to catch."""
     work = {k: v for k, v in job.spec.items() if k not in ("device", "priority", "label")}
     environment = job.environment
-    return digest(
-        work, job.stop_after, environment["hardware"], environment["fingerprints"]["data"]
-    )
+    where = [environment["hardware"], environment["fingerprints"]["data"]]
+    if (launch := Environment(**environment).launch) != "eager":  # stored eager keys have none
+        where.append(launch)
+    return digest(work, job.stop_after, *where)
 
 
 def _on_one_machine(job: Row, epochs: list[Epoch]) -> list[Epoch]:
-    """Without the readings from before a move to other hardware, which would look like a change."""
+    """Without the readings from before a change of hardware or launch, which would mislead."""
     forgotten = {"seconds", "phases", "evidence"}
     return [
         epoch if epoch.epoch >= job.timed_from else Epoch(**epoch.model_dump(exclude=forgotten))

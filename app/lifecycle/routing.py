@@ -1,5 +1,6 @@
 """Which queue a job waits on, and its place there."""
 
+from collections import Counter
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,13 +23,18 @@ class Router:
 
     def __init__(self, backend: Backend, connection: sa.Connection) -> None:
         self._queue, self.connection = backend.queue, connection
+        self._starts_gpu_worker = backend.starts_gpu_worker
         every = workers.every(connection, backend.settings.worker_timeout_seconds)
         self._live = [worker for worker in every if worker.live]
-        self._served = {worker.queue for worker in self._live if not worker.problem}
+        self._served = Counter(worker.queue for worker in self._live if not worker.problem)
 
     @property
     def gpu_is_live(self) -> bool:
-        return "cuda" in self._served
+        """Or about to be: a study that chose the CPU meanwhile would never find a worker."""
+        return "cuda" in self._served or (self._starts_gpu_worker and "cpu" not in self._served)
+
+    def count_workers(self, queue: str) -> int:
+        return self._served[queue]
 
     def route(self, device: str, study_id: int | None, current: str | None) -> str:
         if study_id and study_queue(study_id) in self._served:
@@ -37,7 +43,7 @@ class Router:
             return device
         if current and current in self._served:
             return current
-        return "cuda" if self.gpu_is_live else "cpu"
+        return "cuda" if "cuda" in self._served else "cpu"
 
     def issue(self, job: Row, *, first: bool = False, **columns: Any) -> None:
         """Queue `job` on a new ticket. With `first` it goes ahead of others of its priority."""
@@ -48,6 +54,14 @@ class Router:
         # Single jobs go before a study's, so that no study starves them.
         turn = 1 if first else 3 if job.study_id else 2
         self._queue.put(self.connection, ticket, queue, 3 * (MAX_PRIORITY - job.priority) + turn)
+
+    def take_back(self, job: Row) -> None:
+        """Queue a running job again: at the front, unless its turn had not come."""
+        if job.stage != jobs.WAITING or job.ticket:
+            self.issue(job, first=job.stage != jobs.WAITING)
+        else:
+            jobs.update(self.connection, job.id, status="queued", worker_id=None, stage=None)
+            self.feed_study(job.study_id)
 
     def feed_study(self, study_id: int) -> None:
         """Give tickets to a study's next few jobs.

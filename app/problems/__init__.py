@@ -3,7 +3,13 @@
 from app.problems.datasets import dataset_names, describe_dataset
 from app.problems.info import DatasetInfo, ModelInfo, ProblemError
 from app.problems.networks import check_fit, models
-from app.problems.plugins import forget_plugins, plugin_of, register_dataset, register_model
+from app.problems.plugins import (
+    forget_plugins,
+    is_capturable,
+    plugin_of,
+    register_dataset,
+    register_model,
+)
 
 __all__ = [
     "DatasetInfo",
@@ -13,6 +19,7 @@ __all__ = [
     "dataset_names",
     "describe_dataset",
     "forget_plugins",
+    "is_capturable",
     "models",
     "plugin_of",
     "register_dataset",

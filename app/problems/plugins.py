@@ -9,11 +9,22 @@ from app.problems.info import STANDARD_DATASETS, STANDARD_MODELS, DatasetInfo, P
 Kind = Literal["model", "dataset"]
 
 _plugins: dict[Kind, dict[str, Callable[..., Any]]] = {"model": {}, "dataset": {}}
+_capturable: dict[str, bool] = {}  # by plug-in model
 
 
-def register_model(name: str, factory: Callable[[DatasetInfo], Any]) -> None:
-    """Add a model. `factory(dataset_info)` returns a torch module from images to logits."""
+def register_model(
+    name: str, factory: Callable[[DatasetInfo], Any], *, capturable: bool = False
+) -> None:
+    """Add a model. `factory(dataset_info)` returns a torch module from images to logits.
+
+    A `capturable` one keeps no state in Python and reads no values, so a GPU may replay it.
+    """
     _register("model", name, factory, STANDARD_MODELS)
+    _capturable[name.lower()] = capturable
+
+
+def is_capturable(model: str) -> bool:
+    return plugin_of("model", model) is None or _capturable[model.lower()]
 
 
 def register_dataset(name: str, loader: Callable[[], Any]) -> None:

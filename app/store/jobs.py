@@ -15,6 +15,7 @@ from app.store.tables import epochs, jobs
 
 Status = Literal["queued", "running", "succeeded", "diverged", "failed", "cancelled"]
 ACTIVE = ("queued", "running")
+WAITING = "waiting its turn"  # the stage of a trial that a worker holds and has not started
 
 
 def new_row(spec: JobSpec, **columns: Any) -> dict[str, Any]:

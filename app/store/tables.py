@@ -56,7 +56,9 @@ jobs = Table(
     # Only the holder of the latest ticket may claim the job. 0 is a study's job without one yet.
     Column("ticket", Integer, nullable=False, default=0),
     Column("queue", Text),
-    # Raised by each claim. Every write by a worker is conditional on it.
+    # The ticket that a worker holds it by, which for a cohort's trials is that of the first.
+    # Every write by a worker is conditional on it.
+    Column("claim", Text),
     Column("attempt", Integer, nullable=False, default=0),
     Column("failures", Integer, nullable=False, default=0),
     Column("worker_id", Text),
@@ -149,6 +151,7 @@ workers = Table(
     Column("queue", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("problem", Text),
+    Column("eager", Json),  # for each kind of job that it does not replay, why
     Column("started_at", Double, nullable=False),
     Column("heartbeat_at", Double, nullable=False),
 )

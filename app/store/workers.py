@@ -10,7 +10,8 @@ from app.store.tables import service_plugins, workers
 
 
 def beat(connection: sa.Connection, row: dict[str, Any]) -> None:
-    changing = {"state": row["state"], "problem": row["problem"], "heartbeat_at": Now()}
+    changing = {name: row.get(name) for name in ("state", "problem", "eager")}
+    changing["heartbeat_at"] = Now()
     statement = upsert(connection, workers).values(row | changing | {"started_at": Now()})
     connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changing))
 

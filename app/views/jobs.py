@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from app.analysis.findings import Diagnosis
 from app.digest import digest
-from app.epoch import Epoch, Hardware
+from app.epoch import Environment, Epoch, Hardware, Launch
 from app.errors import ConflictError
 from app.lifecycle.backend import Backend
 from app.lifecycle.judging import default_baselines, judge
@@ -42,6 +42,7 @@ class Job(BaseModel):
     versions: dict[str, str] | None = None
     fingerprints: dict[str, str] | None = None
     emulated: bool | None = None
+    launch: Launch | None = Field(None, description="How its steps reach the device.")
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -73,7 +74,7 @@ def describe(backend: Backend, connection: sa.Connection, rows: Sequence[Row]) -
     router = Router(backend, connection) if any(row.status == "queued" for row in rows) else None
     described = []
     for row in rows:
-        fields = row._asdict() | (row.environment or {})
+        fields = row._asdict() | dict(Environment(**row.environment) if row.environment else {})
         if row.diagnosis:
             fields["regression"] = row.diagnosis["regression"]
             fields["finding_kinds"] = [finding["kind"] for finding in row.diagnosis["findings"]]

@@ -1,5 +1,6 @@
 """Who is working."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Literal
 
@@ -20,7 +21,9 @@ class Worker(BaseModel):
     state: Literal["starting", "idle", "busy", "paused", "silent"]
     live: bool
     problem: str | None = Field(description="Why it is paused.")
-    job_id: Id | None
+    job_id: Id | None = Field(description="The job that it is running, or the first of them.")
+    job_ids: list[Id] = Field(description="All that it holds: several, for a cohort of trials.")
+    eager: dict[str, str] = Field(description="The kinds of job that it cannot replay, and why.")
     started_at: datetime
     heartbeat_at: datetime
 
@@ -31,13 +34,18 @@ class WorkerList(BaseModel):
 
 
 def list_workers(backend: Backend) -> WorkerList:
-    running = sa.select(tables.jobs.c.worker_id, tables.jobs.c.id).filter_by(status="running")
+    table = tables.jobs
+    running = sa.select(table.c.worker_id, table.c.id).filter_by(status="running")
+    held = defaultdict(list)
     with backend.database.read() as connection:
         rows = workers.every(connection, backend.settings.worker_timeout_seconds)
-        job_of = {job.worker_id: job.id for job in connection.execute(running)}
+        for job in connection.execute(running.order_by(table.c.stage == jobs.WAITING, table.c.id)):
+            held[job.worker_id].append(job.id)
         queued = jobs.count_queued(connection)
     described = []
     for row in rows:
-        state = "silent" if not row.live else "busy" if row.id in job_of else row.state
-        described.append(Worker(**row._asdict() | {"state": state}, job_id=job_of.get(row.id)))
+        ids = held[row.id]
+        state = "silent" if not row.live else "busy" if ids else row.state
+        fields = row._asdict() | {"state": state, "eager": row.eager or {}}
+        described.append(Worker(**fields, job_id=ids[0] if ids else None, job_ids=ids))
     return WorkerList(workers=described, queued_jobs=queued)

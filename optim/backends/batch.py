@@ -50,6 +50,13 @@ class Batch(ABC):
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
         """Take a gradient for each member; those with None sit the step out."""
 
+    def join_graph(self) -> None:
+        """Make this step one that a CUDA graph can replay, or refuse."""
+        raise RuntimeError(
+            f"a step on {self.device} cannot be captured: a CUDA graph needs plain CUDA "
+            "parameters, and Triton"
+        )
+
     @abstractmethod
     def gradient_squares(self) -> Tensor:
         """The sum over the rescaled gradients."""

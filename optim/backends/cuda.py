@@ -7,18 +7,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optim import capture
 from optim.backends import cuda_kernels as kernels
 from optim.backends.batch import Member
 from optim.backends.cuda_source import constants
 from optim.backends.table import TableBatch
-from optim.program import SIGNALS, Program
+from optim.program import SIGNALS, Program, Stage
 
 PREPARE_WARPS = 1  # in step with each other, so that all read a counter before one writes it
 SWEEP_WARPS = 8
 
 
-def _is_on_device(value: object) -> bool:
-    return isinstance(value, Tensor) and not value.is_cpu
+class Launch:
+    """A kernel with arguments that never change."""
+
+    def __init__(
+        self, kernel: Any, programs: int, warps: int, tensors: list[Tensor], fixed: dict[str, Any]
+    ) -> None:
+        self._grid, self._warps, self._kernel = (programs, 1, 1), warps, kernel
+        self._arguments = [*tensors, *(fixed[name] for name in kernel.arg_names[len(tensors) :])]
+        self._compiled: Any = None
+
+    def __call__(self) -> None:
+        if self._compiled:
+            self._compiled(*self._arguments)
+        # Triton spends most of a launch on finding the compiled kernel. Its interpreter has none.
+        elif compiled := self._kernel[self._grid](*self._arguments, num_warps=self._warps):
+            self._compiled = compiled[self._grid]
 
 
 class CudaBatch(TableBatch):
@@ -26,63 +41,115 @@ class CudaBatch(TableBatch):
 
     def __init__(self, program: Program, members: list[Member]) -> None:
         super().__init__(program, members)
+        self._graph_inputs: list[Tensor] = []  # kept, since every replay reads them again
 
         def zeros(dtype: str, *shape: int) -> Tensor:
             return torch.zeros(shape, dtype=getattr(torch, dtype), device=self.device)
 
-        self.device_rows = zeros("int64", *self.rows.shape)
-        self.device_owners = zeros("int32", len(self.owners))
-        self.options = zeros("float64", len(self.groups), program.option_count)
-        self.signals = zeros("float64", len(SIGNALS))
         self.sums = zeros("float64", len(self.owners), program.count("accumulate"))
         self.coefficients = zeros(program.dtype, len(members), program.count("coefficient"))
-        self.stages = [constants(program, stage) for stage in program.stages]
+        self.device_owners = zeros("int32", len(self.owners))
         self._upload(self.device_owners, self.owners)
+
+        # Signals, options and rows share a buffer, so that a step makes at most one upload.
+        # Each starts at a multiple of 16 bytes, or Triton would compile for both alignments.
+        self._options_at = _even(len(SIGNALS))
+        self._rows_at = self._options_at + _even(len(self.groups) * program.option_count)
+        self._tables = np.zeros(self._rows_at + self.rows.size, np.int64)
+        self._numbers = self._tables[: self._rows_at].view(np.float64)
+        self._device_tables = zeros("int64", len(self._tables))
+        self.device_rows = self._device_tables[self._rows_at :]
+        self.signals = self._device_tables[: self._rows_at].view(torch.float64)
+        self.options = self.signals[self._options_at :]
+
+        self._must_upload = True
+        self._on_device: dict[int, Tensor] = {}  # numbers that the host never sees, by position
+        self._uncopied: set[int] = set()
+        self._has_host_tensor = False
+        self._in_graph = False
+        self._launches: dict[int, list[Launch]] = {}
+
+    def rows_changed(self) -> None:
+        self._tables[self._rows_at :] = self.rows.ravel()
+        self._must_upload = True
+
+    def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
+        super().set_gradients(grads)
+        self._must_upload |= self._in_graph  # a replay leaves its own tables on the device
+
+    def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
+        values = [value for group in self.groups for value in numbers[group]]
+        tensors = (value for value in values if isinstance(value, Tensor))
+        self._has_host_tensor = not all(map(self._is_on_device, tensors))
+        for position, value in enumerate(values, self._options_at):
+            self._set_number(position, value)
+
+    def set_signal(self, slot: int, value: Tensor | float) -> None:
+        self._set_number(slot, value)
+
+    def join_graph(self) -> None:
+        if self._has_host_tensor:
+            raise RuntimeError(
+                "a CUDA graph cannot follow a hyperparameter in a CPU tensor: "
+                "put that tensor on the GPU, or pass a number"
+            )
+        self._in_graph = self._must_upload = True
+
+    def gradient_squares(self) -> Tensor:
+        self.sums.zero_()
+        self._run(self.program.measure)
+        return self.sums.sum()
+
+    def run(self, stage: int) -> None:
+        self._run(self.program.stages[stage])
+
+    def _is_on_device(self, tensor: Tensor) -> bool:
+        return not tensor.is_cpu or self.signals.is_cpu
+
+    def _set_number(self, position: int, value: Tensor | float) -> None:
+        if isinstance(value, Tensor) and self._is_on_device(value):
+            self._on_device[position] = value.detach().reshape(())
+            self._uncopied.add(position)
+        else:
+            was_on_device, number = self._on_device.pop(position, None) is not None, float(value)
+            if was_on_device or self._numbers[position] != number:
+                self._numbers[position], self._must_upload = number, True
 
     def _upload(self, target: Tensor, array: np.ndarray[Any, Any]) -> None:
         # torch keeps each pinned copy until the device has read it, so `array` is free to change.
         source = torch.from_numpy(array)
-        target.copy_(source.pin_memory() if target.is_cuda else source, non_blocking=True)
+        self._copy(
+            target, source.pin_memory() if target.is_cuda else torch.from_numpy(array.copy())
+        )
 
-    def rows_changed(self) -> None:
-        self._upload(self.device_rows, self.rows)
+    def _copy(self, target: Tensor, source: Tensor) -> None:
+        target.copy_(source, non_blocking=True)
+        if capture.underway():
+            self._graph_inputs.append(source)
 
-    def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
-        rows = [numbers[group] for group in self.groups]
-        known = [[0.0 if _is_on_device(value) else float(value) for value in row] for row in rows]
-        self._upload(self.options, np.array(known))
-        for at, row in enumerate(rows):
-            for slot, value in enumerate(row):
-                if _is_on_device(value):
-                    self.options[at, slot].copy_(value.detach().reshape(()))
-
-    def set_signal(self, slot: int, value: Tensor | float) -> None:
-        if isinstance(value, Tensor) and not value.is_cpu:
-            self.signals[slot].copy_(value.detach().reshape(()))
-        else:
-            self.signals[slot].fill_(float(value))
-
-    def gradient_squares(self) -> Tensor:
-        self.sums.zero_()
-        self._launch(*constants(self.program, self.program.measure))
-        return self.sums.sum()
-
-    def run(self, stage: int) -> None:
-        self._launch(*self.stages[stage])
-
-    def _launch(self, for_prepare: dict[str, Any], for_sweep: dict[str, Any]) -> None:
-        shared = (self.signals, self.sums, self.coefficients)
+    def _run(self, stage: Stage) -> None:
         with torch.cuda.device(self.signals.get_device()):
-            if self.signals.is_cuda and torch.cuda.is_current_stream_capturing():
-                raise RuntimeError("optim cannot be captured in a CUDA graph: step outside it")
-            kernels.prepare[(len(self.members),)](
-                self.device_rows, self.options, *shared, **for_prepare, num_warps=PREPARE_WARPS
-            )
+            if self._must_upload:
+                self._upload(self._device_tables, self._tables)
+            for position, value in self._on_device.items():
+                if self._must_upload or position in self._uncopied:
+                    self._copy(self.signals[position], value)
+            self._must_upload = False
+            self._uncopied.clear()
+            self._launch(stage)
+
+    def _launch(self, stage: Stage) -> None:
+        if id(stage) not in self._launches:  # a stage is slow to hash
+            for_prepare, for_sweep = constants(self.program, stage)
+            rows, shared = self.device_rows, [self.signals, self.sums, self.coefficients]
+            prepare = len(self.members), PREPARE_WARPS, [rows, self.options, *shared], for_prepare
+            sweep = len(self.owners), SWEEP_WARPS, [rows, self.device_owners, *shared], for_sweep
+            self._launches[id(stage)] = [Launch(kernels.prepare, *prepare)]
             if len(self.owners):
-                kernels.sweep[(len(self.owners),)](
-                    self.device_rows,
-                    self.device_owners,
-                    *shared,
-                    **for_sweep,
-                    num_warps=SWEEP_WARPS,
-                )
+                self._launches[id(stage)].append(Launch(kernels.sweep, *sweep))
+        for launch in self._launches[id(stage)]:
+            launch()
+
+
+def _even(count: int) -> int:
+    return count + count % 2

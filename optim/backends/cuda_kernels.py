@@ -19,7 +19,7 @@ ADDRESSES, FOUND_INF = map(tl.constexpr, (table.ADDRESSES, SIGNALS.index("found_
 @triton.jit
 def prepare(
     rows,
-    options,
+    numbers,  # each group's options: Triton's launcher keeps the name `options` for itself
     signals,
     sums,
     coefficients,
@@ -35,7 +35,7 @@ def prepare(
     if (tl.load(row + ACTIVE) != 0) & (tl.load(signals + FOUND_INF) == 0):
         CODE(
             row,
-            options + tl.load(row + GROUP) * OPTION_WIDTH,
+            numbers + tl.load(row + GROUP) * OPTION_WIDTH,
             signals,
             sums + tl.load(row + FIRST_CHUNK) * SUM_WIDTH,
             coefficients + tensor * COEFFICIENT_WIDTH,

@@ -10,7 +10,8 @@ from app.queue import Ticket
 from app.store import checkpoints, tables
 from tests.support.processes import wait_until
 from tests.support.scripted import curve, environment
-from workers.lease import LeaseLostError, claim
+from workers.cohort import claim, lost_jobs
+from workers.lease import LeaseLostError
 
 EPOCHS = curve(0.9, 3)
 
@@ -31,9 +32,9 @@ def checkpoint_rows(store):
 def test_a_ticket_admits_one_worker_even_if_its_claim_is_repeated(store):
     job_id = store.submit()
     ticket = Ticket(int(job_id), 1)
-    assert claim(store.service, ticket, "a").job.attempt == 1
-    assert claim(store.service, ticket, "a").job.attempt == 1
-    assert claim(store.service, ticket, "b") is None
+    for _ in range(2):
+        assert [lease.job.attempt for lease in claim(store.service, ticket, "a", {})] == [1]
+    assert claim(store.service, ticket, "b", {}) == []
 
 
 def test_a_woken_worker_can_write_nothing(store):
@@ -41,11 +42,11 @@ def test_a_woken_worker_can_write_nothing(store):
     old = started(store, job_id, epochs=1)
     Janitor(store.service).sweep()  # its worker is not registered
     assert store.get(f"/jobs/{job_id}")["status"] == "queued"
-    assert claim(store.service, Ticket(int(job_id), 1), "late") is None
+    assert claim(store.service, Ticket(int(job_id), 1), "late", {}) == []
     store.claim(job_id, "new").begin(environment(), resumed=False)
     before = store.get(f"/jobs/{job_id}")
+    assert lost_jobs(store.service, [old]) == {int(job_id)}
     for write in (
-        old.check,
         lambda: old.record(EPOCHS[1]),
         lambda: old.set_stage("downloading"),
         lambda: old.begin(environment(), resumed=False),
@@ -115,8 +116,7 @@ def test_cancelling_keeps_the_epochs_and_ranks_nothing(store):
     lease = started(store, job_id, epochs=2)
     assert store.post(f"/jobs/{job_id}/cancel")["status"] == "cancelled"
     assert store.post(f"/jobs/{job_id}/cancel")["status"] == "cancelled"
-    with pytest.raises(LeaseLostError):
-        lease.check()
+    assert lost_jobs(store.service, [lease]) == {int(job_id)}
     assert len(store.get(f"/jobs/{job_id}/results")["epochs"]) == 2
     assert store.get("/leaderboard")["boards"] == []
 

@@ -20,7 +20,8 @@ GIGABYTE = 1 << 30
     ],
 )
 def test_workers_split_the_machine(count, cores, gpus, gigabytes, expected):
-    assert plan_workers(count, cores=cores, gpus=gpus, memory=gigabytes * GIGABYTE) == expected
+    devices = [f"cuda:{index}" for index in range(gpus)]
+    assert plan_workers(count, cores=cores, gpus=devices, memory=gigabytes * GIGABYTE) == expected
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,13 @@ class Cluster(Caller):
     def log(self):
         return (self.home / "processes.log").read_text()
 
+    def stand_in_for_gpus(self, jobs_that_fit=None):
+        """Later workers replay their steps on the CPU, as they would on a GPU."""
+        folders = [Path(__file__).with_name("stand_in_site"), Path(__file__).parents[2]]
+        self.env |= {"PYTHONPATH": os.pathsep.join(map(str, folders)), "CUDA_VISIBLE_DEVICES": ""}
+        if jobs_that_fit:
+            self.env["STAND_IN_JOBS_THAT_FIT"] = str(jobs_that_fit)
+
     def spawn(self, *arguments, **settings):
         """`optbench ARGUMENTS`, in the home folder and a session of its own."""
         with (self.home / "processes.log").open("a") as log:
@@ -103,6 +110,13 @@ class Cluster(Caller):
 
     def wait_for(self, path, condition=lambda found: found["status"] in ENDED, timeout=180):
         return wait_until(lambda: condition(found := self.get(path)) and found, timeout)
+
+    def run_study(self, **request):
+        """The study once it has ended, its tuning trials and its seeds, oldest first."""
+        study = self.wait_for(f"/studies/{self.post('/studies', request)['id']}")
+        jobs = self.get("/jobs", study=study["id"], limit=1000)["jobs"][::-1]
+        trials = [job for job in jobs if job["spec"]["seed"] == request.get("seed", 0)]
+        return study, trials, [job for job in jobs if job not in trials]
 
     def wait_for_workers(self, count):
         def ready(found):

@@ -9,7 +9,7 @@ from app.queue import Ticket
 from app.settings import Settings
 from app.store import jobs, workers
 from tests.support.caller import Caller
-from workers import lease
+from workers import cohort
 
 WORKER = "scripted"
 
@@ -66,7 +66,13 @@ class Scripted(Caller):
             workers.beat(connection, row | {"queue": queue, "state": "idle", "problem": problem})
 
     def claim(self, job_id, worker_id=WORKER):
-        return lease.claim(self.service, Ticket(int(job_id), self.row(job_id).ticket), worker_id)
+        """That job alone."""
+        return self.claim_cohort(job_id, worker_id, limit=1)[0]
+
+    def claim_cohort(self, job_id, worker_id=WORKER, limit=cohort.LARGEST):
+        job = self.row(job_id)
+        ticket = Ticket(job.id, job.ticket)
+        return cohort.claim(self.service, ticket, worker_id, {job.study_id: limit})
 
     def finish(self, job_id, accuracy=0.9, *, seconds=1.0, epochs=None, diverged=False, **where):
         """Record a queued job's run as a worker would. `where` changes its environment."""

@@ -40,7 +40,9 @@ def data_dir(tmp_path):
 def start(tmp_path, data_dir):
     """Builds a small job's run; keywords change its spec."""
 
-    def build(device="cpu", threads=1, on_stage=lambda _: None, tick=lambda: None, **fields):
+    def build(
+        device="cpu", threads=1, on_stage=lambda _: None, tick=lambda: None, lane_number=0, **fields
+    ):
         return Run(
             JobSpec(**SMALL_JOB | fields),
             device=device,
@@ -49,6 +51,7 @@ def start(tmp_path, data_dir):
             cache_dir=tmp_path / "cache",
             on_stage=on_stage,
             tick=tick,
+            lane_number=lane_number,
         )
 
     return build

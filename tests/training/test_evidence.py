@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tests.training.support import DEVICES, plug_in
-from workers.training import clock, heap, instruments
+from workers.training import heap, instruments
+from workers.training.stepping import clock
 from workers.training.subnormals import subnormal_share
 
 
@@ -112,7 +113,7 @@ def test_machine_readings_are_differences(tmp_path, monkeypatch, group, folder, 
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
 
-    meter = instruments.Instruments(torch.device("cpu"))
+    meter = instruments.Instruments(torch.device("cpu"), heap.MemoryGauge())
     set_counters(7)
     meter.start()
     set_counters(8)
@@ -124,6 +125,6 @@ def test_machine_readings_are_differences(tmp_path, monkeypatch, group, folder, 
 
 def test_readings_that_the_platform_lacks_are_absent(tmp_path, monkeypatch):
     monkeypatch.setattr(instruments, "PROC", tmp_path / "none")
-    meter = instruments.Instruments(torch.device("cpu"))
+    meter = instruments.Instruments(torch.device("cpu"), heap.MemoryGauge())
     meter.start()
     assert meter.stop().keys() == {"cpu_seconds", "memory_bytes", "peak_memory_bytes"}

@@ -1,5 +1,42 @@
-"""The failure that training reports to its user."""
+"""How training fails."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+# Only torch's own allocator has an exception class. cuBLAS and cuDNN also say that they are not
+# initialised, or have no algorithm, when a handle or a workspace does not fit.
+NO_MEMORY = re.compile(
+    r"out of memory|OUT_OF_MEMORY|allocate memory|ALLOC(ATION)?_FAILED"
+    r"|CU(BLAS|DNN)_STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR"
+    r"|nable to find (an engine|a valid cuDNN algorithm)"
+)
 
 
 class TrainingError(Exception):
     """The job cannot run. The message says why, and what to do about it."""
+
+
+class ReplayError(Exception):
+    """This kind of job must run eagerly. The process may be unable to capture again."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or NO_MEMORY.search(str(error)):
+        return True
+    cause = error.__cause__ or error.__context__
+    return cause is not None and is_out_of_memory(cause)
+
+
+@contextmanager
+def blamed_on_replay() -> Iterator[None]:
+    """For work that has already succeeded eagerly."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ReplayError) or is_out_of_memory(error):
+            raise
+        summary = str(error).strip().partition("\n")[0][:300]
+        raise ReplayError(f"capture raised {type(error).__name__}: {summary}") from error

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from workers.training import cpu
 from workers.training.cpu.dense import DensePasses
 from workers.training.models import Perceptron
 from workers.training.precision import Arithmetic
@@ -64,10 +65,13 @@ class Penalty:
                 weight.grad.addcmul_(weight, self.l2 * scale)
 
 
+def has_gradient_hooks(model: nn.Module) -> bool:
+    """Some optimizers work through hooks, which only autograd calls."""
+    return any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
+
+
 def passes_for(model: nn.Module, arithmetic: Arithmetic) -> Passes:
-    in_fp32_on_cpu = arithmetic.dtype == torch.float32 and arithmetic.device.type == "cpu"
-    # Some optimizers work through hooks, which only autograd calls.
-    hooked = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
-    if type(model) is Perceptron and in_fp32_on_cpu and not hooked:
+    in_fp32_on_cpu = arithmetic.dtype == torch.float32 and cpu.has_kernels(arithmetic.device)
+    if type(model) is Perceptron and in_fp32_on_cpu and not has_gradient_hooks(model):
         return DensePasses(model)
     return Autograd(model, arithmetic)

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import platform
+from collections.abc import Hashable
 
 import psutil
 
@@ -53,3 +54,18 @@ class MemoryGauge:
     def _sample(self) -> tuple[int, int]:
         memory = self._process.memory_info()
         return memory.rss, memory.data - _mallinfo().values[FORDBLKS] if _mallinfo else memory.rss
+
+
+_last_job: dict[Hashable, MemoryGauge] = {}
+
+
+def gauge_for(kind: Hashable | None) -> MemoryGauge:
+    """Resets the heap for a new job, unless the last was of the same kind and so of its size.
+
+    Faulting the same pages in again would be a fifth of a short trial.
+    """
+    if kind is None or kind not in _last_job:
+        reset_heap()
+        _last_job.clear()
+        _last_job[kind] = MemoryGauge()
+    return _last_job[kind]

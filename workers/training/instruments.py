@@ -7,34 +7,27 @@ import time
 from pathlib import Path
 from typing import Any
 
-import pynvml
 import torch
 
+from workers.training import gpu_readings
 from workers.training.heap import MemoryGauge
 
 PROC = Path("/proc")
 CGROUPS = Path("/sys/fs/cgroup")
-# NVML's bits, but for those that only say that the GPU is idle or has a fixed clock.
-THROTTLE_REASONS = {
-    0x04: "sw_power_cap",
-    0x08: "hw_slowdown",
-    0x20: "sw_thermal_slowdown",
-    0x40: "hw_thermal_slowdown",
-    0x80: "hw_power_brake_slowdown",
-}
 
 Counters = dict[str, dict[str, float]]  # for each reading, the seconds so far of each of its parts
 
 
 class Instruments:
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.gauge = MemoryGauge()
+    def __init__(self, device: torch.device, gauge: MemoryGauge) -> None:
+        self.device, self.gauge = device, gauge
         self.before: Counters = {}
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
 
     def start(self) -> None:
+        if self.device.type == "cuda":
+            self.neighbours = gpu_readings.other_processes(self.device)
         self.before = _counters()
 
     def stop(self) -> dict[str, Any]:
@@ -44,7 +37,12 @@ class Instruments:
             if name in self.before
         }
         if self.device.type == "cuda":
-            readings |= _gpu_readings(self.device)
+            counts = self.neighbours, gpu_readings.other_processes(self.device)
+            readings |= {
+                "gpu_clock_mhz": gpu_readings.clock_mhz(self.device),
+                "gpu_throttle_reasons": gpu_readings.throttle_reasons(self.device),
+                "gpu_other_processes": max((n for n in counts if n is not None), default=None),
+            }
             memory = torch.cuda.memory_allocated(self.device)
             peak = torch.cuda.max_memory_allocated(self.device)
         else:
@@ -106,22 +104,3 @@ def _cpu_stat_files(proc: Path, cgroups: Path) -> list[Path]:
             own = Path(group.lstrip("/"))
             files += [cgroups / controllers / level / "cpu.stat" for level in (own, *own.parents)]
     return [file for file in files if file.exists()]
-
-
-def _gpu_readings(device: torch.device) -> dict[str, Any]:
-    readings: dict[str, Any] = {}
-    with contextlib.suppress(pynvml.NVMLError):
-        handle = _nvml_handle(device)
-        readings["gpu_clock_mhz"] = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
-        bits = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
-        readings["gpu_throttle_reasons"] = [
-            reason for bit, reason in THROTTLE_REASONS.items() if bits & bit
-        ]
-    return readings
-
-
-@functools.cache
-def _nvml_handle(device: torch.device) -> Any:
-    pynvml.nvmlInit()
-    # By UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
-    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from workers.training import cpu
 from workers.training.cpu.lanes import LANES
 from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, Pool, pooled_size
 from workers.training.cpu.winograd import Convolution
@@ -25,7 +26,7 @@ class Conv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         if self.tiled and x.numel() >= FEWEST_TILED_PIXELS * self.in_channels and _suits_kernels(x):
             return _in_fp32(lambda x, w: Convolution.apply(x, w, 1), x, self.weight)
-        return super().forward(x)
+        return _convolve(self, x)
 
 
 class ConvPool(nn.Conv2d):
@@ -45,7 +46,7 @@ class ConvPool(nn.Conv2d):
                 return _in_fp32(self._tiled, x, *self.parameters())
             if self.in_channels <= 3 and self.kernel_size[0] == FIRST_SIZE and not x.requires_grad:
                 return _in_fp32(self._first, x, *self.parameters())
-        x = super().forward(x)
+        x = _convolve(self, x)
         same = self.window == 3
         # TensorFlow pads an odd side at both ends, and an even one at its far end like ceil_mode.
         margins = [size % 2 if same else 0 for size in x.shape[2:]]
@@ -59,13 +60,49 @@ class ConvPool(nn.Conv2d):
         return FirstBlock.apply(x, weight, bias, self.pad, self.window)
 
 
+class ChannelsLastFilters(torch.autograd.Function):
+    """Rounds and reorders filters in one pass each way, where autocast and cuDNN take five.
+
+    The parameters keep torch's usual order, since many optimizers call `view` on them.
+    """
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, dtype: torch.dtype) -> Tensor:
+        context.dtype = weight.dtype
+        return weight.to(dtype, memory_format=torch.channels_last, copy=True)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient.to(context.dtype, memory_format=torch.contiguous_format, copy=True), None
+
+
+def in_fastest_order(images: Tensor) -> Tensor:
+    """Channels come last, except for a GPU's plain fp32, which has no matrix units to feed."""
+    is_plain = images.is_cuda and not _uses_matrix_units(images)
+    order = torch.contiguous_format if is_plain else torch.channels_last
+    return images.contiguous(memory_format=order)
+
+
+def _convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    weight: Tensor = layer.weight
+    if not cpu.has_kernels(x.device) and _uses_matrix_units(x):
+        weight = ChannelsLastFilters.apply(weight, _compute_dtype(x))
+    output: Tensor = layer._conv_forward(x, weight, layer.bias)
+    return output
+
+
+def _uses_matrix_units(x: Tensor) -> bool:
+    return _compute_dtype(x) != torch.float32 or torch.backends.cudnn.allow_tf32
+
+
 def _compute_dtype(x: Tensor) -> torch.dtype:
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    kind = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
 def _suits_kernels(x: Tensor) -> bool:
     dtype = _compute_dtype(x)
-    return x.is_cpu and (dtype == torch.float32 or is_emulated(dtype))
+    return cpu.has_kernels(x.device) and (dtype == torch.float32 or is_emulated(dtype))
 
 
 def _in_fp32(function: Callable[..., Tensor], x: Tensor, *parameters: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from app.problems import DatasetInfo
 from app.spec import JobSpec
 from optim.masters import MasterWeights
 from optim.registry import recipes
+from workers.training import process
 from workers.training.data.batches import Batch
 from workers.training.errors import TrainingError
-from workers.training.gradients import Penalty, passes_for
+from workers.training.gradients import Penalty, has_gradient_hooks, passes_for
 from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
 
@@ -39,7 +40,24 @@ class Learner:
                 f"{spec.optimizer} needs a closure, which fp16's scaling rules out."
             )
         self._one = torch.ones((), device=arithmetic.device)
-        self._scales: list[Tensor] = []
+        self._skipped = torch.zeros((), dtype=torch.int64, device=arithmetic.device)
+        self.implementation = spec.implementation
+
+    @property
+    def optimizer_is_capturable(self) -> bool:
+        """Any other may count its steps in Python, and would replay wrongly without an error."""
+        return self.implementation == "fused"
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether a closure or a hook must run inside each step, which a replay would skip."""
+        hooks = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+        return (
+            self._needs_closure
+            or has_gradient_hooks(self.model)
+            or any(getattr(module, kind) for module in self.model.modules() for kind in hooks)
+            or any(process.global_hooks())
+        )
 
     @property
     def evaluates_other_weights(self) -> bool:
@@ -64,33 +82,49 @@ class Learner:
         if self.evaluates_other_weights:
             getattr(self.optimizer, "train" if training else "eval")()
 
-    def step(self, images: Tensor, labels: Tensor, mark: Callable[[], None]) -> Tensor | float:
-        """Returns the loss. Calls `mark` after the forward pass, the backward and the update."""
-        loss = self._differentiate(images, labels, mark)
-        if self.scaler.is_enabled():
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-        elif self._needs_closure:
-            optimizer: Any = self.optimizer
-            optimizer.step(lambda: self._differentiate(images, labels, lambda: None))
-        else:
-            self.optimizer.step()
+    def differentiate(
+        self, images: Tensor, labels: Tensor, mark: Callable[[], None]
+    ) -> Tensor | float:
+        """Returns the loss. Calls `mark` after the forward pass and after the backward."""
+        self._batch = images, labels
+        loss = self.passes.forward(images, labels)
+        if self.penalty:
+            loss = loss + self.penalty.value()
+        mark()
+        scale = self.scaler.scale(self._one) if self.scaler.is_enabled() else None
+        self.passes.backward(scale)
+        if self.penalty:
+            self.penalty.add_gradient(scale)
         mark()
         return loss
 
+    def update(self) -> None:
+        """The optimizer's step, on the gradients that the parameters have."""
+        if self.scaler.is_enabled():
+            before = self.scaler.scale(self._one)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            after = self.scaler.scale(self._one)
+            self._skipped += (after < before) | (after == 0)  # each skip lowers the scale
+        elif self._needs_closure:
+            optimizer: Any = self.optimizer
+            optimizer.step(lambda: self.differentiate(*self._batch, lambda: None))
+        else:
+            self.optimizer.step()
+
     def take_skipped_steps(self) -> int | None:
-        """How many steps fp16 has skipped since the last call: each one lowered the scale."""
+        """How many steps fp16 has skipped since the last call."""
         if not self.scaler.is_enabled():
             return None
-        scales = torch.stack([*self._scales, self.scaler.scale(self._one)])
-        self._scales.clear()
-        return int(((scales[1:] < scales[:-1]) | (scales[1:] == 0)).sum())
+        skipped = int(self._skipped)
+        self._skipped.zero_()
+        return skipped
 
     @torch.no_grad()
-    def score(self, batches: Iterable[Batch], tick: Callable[[], None]) -> tuple[float, float]:
-        """Mean cross-entropy and accuracy."""
-        loss = torch.zeros((), dtype=torch.float64, device=self.arithmetic.device)
-        correct = torch.zeros_like(loss)
+    def score(self, batches: Iterable[Batch], tick: Callable[[], None]) -> Tensor:
+        """Mean cross-entropy and accuracy, still on the device."""
+        totals = torch.zeros(2, dtype=torch.float64, device=self.arithmetic.device)
+        loss, correct = totals
         count = 0
         for images, labels in batches:
             tick()
@@ -98,7 +132,8 @@ class Learner:
             loss += functional.cross_entropy(logits, labels, reduction="sum")
             correct += (logits.argmax(1) == labels).sum()
             count += len(labels)
-        return loss.item() / count, correct.item() / count
+        # A GPU divides by a plain number as a product with its reciprocal, which rounds twice.
+        return totals / totals.new_full((), count)
 
     @torch.no_grad()
     def refresh_norms(self, batches: Iterable[Batch], tick: Callable[[], None]) -> None:
@@ -117,23 +152,6 @@ class Learner:
 
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
-
-    def _differentiate(
-        self, images: Tensor, labels: Tensor, mark: Callable[[], None]
-    ) -> Tensor | float:
-        loss = self.passes.forward(images, labels)
-        if self.penalty:
-            loss = loss + self.penalty.value()
-        mark()
-        scale = None
-        if self.scaler.is_enabled():
-            scale = self.scaler.scale(self._one)
-            self._scales.append(scale)
-        self.passes.backward(scale)
-        if self.penalty:
-            self.penalty.add_gradient(scale)
-        mark()
-        return loss
 
 
 def _optimizer(spec: JobSpec, model: nn.Module) -> torch.optim.Optimizer:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from app.problems import DatasetInfo, plugin_of
 from workers.training.data.batches import Inputs
-from workers.training.layers import Conv, ConvPool
+from workers.training.layers import Conv, ConvPool, in_fastest_order
 
 # The deviation of a standard normal distribution that is cut at two deviations.
 TRUNCATED_DEVIATION = 0.8796256610342398
@@ -49,7 +48,7 @@ class ConvNet(nn.Module):
         self.dense = Perceptron(height * width * blocks[-1].out_channels, *hidden, data.classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.blocks(x.contiguous(memory_format=torch.channels_last))
+        features = self.blocks(in_fastest_order(x))
         logits: Tensor = self.dense(features.permute(0, 2, 3, 1))
         return logits
 
@@ -76,7 +75,7 @@ class ResNet18(nn.Module):
         self.output = nn.Linear(widths[-1], data.classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.stem(x.contiguous(memory_format=torch.channels_last)).relu_()
+        x = self.stem(in_fastest_order(x)).relu_()
         logits: Tensor = self.output(self.blocks(x).mean((2, 3)))
         return logits
 

@@ -38,6 +38,10 @@ def is_emulated(dtype: torch.dtype) -> bool:
     return dtype in SIXTEEN_BIT.values() and not cpu_multiplies(dtype)
 
 
+def is_ampere_or_later(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 class EmulatedProducts(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Multiplies 16-bit operands in fp32 and rounds the result, as 16-bit matrix units do."""
 
@@ -58,8 +62,8 @@ class Arithmetic:
         self.dtype = SIXTEEN_BIT.get(name, torch.float32)
         self.weight_dtype = self.dtype if name != precision else torch.float32
         self.emulated = device.type == "cpu" and is_emulated(self.dtype)
-        is_ampere = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        if not is_ampere and (name == "tf32" or (name == "bf16" and device.type == "cuda")):
+        needs_ampere = name == "tf32" or (name == "bf16" and device.type == "cuda")
+        if needs_ampere and not is_ampere_or_later(device):
             raise TrainingError(
                 f"{precision} cannot run on {device}: it needs a GPU of compute capability 8.0."
             )

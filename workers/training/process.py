@@ -25,20 +25,28 @@ def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
     backends.cudnn.benchmark = False
     backends.cudnn.deterministic = True
     backends.cuda.matmul.allow_fp16_accumulation = False
-    _set_fp32_products("tf32" if tf32 else "ieee")
-    for owner in (torch_module, torch_optimizer):
-        for name, hooks in vars(owner).items():
-            if name.startswith("_global_") and isinstance(hooks, dict):
-                hooks.clear()
+    set_fp32_products(tf32)
+    for hooks in global_hooks():
+        hooks.clear()
     if device.type == "cuda":
         torch.cuda.set_device(device)
 
 
-def _set_fp32_products(on_gpu: str) -> None:
-    backends = torch.backends
+def global_hooks() -> list[dict[int, object]]:
+    """torch's tables of the hooks that apply to every module or optimizer."""
+    return [
+        hooks
+        for owner in (torch_module, torch_optimizer)
+        for name, hooks in vars(owner).items()
+        if name.startswith("_global_") and isinstance(hooks, dict)
+    ]
+
+
+def set_fp32_products(tf32: bool) -> None:
+    backends, on_gpu = torch.backends, "tf32" if tf32 else "ieee"
     # torch keeps its older switches beside the newer ones, and refuses to run if they disagree.
-    torch.set_float32_matmul_precision("high" if on_gpu == "tf32" else "highest")
-    backends.cudnn.allow_tf32 = on_gpu == "tf32"
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    backends.cudnn.allow_tf32 = tf32
     for library, precision in ((backends.cudnn, on_gpu), (backends.mkldnn, "ieee")):
         for operation in ("conv", "rnn"):
             getattr(library, operation).fp32_precision = precision

@@ -6,6 +6,7 @@ import itertools
 import math
 import tempfile
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -13,25 +14,30 @@ import torch
 from app.epoch import Environment, Epoch, Evidence
 from app.problems import ProblemError, check_fit, plugin_of
 from app.spec import JobSpec
-from workers.training import process, provenance
-from workers.training.clock import Clock, CudaClock, phase_totals, step_quantiles
+from workers.training import cpu, process, provenance
 from workers.training.data.batches import Batches
 from workers.training.data.resident import load_dataset
 from workers.training.errors import TrainingError
-from workers.training.heap import reset_heap
+from workers.training.heap import gauge_for
 from workers.training.instruments import Instruments
-from workers.training.layers import FEWEST_TILED_PIXELS
 from workers.training.learner import Learner
 from workers.training.models import Perceptron, architecture_of
 from workers.training.precision import Arithmetic
+from workers.training.rehearsal import Rehearsal, Rehearsed
 from workers.training.schedule import Scheduler
+from workers.training.stepping import lanes
+from workers.training.stepping.clock import phase_totals, step_quantiles
+from workers.training.stepping.eager import EagerStepper
+from workers.training.stepping.replayed import ReplayedStepper
 from workers.training.subnormals import subnormal_share
 
 __all__ = ["Run", "TrainingError", "warm_up"]
 
 NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
+# In a batch that a GPU evaluates: 1,024 CIFAR images, or all of MNIST's test set for a dense model.
+GPU_PIXELS, GPU_DENSE_PIXELS = 1 << 20, 1 << 23
 
-_rehearsed: set[Hashable] = set()
+_rehearsed: dict[Hashable, Rehearsed] = {}
 
 
 class Run:
@@ -45,7 +51,9 @@ class Run:
         cache_dir: Path,
         on_stage: Callable[[str], None],
         tick: Callable[[], None],
+        lane_number: int | None = 0,
     ) -> None:
+        """Without a `lane_number` the steps are eager, even where they could be replayed."""
         self.spec = spec
         self.device = torch.device(device)
         self.threads = threads
@@ -53,6 +61,7 @@ class Run:
         self.diverged = False
         self.finished_epochs = 0
         self._resumed = False
+        self.lane = None if lane_number is None else lanes.lane_of(self.device, lane_number)
 
         self._start_afresh(seed=0)  # a plug-in's loader may draw numbers: the same for every job
         try:
@@ -62,18 +71,22 @@ class Run:
             raise TrainingError(str(error)) from error
         self.batches = Batches(self.data, spec, architecture_of(spec.model).inputs)
         self.arithmetic = Arithmetic(spec.precision, self.device)
-        if (kernels := self._kernels()) not in _rehearsed:
-            on_stage("compiling")
-            self._rehearse()
-            if spec.implementation != "plugin" and not plugin_of("model", spec.model):
-                _rehearsed.add(kernels)
-        reset_heap()
+        has_plugin = spec.implementation == "plugin" or plugin_of("model", spec.model)
+        kind = None if has_plugin else self._kind()
+        self.rehearsed = _rehearsed.get(kind) or self._rehearse(kind, on_stage)
+        if not self.rehearsed.replays:
+            self.lane = None
+        gauge = gauge_for(kind)
 
         self._start_afresh(spec.seed)
-        self.instruments = Instruments(self.device)
-        self.clock = CudaClock() if self.device.type == "cuda" else Clock()
+        self.instruments = Instruments(self.device, gauge)
         self.learner = Learner(spec, self.data.info, self.arithmetic)
-        self.scheduler = Scheduler(self.learner.optimizer, spec, self.batches.steps)
+        parts = (
+            self.learner,
+            self.batches,
+            Scheduler(self.learner.optimizer, spec, self.batches.steps),
+        )
+        self.stepper = ReplayedStepper(*parts, self.lane) if self.lane else EagerStepper(*parts)
         self.environment = Environment(
             hardware=provenance.hardware(self.device, threads),
             versions=provenance.versions(self.device),
@@ -81,12 +94,27 @@ class Run:
             emulated=self.arithmetic.emulated,
             classes=self.data.info.classes,
             steps_per_epoch=self.batches.steps,
+            launch="replayed" if self.lane else "eager",
         )
+
+    @property
+    def can_share(self) -> bool:
+        """Whether its whole step is captured, so that it can run beside others that are."""
+        return self.lane is not None and self.learner.optimizer_is_capturable
+
+    def share(self) -> None:
+        """Call it before `progress()`, if other runs will be on the device."""
+        self.environment.launch = "shared"
 
     def epochs(self) -> Iterator[Epoch]:
         """The remaining epochs. One whose loss is not finite is the last, and sets `diverged`."""
+        return (epoch for epoch in self.progress() if epoch)
+
+    def progress(self) -> Iterator[Epoch | None]:
+        """Those epochs, with None at each point where a run that shares the device may go on."""
         while self.finished_epochs < self.spec.epochs and not self.diverged:
-            epoch = self.train_epoch()
+            yield from self.take_steps()
+            epoch = self.describe_epoch()
             scores = self._evaluate() if epoch.train_loss is not None else None
             self.diverged = scores is None
             self.finished_epochs += 1
@@ -119,10 +147,18 @@ class Run:
         return [settings, self.data.fingerprint]
 
     def _start_afresh(self, seed: int) -> None:
+        if self.lane:
+            self.lane.use_own_random_state()
         process.reset_flags(self.device, self.threads, tf32=self.spec.precision == "tf32")
         process.seed_everything(seed, 0, self.device)
 
-    def _kernels(self) -> Hashable:
+    def _take_process_back(self) -> None:
+        """From the runs that share it, which have random states and precisions of their own."""
+        if self.lane and self.environment.launch == "shared":
+            self.lane.use_own_random_state()
+            process.set_fp32_products(tf32=self.spec.precision == "tf32")
+
+    def _kind(self) -> Hashable:
         """What decides which kernels a job needs. Of a number, only whether it is zero does."""
         spec = self.spec
         options = frozenset(
@@ -130,73 +166,83 @@ class Run:
             for name, value in spec.hyperparameters.items()
         )
         optimizer = spec.optimizer, spec.implementation, options
-        return self.device, self.data.info, self.batches.size, spec.model, spec.precision, optimizer
+        extras = bool(spec.l2), spec.schedule != "constant" or bool(spec.warmup_epochs)
+        model = spec.model, spec.precision, self.data.info, self.batches.size
+        return self.device, self.lane is None, model, optimizer, extras
 
-    def _rehearse(self) -> None:
-        """Takes a step with a throwaway model, so that no epoch pays for compilation."""
-        self.tick()
-        learner = Learner(self.spec, self.data.info, self.arithmetic)
-        images, labels = next(self.batches.training(process.seed_everything(0, 0, self.device)))
-        # cuDNN plans for each shape, and the dense layers choose their kernels by it.
-        if self.device.type == "cpu" and not isinstance(learner.model, Perceptron):
-            enough = 2 + FEWEST_TILED_PIXELS // images[0, 0].numel()
-            images, labels = images[:enough], labels[:enough]
-        learner.check_output(images, self.data.info.classes)
-        learner.set_training(True)
-        learner.step(images, labels, self.tick)
+    def _rehearse(self, kind: Hashable | None, on_stage: Callable[[str], None]) -> Rehearsed:
+        on_stage("compiling")
+        if self.lane:
+            self.lane.release_memory()  # or the rehearsal would seem to need none
+        rehearsed = Rehearsal(self.spec, self.batches, self.arithmetic, self.tick).run(self.lane)
+        if self.lane:
+            self.lane.release_memory()
+        if kind is not None:
+            _rehearsed[kind] = rehearsed
+        return rehearsed
 
-    def train_epoch(self) -> Epoch:
-        """The next epoch's steps and evidence, without its evaluation."""
-        learner, mark = self.learner, self.clock.mark
-        number = self.finished_epochs + 1
-        batches = self.batches.training(
-            process.seed_everything(self.spec.seed, number, self.device)
-        )
-        total_loss: torch.Tensor | float = 0.0
-        learner.set_training(True)
+    def take_steps(self) -> Iterator[None]:
+        """The next epoch's steps."""
+        self._take_process_back()
+        first, steps = self.finished_epochs * self.batches.steps, self.batches.steps
+        random = process.seed_everything(self.spec.seed, self.finished_epochs + 1, self.device)
+        picks = self.batches.shuffle(random)
+        self.learner.set_training(True)
+        if self.environment.launch != "shared":
+            self.instruments.start()
+        with closing(self.stepper.take(picks, range(first, first + steps))) as taking:
+            for _ in taking:
+                self.tick()
+                yield
 
-        self.instruments.start()
-        mark()
-        for step, (images, labels) in enumerate(batches, self.finished_epochs * self.batches.steps):
-            self.tick()
-            self.scheduler.prepare(step)
-            mark()
-            total_loss += learner.step(images, labels, mark)
-        seconds = self.clock.take()
-        readings = self.instruments.stop() | step_quantiles(seconds)
-
+    def describe_epoch(self) -> Epoch:
+        """The times and evidence of the steps just taken, without an evaluation."""
+        learner, seconds = self.learner, self.stepper.seconds
+        readings = {}
+        if self.environment.launch != "shared":  # or they would be of all the runs together
+            readings = self.instruments.stop() | step_quantiles(seconds)
+            readings["subnormal_weights"] = subnormal_share(learner.model.parameters())
+            readings["subnormal_state"] = subnormal_share(learner.optimizer.state.values())
         evidence = Evidence(
             steps=self.batches.steps,
             threads=self.threads,
             resumed=self._resumed or None,
-            subnormal_weights=subnormal_share(learner.model.parameters()),
-            subnormal_state=subnormal_share(learner.optimizer.state.values()),
             skipped_steps=learner.take_skipped_steps(),
             **readings,
         )
         return Epoch(
-            epoch=number,
+            epoch=self.finished_epochs + 1,
             seconds=seconds.sum(),
-            train_loss=float(total_loss) / self.batches.steps,
+            train_loss=float(self.stepper.loss) / self.batches.steps,
             phases=phase_totals(seconds),
             evidence=evidence,
         )
 
     def _evaluate(self) -> dict[str, float] | None:
         """None if a loss is not finite."""
-        learner = self.learner
+        self._take_process_back()
+        learner, size = self.learner, self._evaluation_size()
         learner.set_training(False)
         if learner.evaluates_other_weights:
             batches = self.batches.training(process.seed_everything(self.spec.seed, 0, self.device))
             learner.refresh_norms(itertools.islice(batches, NORM_REFRESH_BATCHES), self.tick)
-        # Batches that fit the caches, and need no more memory than training does.
-        size = 512 if isinstance(learner.model, Perceptron) else max(self.batches.size, 32)
-        test_loss, test_accuracy = learner.score(self.batches.test(size), self.tick)
+        test_loss, test_accuracy = learner.score(self.batches.test(size), self.tick).tolist()
         scores = {"test_accuracy": test_accuracy}
         if self.spec.validation_size:
             validation = learner.score(self.batches.validation(size), self.tick)
-            scores["val_loss"], scores["val_accuracy"] = validation
+            scores["val_loss"], scores["val_accuracy"] = validation.tolist()
         return scores if all(map(math.isfinite, [test_loss, *scores.values()])) else None
+
+    def _evaluation_size(self) -> int:
+        """Batches that fit a CPU's caches, or keep a GPU busy. A plug-in's needs are unknown."""
+        is_dense = isinstance(self.learner.model, Perceptron)
+        size = 512 if is_dense else max(self.batches.size, 32)
+        if cpu.has_kernels(self.device) or plugin_of("model", self.spec.model):
+            return size
+        info = self.data.info
+        return max(
+            size, (GPU_DENSE_PIXELS if is_dense else GPU_PIXELS) // (info.height * info.width)
+        )
 
 
 def warm_up(device: str, threads: int) -> None:
@@ -218,6 +264,7 @@ def warm_up(device: str, threads: int) -> None:
             cache_dir=Path(name),
             on_stage=lambda stage: None,
             tick=lambda: None,
+            lane_number=None,  # a device that cannot replay must still get to its jobs
         )
         list(run.epochs())
     del run

@@ -1,8 +1,9 @@
 """Learning-rate schedules, as a factor on each parameter group's own rate at every step."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from torch import Tensor
 from torch.optim import Optimizer
 
 from app.spec import JobSpec, Schedule
@@ -26,18 +27,22 @@ class Scheduler:
         self.warmup_steps = spec.warmup_epochs * steps_per_epoch
         self.total_steps = spec.epochs * steps_per_epoch
         # Without a schedule the rate is left alone, for optimizers that set their own.
-        self.rates: list[float] = []
+        self.base_rates: list[float] = []
         if spec.schedule != "constant" or spec.warmup_epochs:
             if any(group.get("lr") is None for group in optimizer.param_groups):
                 raise TrainingError(f"{spec.optimizer} has no lr to schedule or to warm up.")
-            self.rates = [float(group["lr"]) for group in optimizer.param_groups]
+            self.base_rates = [float(group["lr"]) for group in optimizer.param_groups]
 
-    def prepare(self, step: int) -> None:
-        if not self.rates:
-            return
+    def rates_at(self, step: int) -> list[float]:
+        """One for each group, or none if there is no schedule."""
+        if not self.base_rates:
+            return []
         if step < self.warmup_steps:
             factor = (step + 1) / self.warmup_steps
         else:
             factor = self.decay((step - self.warmup_steps) / (self.total_steps - self.warmup_steps))
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=False):
-            group["lr"] = rate * factor
+        return [rate * factor for rate in self.base_rates]
+
+    def set_rates(self, rates: Sequence[float | Tensor]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+            group["lr"] = rate

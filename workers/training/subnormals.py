@@ -22,7 +22,7 @@ def subnormal_share(values: Iterable[Any]) -> float | None:
     """Over the floating-point tensors in `values`, however nested. None if there are none."""
     tensors = list(_tensors(values))
     total = sum(tensor.numel() for tensor in tensors)
-    return float(sum(map(_count, tensors))) / total if total else None
+    return float(sum(map(_count, tensors))) / total if total else None  # a GPU is asked once
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
@@ -43,7 +43,7 @@ def _count(tensor: Tensor) -> Any:
         return _count_bits(tensor.view(integer).numpy().ravel("K"), magnitude, mantissa)
     if tensor.element_size() == 1:  # 8-bit floats have no comparisons
         return 0
-    return ((tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)).sum().item()
+    return ((tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)).sum()
 
 
 @serial

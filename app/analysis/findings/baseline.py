@@ -68,6 +68,10 @@ def _unlike(ours: Environment | None, theirs: Environment) -> str | None:
             f"it ran on other hardware ({them.name}, threads: {them.threads}; "
             f"this run {us.name}, threads: {us.threads})"
         )
+    if "shared" in (ours.launch, theirs.launch):
+        return "one of the two shared its GPU with other trials"
+    if ours.launch != theirs.launch:
+        return f"its steps were {theirs.launch}, and these {ours.launch}"
     if ours.emulated != theirs.emulated:
         return "one of the two emulated its 16-bit arithmetic"
     if ours.steps_per_epoch != theirs.steps_per_epoch:
@@ -87,7 +91,7 @@ def _slower(timings: Timings, baseline: Baseline, changes: list[str]) -> Finding
     ratio = after.seconds / before.seconds
     phase = lagging_phase(before, after) if ratio > 1.15 else None
     if phase is None:
-        if max(before.lost, after.lost) > BUSY:
+        if max(before.lost, after.lost) > BUSY or after.has_gpu_neighbour:
             return "the machine was busy or throttled during one of the two"
         if ratio < NOTABLE:
             return None

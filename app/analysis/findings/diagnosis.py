@@ -10,6 +10,8 @@ from app.analysis.findings.slowdown import slowdown
 from app.analysis.findings.trend import ENOUGH_EPOCHS
 from app.epoch import Environment, Epoch
 
+SHARED_NOTE = "Speed was not judged: the trial shared its GPU with others."
+
 
 def diagnose(
     epochs: Sequence[Epoch],
@@ -20,9 +22,10 @@ def diagnose(
 ) -> Diagnosis:
     """Judge a running job, a finished one, or a log from elsewhere. Epochs must be in order."""
     leak = memory_growth(epochs)
+    shared = environment is not None and environment.launch == "shared"
     report = [
         *learning(epochs, environment, _first_without_loss(epochs) if diverged else None),
-        *slowdown(epochs, leaking=leak is not None),
+        *([SHARED_NOTE] if shared else slowdown(epochs, leaking=leak is not None)),
         *([leak] if leak else []),
         *compare(epochs, environment, baselines),
     ]

@@ -27,6 +27,7 @@ class Pace:
     phases: dict[Phase, float]
     contention: float  # shares of `seconds`
     throttling: float
+    has_gpu_neighbour: bool
 
     @property
     def lost(self) -> float:
@@ -49,7 +50,10 @@ class Timings:
                 self.phases[phase] = times.clip(1 / LARGEST)
         # Threads meet after every operation, so one that waits holds up the rest: waits add up.
         stolen = np.nan_to_num(self.reading("steal_seconds"))
-        self.contention = self._share(self._delay("run_queue_wait_seconds") + stolen)
+        waited = self._share(self._delay("run_queue_wait_seconds") + stolen)
+        # Busy processes get equal slices of a GPU's time.
+        self.gpu_neighbours = np.nan_to_num(self.reading("gpu_other_processes")).clip(0, 99)
+        self.contention = np.maximum(waited, self.gpu_neighbours / (self.gpu_neighbours + 1))
         quota = self._share(self._delay("cpu_throttled_seconds"))
         self.throttling = np.maximum(quota, self._gpu_throttling())
         self.lost = np.maximum(self.contention, self.throttling)
@@ -70,6 +74,7 @@ class Timings:
             {phase: seconds for phase, seconds in phases.items() if not math.isnan(seconds)},
             median(self.contention[stretch]),
             median(self.throttling[stretch]),
+            bool(self.gpu_neighbours[stretch].any()),
         )
 
     def _delay(self, name: str) -> Floats:
@@ -92,8 +97,8 @@ class Timings:
 
 
 def disturbed(epochs: Sequence[Epoch]) -> bool:
-    """Whether contention, steal or throttling spoiled this run's times."""
-    return spoiled(Timings(epochs))
+    """Whether contention, steal, throttling or another process on the GPU spoiled its times."""
+    return spoiled(Timings(epochs)) or any(e.evidence.gpu_other_processes for e in epochs)
 
 
 def spoiled(timings: Timings) -> bool:
@@ -101,7 +106,7 @@ def spoiled(timings: Timings) -> bool:
     if not timings.epochs:
         return False
     overall = float(timings.lost @ timings.seconds / timings.seconds.sum())
-    return median(timings.lost) > BUSY or overall > 2 * BUSY
+    return median(timings.lost) > BUSY or overall > 2 * BUSY or bool(timings.gpu_neighbours.any())
 
 
 def slowest_phase(before: Pace, after: Pace) -> Phase | None:
@@ -118,6 +123,8 @@ def lagging_phase(before: Pace, after: Pace) -> Phase | None:
     A slower machine slows every phase, if not quite equally, even where no counter shows it: a
     busy sibling thread or a lower clock. The other phases are therefore the control.
     """
+    if after.has_gpu_neighbour:  # whose slices all land in whichever phase ends a step
+        return None
     phases = [phase for phase in before.phases if phase in after.phases]
     # The counters miss a little of what the machine takes, such as caches that it left cold.
     uncounted = 0.15 * max(0.0, after.lost - before.lost) * after.seconds

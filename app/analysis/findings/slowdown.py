@@ -40,6 +40,9 @@ ADVICE: dict[tuple[Blame, Cause], str] = {
         "on the same core or cache. Run the job again to confirm."
     ),
 }
+GPU_NEIGHBOUR_ADVICE = (
+    "Another process was using the GPU. Find it with nvidia-smi, and run the job again without it."
+)
 UNINSTRUMENTED_ADVICE = (
     "Times alone cannot show why, or rule out a busy machine. If it happens again, look for "
     "subnormal numbers in the optimizer's state and for growing memory, or run it as a job, "
@@ -113,6 +116,8 @@ def _paces(timings: Timings, rise: Rise) -> tuple[Pace, Pace]:
 
 def _machine_cause(before: Pace, after: Pace) -> Cause | None:
     """The reading that accounts for a good part of the slowdown."""
+    if after.has_gpu_neighbour:
+        return "contention"
     explained = math.log((1 - before.lost) / (1 - after.lost))
     if explained <= max(0.0, math.log(after.seconds / before.seconds)) / 3:
         return None
@@ -177,12 +182,14 @@ def _finding(
         was, now = median(reading[: rise.start]), median(reading[rise.settled :])
         if not math.isnan(was + now):
             evidence |= {f"{name}_before": figure(was), f"{name}_after": figure(now)}
-    blind = cause == "unknown" and not timings.instrumented
+    advice = GPU_NEIGHBOUR_ADVICE if after.has_gpu_neighbour else ADVICE[blame, cause]
+    if cause == "unknown" and not timings.instrumented:
+        advice = UNINSTRUMENTED_ADVICE
     return Finding(
         kind="slowdown",
         blame=blame,
         first_epoch=first,
-        message=f"{message} {UNINSTRUMENTED_ADVICE if blind else ADVICE[blame, cause]}",
+        message=f"{message} {advice}",
         evidence=evidence,
         phase=phase,
         cause=cause,

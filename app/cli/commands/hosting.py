@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli.options import name, number
+from app.hosting.commands import worker_command
 
 
 def serve(
@@ -22,14 +23,20 @@ def serve(
 
 
 def worker(
-    device: Annotated[str | None, name("cpu, cuda or cuda:N; a GPU if there is one.")] = None,
+    device: Annotated[str | None, name("cpu, cuda or cuda:N; a GPU if one works.")] = None,
     threads: Annotated[int | None, number("1, 2 or 4 by default, by the cores.", min=1)] = None,
 ) -> None:
     """Run one more worker, wherever the database can be reached."""
-    from app.hosting.pool import worker_command
-
     given = {"device": device, "threads": threads}
     command = worker_command(*(f"--{k}={v}" for k, v in given.items() if v is not None))
+    os.execv(command[0], command)
+
+
+def doctor(
+    device: Annotated[str | None, name("cpu, cuda or cuda:N; every one by default.")] = None,
+) -> None:
+    """Try this machine's devices on real work, and say what is wrong."""
+    command = worker_command(*([f"--device={device}"] if device else []), module="workers.doctor")
     os.execv(command[0], command)
 
 

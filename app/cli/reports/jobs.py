@@ -83,6 +83,7 @@ def show_job(job: Json, /) -> None:
         "hyperparameters": wording.assignments(spec.pop("hyperparameters")),
         **{name.replace("_", " "): value for name, value in spec.items()},
         "hardware": wording.assignments(job["hardware"] or {}),
+        "launch": job["launch"] or "",
         "versions": wording.assignments(job["versions"] or {}),
         "worker": job["worker_id"],
     }

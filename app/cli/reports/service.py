@@ -53,7 +53,7 @@ def show_workers(found: Json) -> None:
             each["id"],
             each["device"],
             str(each["threads"]),
-            each["job_id"] or MISSING,
+            _held(each["job_ids"]),
             each["state"] + (f": {each['problem']}" if each["problem"] else ""),
         )
         for each in found["workers"]
@@ -62,6 +62,13 @@ def show_workers(found: Json) -> None:
         headings = ("Worker", "Device", "Threads", "Job", "State")
         terminal.show_table(headings, rows, numeric=(False, False, True, True))
         terminal.say()
+        for each in found["workers"]:
+            for kind, reason in each["eager"].items():
+                terminal.say(f"{each['id']} runs {kind} eagerly: {reason}", "yellow")
     else:
         terminal.say("No workers. Start one with `optbench worker`.")
     terminal.say(f"{count(found['queued_jobs'], 'job')} queued.")
+
+
+def _held(job_ids: list[str]) -> str:
+    return f"{job_ids[0]} +{len(job_ids) - 1}" if job_ids[1:] else next(iter(job_ids), MISSING)

@@ -1,1 +1,6 @@
-"""Faster ways to the same numbers on a CPU. Each is tested against plain torch."""
+import torch
+
+
+def has_kernels(device: torch.device) -> bool:
+    """Whether the kernels of this package serve the device. Plain torch serves any other."""
+    return device.type == "cpu"

@@ -1,7 +1,7 @@
 """Times the phases of an epoch's steps, without making a GPU wait for the host."""
 
 import time
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,20 +22,16 @@ class Clock:
     def mark(self) -> None:
         self._marks.append(time.perf_counter())
 
-    def take(self) -> NDArray[np.float64]:
-        """The seconds between the marks, steps × phases. The next mark starts afresh."""
-        seconds = np.diff(self._times()).reshape(-1, len(PHASES))
-        self._marks.clear()
-        return seconds
+    def seconds(self) -> NDArray[np.float64]:
+        """Between the marks, steps × phases."""
+        return np.diff(self._times()).reshape(-1, len(PHASES))
 
     def _times(self) -> list[float]:
         return self._marks
 
 
 class CudaClock(Clock):
-    def __init__(self) -> None:
-        super().__init__()
-        self._events: list[Any] = []  # reused, as creating one costs more than recording it
+    _events: ClassVar[list[Any]] = []  # reused, as creating one costs more than recording it
 
     def mark(self) -> None:
         if len(self._events) == len(self._marks):

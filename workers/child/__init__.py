@@ -1,0 +1,1 @@
+"""The process that trains. It reports to its supervisor, and knows no database."""

@@ -1,0 +1,182 @@
+"""Trains a cohort in the child. Each turn has one job, or as many as can share a GPU."""
+
+import logging
+import time
+import traceback
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from app.spec import JobSpec
+from workers import messages
+from workers.child.link import Link, Stopped
+from workers.child.plugins import JobPlugins
+from workers.training.errors import ReplayError, TrainingError, is_out_of_memory
+from workers.training.run import Run
+
+log = logging.getLogger("optbench")
+CHECKPOINT_SHARE = 0.05  # of the time, at most
+
+
+class Member(NamedTuple):
+    job: messages.Job
+    run: Run
+    resumed: bool
+
+
+class Turns:
+    def __init__(
+        self, cohort: messages.Train, link: Link, plugins: JobPlugins, device: str, threads: int
+    ) -> None:
+        self._cohort, self._link, self._plugins = cohort, link, plugins
+        self._device, self._threads = device, threads
+        self._waiting = list(cohort.jobs)
+        self._current = cohort.jobs[0]  # whose code is running
+
+    def run(self) -> messages.Finished | messages.Failed:
+        try:
+            self._plugins.refresh()
+            while self._waiting:
+                self._take_turn()
+                # If a plug-in has gone, the supervisor's check decides whether to go on.
+                if self._waiting and not self._plugins.refresh():
+                    break
+        except ReplayError as error:
+            return messages.Failed(str(error), eager_kind=self._kind(self._current))
+        except Exception as error:
+            return describe_failure(error, self._current.id)
+        return messages.Finished()
+
+    def _take_turn(self) -> None:
+        if members := self._admit():
+            lane = members[0].run.lane
+            training = [(member.job, self._train(member, len(members))) for member in members]
+            del members  # so that each run is freed as it ends
+            while training:
+                training = [(job, steps) for job, steps in training if self._advance(job, steps)]
+            if lane:
+                lane.release_memory()
+
+    def _admit(self) -> list[Member]:
+        """The next job and, if it can share the device, the others that can and that fit."""
+        first = self._build(self._waiting[0], lane_number=0)
+        if not (first and first.run.lane and first.run.can_share):
+            return [first] if first else []
+        members, spare = [first], first.run.lane.spare_bytes()
+        for job in [job for job in self._waiting if self._is_captured_whole(job)]:
+            sizes = [member.run.rehearsed.reserved_bytes for member in members]
+            if sum(sizes) + max(sizes) > spare:
+                break
+            if member := self._build(job, lane_number=len(members)):
+                members.append(member)
+        return members
+
+    def _is_captured_whole(self, job: messages.Job) -> bool:
+        """Given that another of its study is, which has the same model."""
+        is_fused = job.spec["implementation"] == "fused"
+        return is_fused and self._kind(job) not in self._cohort.eager_kinds
+
+    def _kind(self, job: messages.Job) -> str:
+        """What is replayed or not as one. An edited plug-in gets a new chance."""
+        spec = JobSpec(**job.spec)
+        sources = " ".join(code[:8] for code in self._plugins.fingerprints(spec).values())
+        details = f"{spec.implementation} {sources}".strip()
+        return f"{spec.model} in {spec.precision} with {spec.optimizer} ({details})"
+
+    def _build(self, job: messages.Job, lane_number: int) -> Member | None:
+        """None if the job has been stopped."""
+        self._waiting.remove(job)
+        self._current, link, cohort = job, self._link, self._cohort
+        spec = JobSpec(**job.spec)
+
+        def new_run() -> Run:
+            sources = self._plugins.fingerprints(spec)
+            run = Run(
+                spec,
+                device=self._device,
+                threads=self._threads,
+                data_dir=cohort.data_dir,
+                cache_dir=cohort.cache_dir,
+                on_stage=lambda name: link.send(messages.Stage(job.id, name)),
+                tick=partial(link.tick, job.id),
+                lane_number=None if self._kind(job) in cohort.eager_kinds else lane_number,
+            )
+            run.environment.fingerprints.update(sources)
+            return run
+
+        try:
+            link.tick(job.id)
+            link.send(messages.Stage(job.id, "starting"))
+            run = new_run()
+            fits = job.checkpoint_fingerprints == run.environment.fingerprints
+            if not (fits and (checkpoint := link.ask_store(messages.Load(job.id)))):
+                return Member(job, run, resumed=False)
+            try:
+                run.restore(checkpoint)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                log.warning("the checkpoint cannot be loaded, so the job starts afresh: %s", error)
+                return Member(job, new_run(), resumed=False)
+            return Member(job, run, resumed=True)
+        except Stopped:
+            link.send(messages.Ended(job.id, "cancelled"))
+            return None
+
+    def _advance(self, job: messages.Job, steps: Iterator[bool]) -> bool:
+        """False once the job has ended."""
+        self._current = job
+        return next(steps, False)
+
+    def _train(self, member: Member, sharers: int) -> Iterator[bool]:
+        """Yields wherever another job may have the host."""
+        (job, run, resumed), send = member, self._link.send
+        if sharers > 1:
+            run.share()
+        send(messages.Started(job.id, run.environment.model_dump(), resumed))
+        interval = self._cohort.checkpoint_seconds
+        due = time.monotonic() + interval
+        try:
+            for epoch in run.progress():
+                if epoch:
+                    send(messages.EpochDone(job.id, epoch.model_dump()))
+                    if run.diverged or epoch.epoch >= (job.stop_after or run.spec.epochs):
+                        break
+                    if (start := time.monotonic()) >= due:
+                        self._save(job.id, run)
+                        now = time.monotonic()
+                        pause = sharers * (now - start) / CHECKPOINT_SHARE if interval else 0
+                        due = now + max(interval, pause)
+                if sharers > 1:
+                    yield True
+        except Stopped:
+            send(messages.Ended(job.id, "cancelled"))
+        else:
+            send(messages.Ended(job.id, "diverged" if run.diverged else "succeeded"))
+
+    def _save(self, job_id: int, run: Run) -> None:
+        try:
+            checkpoint = run.checkpoint()
+        except Exception as error:
+            log.warning("no checkpoint can be taken, and training goes on without: %s", error)
+        else:
+            self._link.ask_store(messages.Save(job_id, run.finished_epochs, checkpoint))
+
+
+def describe_failure(error: Exception, job_id: int | None = None) -> messages.Failed:
+    if isinstance(error, TrainingError):
+        return messages.Failed(str(error), job_id=job_id)
+    log.error("training failed", exc_info=error)
+    summary = f"{type(error).__name__}: {error}"
+    if is_out_of_memory(error):
+        # Another process may have held the memory, so a later try can succeed.
+        return messages.Failed(f"Out of memory; try a smaller batch_size. {summary}", True)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"{summary} ({Path(frame.filename).name}, line {frame.lineno})"
+    # A device's error may be its own fault, or that of any job that has work queued on it.
+    if isinstance(error, torch.AcceleratorError):
+        return messages.Failed(message, worth_retrying=True)
+    return messages.Failed(message, job_id=job_id)

@@ -1,0 +1,89 @@
+"""Which of a study's tuning trials a worker holds at once, and when it gives them back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from app.lifecycle.backend import Backend
+from app.lifecycle.ending import lock_job
+from app.lifecycle.routing import Router
+from app.queue import Ticket
+from app.store import jobs, workers
+from app.store.database import UNAVAILABLE, Row
+from app.store.tables import jobs as table
+from workers.lease import Lease, persist, starting
+
+LARGEST = 24  # torch has 32 streams
+TURN_SECONDS = 1  # before which a cohort makes way only for more urgent jobs
+
+
+def claim(
+    backend: Backend, ticket: Ticket, worker_id: str, limits: Mapping[int, int]
+) -> list[Lease]:
+    """The ticket's job, then any trials that join it. `limits` has smaller sizes, by study."""
+
+    def work(connection: sa.Connection) -> list[Row]:
+        held = {"status": "running", "claim": ticket.workflow_id, "worker_id": worker_id}
+        job = lock_job(connection, ticket.job_id)
+        if job and (job.status, job.ticket) == ("queued", ticket.number):
+            jobs.update(connection, job.id, **held, stage="starting", **starting(job))
+            # A trial that has failed runs alone, so that it can spoil no other's try.
+            if job.rung is not None and not job.failures:
+                router = Router(backend, connection)
+                if others := _companions(router, job, limits.get(job.study_id, LARGEST)):
+                    joining = table.update().where(table.c.id.in_(others))
+                    connection.execute(joining.values(**held, stage=jobs.WAITING))
+                    router.feed_study(job.study_id)
+        # Read back, so that a claim whose reply was lost finds the same jobs.
+        query = table.select().filter_by(**held).order_by(table.c.id != ticket.job_id, table.c.id)
+        return list(connection.execute(query))
+
+    rows = persist(backend, work)
+    if spare := [Ticket(job.id, job.ticket) for job in rows[1:] if job.ticket]:
+        with suppress(*UNAVAILABLE):  # then they are taken later, and claim nothing
+            backend.queue.forget(spare)
+    return [Lease(backend, job) for job in rows]
+
+
+def _companions(router: Router, first: Row, limit: int) -> Sequence[int]:
+    """Queued trials, up to this worker's share of the study's unfinished ones."""
+    trials = (
+        sa.select(table.c.id).where(table.c.rung.is_not(None)).filter_by(study_id=first.study_id)
+    )
+    sharers = max(1, router.count_workers(first.queue))
+    unfinished = trials.where(table.c.status.in_(jobs.ACTIVE)).limit(limit * sharers)
+    share = math.ceil(len(router.connection.execute(unfinished).all()) / sharers)
+    free = trials.filter_by(status="queued", failures=0).order_by(table.c.id)
+    return router.connection.scalars(free.limit(share - 1)).all()
+
+
+def lost_jobs(backend: Backend, leases: list[Lease]) -> set[int]:
+    """Those that were cancelled or moved. In an outage none is: the next write will find out."""
+    ids = {lease.job.id for lease in leases}
+    if ids:
+        held = sa.select(table.c.id).where(table.c.id.in_(ids))
+        held = held.filter_by(status="running", claim=leases[0].job.claim)
+        with suppress(*UNAVAILABLE), backend.database.engine.connect() as connection:
+            return ids - set(connection.scalars(held))
+    return set()
+
+
+def must_make_way(backend: Backend, first: Row, age: float) -> bool:
+    """Whether the waiting trials hold up other work, or could be running elsewhere."""
+    queued = sa.select(table.c.id).filter_by(status="queued", queue=first.queue)
+    is_rival = table.c.study_id != first.study_id if age > TURN_SECONDS else sa.false()
+    goes_first = (table.c.priority > first.priority) | (
+        (table.c.priority == first.priority) & (table.c.study_id.is_(None) | is_rival)
+    )
+    with suppress(*UNAVAILABLE), backend.database.read() as connection:
+        if connection.scalar(queued.limit(1)):
+            return bool(connection.scalar(queued.where(goes_first).limit(1)))
+        busy = set(connection.scalars(sa.select(table.c.worker_id).filter_by(status="running")))
+        return any(
+            worker.live and (worker.queue, worker.state) == (first.queue, "idle")
+            for worker in workers.every(connection, backend.settings.worker_timeout_seconds)
+            if worker.id not in busy
+        )
+    return False

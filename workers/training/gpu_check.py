@@ -1,0 +1,71 @@
+"""Whether torch and Triton can use a GPU, and how to mend it if they cannot."""
+
+import warnings
+
+import torch
+
+import optim
+from app.hosting import nvml
+
+OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's release notes
+BUILDS = "https://pytorch.org/get-started/locally/"
+
+
+def gpu_problem(device: str) -> str | None:
+    """Tries the real thing: an operator of torch's, then a fused step."""
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        if not torch.cuda.is_available():
+            return _why_unavailable(str(warned[0].message) if warned else "it finds no device")
+        try:
+            weight = torch.ones(4, device=device, requires_grad=True)
+            weight.square().sum().backward()  # type: ignore[no-untyped-call]
+        except RuntimeError as error:
+            return _why_no_kernel(device, error)
+    try:
+        import triton  # noqa: F401
+
+        optim.SGD([weight], lr=0.25).step()
+        if weight.tolist() != [0.5] * 4:
+            raise ArithmeticError(f"a step gave {weight.tolist()}")
+    except Exception as error:
+        return (
+            f"Triton cannot run the fused kernels ({_first_line(error)}). It needs gcc, Python's "
+            "headers (on Debian: apt install gcc python3-dev) and a GPU that it supports."
+        )
+    return None
+
+
+def _why_unavailable(reason: str) -> str:
+    build = f"torch {torch.__version__}"
+    if torch.version.cuda is None:
+        return f"{build} is built without CUDA. Install a CUDA build: see {BUILDS}"
+    needed = int(torch.version.cuda.partition(".")[0])
+    nvml.call("nvmlInit")
+    supported = (nvml.call("nvmlSystemGetCudaDriverVersion") or 0) // 1000
+    if 0 < supported < needed:
+        floor = f" ({OLDEST_DRIVERS[needed]} or later)" if needed in OLDEST_DRIVERS else ""
+        return (
+            f"the NVIDIA driver supports CUDA {supported}, and {build} needs CUDA {needed}. "
+            f"Install a newer driver{floor}, or a torch built for CUDA {supported}: see {BUILDS}"
+        )
+    return (
+        f"{build} cannot start CUDA: {_first_line(reason)}. "
+        "Check nvidia-smi, CUDA_VISIBLE_DEVICES and, in a container, that it is given the GPU."
+    )
+
+
+def _why_no_kernel(device: str, error: RuntimeError) -> str:
+    problem = f"torch cannot run on {device} ({_first_line(error)})."
+    if "no kernel image" not in str(error):
+        return f"{problem} Check nvidia-smi for its state and its free memory."
+    major, minor = torch.cuda.get_device_capability(device)
+    return (
+        f"{problem} The {torch.cuda.get_device_name(device)} is sm_{major}{minor}, and torch "
+        f"{torch.__version__} is built for {', '.join(torch.cuda.get_arch_list())}. "
+        f"Install a build for that card: see {BUILDS}"
+    )
+
+
+def _first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300]

@@ -1,0 +1,1 @@
+"""One training step, written once, and run eagerly or recorded and replayed."""

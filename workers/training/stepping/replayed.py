@@ -1,0 +1,131 @@
+"""Steps that are recorded once as a graph, which the device then replays without Python."""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workers.training.data.batches import Batches, Picks
+from workers.training.errors import blamed_on_replay
+from workers.training.learner import Learner
+from workers.training.schedule import Scheduler
+from workers.training.stepping.clock import PHASES
+from workers.training.stepping.handover import Handover
+from workers.training.stepping.lanes import Lane
+from workers.training.stepping.step import Stepper
+
+# The host keeps at most two bursts ahead of the device, so that a cancel or a hang shows at once.
+BURST_SECONDS = 0.01
+LONGEST_BURST = 32
+
+
+class ReplayedStepper(Stepper):
+    """All that changes from step to step is in tables on the device, read through a cursor."""
+
+    loss: Tensor
+
+    def __init__(
+        self, learner: Learner, batches: Batches, scheduler: Scheduler, lane: Lane
+    ) -> None:
+        super().__init__(learner, batches, scheduler)
+        self._lane = lane
+        self._whole = learner.optimizer_is_capturable  # or else Python steps it between replays
+        self._rates_on_device = self._whole and bool(scheduler.base_rates)
+        self._replay: Callable[[], None] | None = None
+        self._burst = 1
+
+    def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
+        """Every call must have as many steps as the first."""
+        lane, records = self._lane, self._replay is None
+        self._load(picks, numbers)
+        lane.wait_for_default_stream()
+        try:
+            with lane.current():
+                if records:
+                    self._first_step(numbers[0])
+            yield from self._replay_in_bursts(numbers[records:])
+            with lane.current():
+                self._mark()
+        finally:
+            lane.finish()  # before anything that its steps use is read or freed
+        if not self._whole:
+            self._handover.check()
+        self.seconds = np.diff(self._stamps[1:].cpu().numpy()).reshape(-1, len(PHASES)) / 1e9
+        if records and len(numbers) > 1:  # it built the optimizer's state, and waited for capture
+            self.seconds[0] = np.median(self.seconds[1:], axis=0)
+
+    def _load(self, picks: Picks, numbers: Sequence[int]) -> None:
+        if self._replay is None:
+            self._allocate(picks)
+        for table, values in zip(self._picks, picks, strict=True):
+            if table is not None and values is not None:
+                table.copy_(values)
+        if self._rates_on_device:
+            rates = [self.scheduler.rates_at(number) for number in numbers]
+            self._rates.copy_(torch.tensor(rates, dtype=torch.float64))
+        for counter in self._cursor, self._stamps, self.loss:
+            counter.zero_()
+
+    def _allocate(self, picks: Picks) -> None:
+        examples, draws = picks
+        steps, zeros = len(examples), examples.new_zeros
+        self._picks = Picks(examples.clone(), None if draws is None else draws.clone())
+        self._rates = zeros((steps, len(self.scheduler.base_rates)), dtype=torch.float64)
+        self._cursor = zeros(1)
+        self._stamps = zeros(2 + len(PHASES) * steps)  # their count, then nanoseconds
+        self.loss = zeros((), dtype=torch.float64)
+
+    def _first_step(self, number: int) -> None:
+        """A real step, which makes the optimizer's state and loads every kernel. Then capture."""
+        rates = self.scheduler.rates_at(number)
+        self.scheduler.set_rates(rates)
+        self._handover = Handover(self.learner)
+        self._recorded_part()
+        if not self._whole:
+            self.learner.update()
+        with blamed_on_replay():
+            self._replay = self._lane.capture(self._recorded_part)
+        self.scheduler.set_rates(rates)  # a checkpoint holds numbers, not the graph's tensors
+        self._handover.note_graph()
+
+    def _recorded_part(self) -> None:
+        # The mark that ends a step opens the next, so a wait for Python is the optimizer's time.
+        self._mark()
+        self._differentiate()
+        if self._whole:
+            self.learner.update()
+
+    def _replay_in_bursts(self, numbers: Sequence[int]) -> Iterator[None]:
+        assert self._replay
+        while numbers:
+            began = time.monotonic()
+            burst, numbers = numbers[: self._burst], numbers[self._burst :]
+            with self._lane.current():
+                for number in burst:
+                    if self._whole:
+                        self._replay()
+                    else:
+                        self.scheduler.set_rates(self.scheduler.rates_at(number))
+                        self._handover.step(self._replay)
+                self._lane.wait_for_previous_burst()
+            yield
+            if (spent := time.monotonic() - began) < BURST_SECONDS:
+                self._burst = min(2 * self._burst, LONGEST_BURST)
+            elif spent > 4 * BURST_SECONDS:
+                self._burst = max(self._burst // 2, 1)
+
+    def _next_picks(self) -> Picks:
+        def row(table: Tensor) -> Tensor:
+            return table.index_select(0, self._cursor)[0]
+
+        examples, draws = self._picks
+        picks = Picks(row(examples), None if draws is None else row(draws))
+        if self._rates_on_device:
+            self.scheduler.set_rates(row(self._rates).unbind())
+        self._cursor += 1
+        return picks
+
+    def _mark(self) -> None:
+        self._lane.stamp(self._stamps)

@@ -1,0 +1,38 @@
+"""What a training step does, however it is launched."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from workers.training.data.batches import Batches, Picks
+from workers.training.learner import Learner
+from workers.training.schedule import Scheduler
+
+
+class Stepper(ABC):
+    loss: Tensor | float  # summed over the last `take`
+    seconds: NDArray[np.float64]  # of the last `take`, steps × phases
+
+    def __init__(self, learner: Learner, batches: Batches, scheduler: Scheduler) -> None:
+        self.learner, self.batches, self.scheduler = learner, batches, scheduler
+
+    @abstractmethod
+    def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
+        """A step for each row of `picks`, at the rate of its number. Yields now and then."""
+
+    @abstractmethod
+    def _next_picks(self) -> Picks:
+        """One step's."""
+
+    @abstractmethod
+    def _mark(self) -> None:
+        """Notes the time at the border of two phases."""
+
+    def _differentiate(self) -> None:
+        """The data, forward and backward phases. `learner.update()` is the fourth."""
+        images, labels = self.batches.batch(self._next_picks())
+        self._mark()
+        self.loss += self.learner.differentiate(images, labels, self._mark)
