@@ -1,14 +1,18 @@
-"""Runs short jobs while workers, the API and PostgreSQL are killed, frozen and restarted.
+"""Runs jobs and studies while workers, the API and PostgreSQL are killed, frozen and restarted.
 
-python -m benchmarks.faults sqlite|postgresql [--jobs 200] [--workers 3] [--seed 0]
+python -m benchmarks.faults sqlite|postgresql [--jobs 200] [--workers 3] [--seed 0] [--stand-in]
+
+With --stand-in the workers replay their steps, and trials run side by side as on a GPU.
 """
 
 import argparse
 import itertools
+import json
 import random
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -28,11 +32,14 @@ SPECS = [
     {"dataset": "mnist-mini", "optimizer": optimizer, "epochs": 8, "seed": seed}
     for seed, optimizer in enumerate(("nadam", "lamb", "momentum"))
 ]
+STUDY = {"dataset": "mnist-mini", "optimizers": ["adam", "lion"], "epochs": 8, "seeds": 2}
 
 
 class Report(NamedTuple):
     faults: Counter
     attempts: Counter
+    launches: Counter
+    largest_cohort: int
     problems: list[str]
 
 
@@ -41,6 +48,8 @@ class Saboteur:
         self.cluster, self.postgres, self.random = cluster, postgres, random.Random(seed)
         self.workers = [cluster.worker() for _ in range(workers)]
         self.api = cluster.serve(workers=0)
+        self.had_round = threading.Event()
+        self.largest_cohort = 0  # that a fault struck
         self.faults = {
             "kill a worker": lambda: self.replace_worker(signal.SIGKILL),
             "stop a worker": lambda: self.replace_worker(signal.SIGTERM),
@@ -55,7 +64,7 @@ class Saboteur:
     def strike_until(self, finished):
         """Rounds of every fault in a random order, at random moments."""
         struck = Counter()
-        while not struck or not finished():
+        while not finished():
             for name in self.random.sample(sorted(self.faults), len(self.faults)):
                 time.sleep(self.random.uniform(0.2, 2))
                 self.faults[name]()
@@ -63,13 +72,16 @@ class Saboteur:
                 self.workers = [
                     w if w.poll() is None else self.cluster.worker() for w in self.workers
                 ]
+            self.had_round.set()
         return struck
 
     def pick_worker(self):
-        """A busy one if there is any, as an idle one has nothing to lose."""
+        """One that holds the most jobs, as an idle one has nothing to lose."""
         listed = persistently(lambda: self.cluster.get("/workers"))["workers"]
-        busy = {worker["pid"] for worker in listed if worker["state"] == "busy"}
-        return self.random.choice([w for w in self.workers if w.pid in busy] or self.workers)
+        held = Counter({worker["pid"]: len(worker["job_ids"]) for worker in listed})
+        most = max(held[worker.pid] for worker in self.workers)
+        self.largest_cohort = max(self.largest_cohort, most)
+        return self.random.choice([w for w in self.workers if held[w.pid] == most])
 
     def replace_worker(self, number):
         worker = self.pick_worker()
@@ -107,58 +119,87 @@ def persistently(request):
     return wait_until(attempt, pause=0.2)
 
 
-def submit_and_watch(cluster, job_count):
-    """Each job as it was when first seen to have ended. A few are kept waiting all along."""
-    ended, waiting, numbers = {}, set(), iter(range(job_count))
-
-    def submit(number):
-        headers = {"Idempotency-Key": str(number)}
-        response = cluster.http.post("/jobs", json=SPECS[number % len(SPECS)], headers=headers)
+def post_once(cluster, path, body, key):
+    def post():
+        response = cluster.http.post(path, json=body, headers={"Idempotency-Key": str(key)})
         return response.raise_for_status().json()["id"]
 
+    return persistently(post)
+
+
+def submit_and_watch(cluster, job_count, study, had_round):
+    """Each job as it was when first seen to have ended, and the number of studies.
+
+    Single jobs come in waves. Beside them a study runs again and again: once for every twenty of
+    them, and until the saboteur has had a whole round.
+    """
+    ended, waiting, numbers, studies = {}, set(), iter(range(job_count)), []
+
     def look():
-        for number in itertools.islice(numbers, 8 - len(waiting)):
-            waiting.add(persistently(lambda n=number: submit(n)))
-        for job in persistently(lambda: cluster.get("/jobs", limit=100))["jobs"]:
-            if job["id"] in waiting and job["status"] in ENDED:
-                waiting.remove(job["id"])
-                ended[job["id"]] = job
-        return len(ended) == job_count
+        latest = persistently(lambda: cluster.get("/studies", limit=1))["studies"][0]
+        for number in itertools.islice(numbers, 0 if waiting else 8):
+            waiting.add(post_once(cluster, "/jobs", SPECS[number % len(SPECS)], number))
+        for job in persistently(lambda: cluster.get("/jobs", limit=200))["jobs"]:
+            if job["status"] in ENDED:
+                waiting.discard(job["id"])
+                ended.setdefault(job["id"], job)
+        if latest["status"] == "running":
+            return False
+        singles = sum(not job["study_id"] for job in ended.values()) - len(SPECS)
+        if singles == job_count and 20 * len(studies) >= job_count and had_round.is_set():
+            return True
+        studies.append(post_once(cluster, "/studies", study, len(studies)))
+        return False
 
-    wait_until(look, timeout=180 + 3 * job_count, pause=0.5)
-    return ended
+    wait_until(look, timeout=300 + 10 * job_count, pause=0.5)
+    return ended, len(studies)
 
 
-def run_with_faults(home, database_url, postgres, job_count, workers, seed):
+def work_of(job):
+    return json.dumps(job["spec"], sort_keys=True)
+
+
+def run_with_faults(home, database_url, postgres, job_count, workers, seed, stand_in=False):
     settings = {"worker_timeout_seconds": WORKER_TIMEOUT, "checkpoint_seconds": 0.1}
+    study = STUDY | {"trials": 4 * workers, "epochs": 2 if stand_in else 8}
     with Cluster(home, database_url=database_url, **settings) as cluster:
+        if stand_in:
+            cluster.stand_in_for_gpus()
         saboteur = Saboteur(cluster, postgres, workers, seed)
         references = [cluster.wait_for(f"/jobs/{cluster.submit(**spec)}") for spec in SPECS]
-        losses = {job["spec"]["optimizer"]: cluster.losses(job["id"]) for job in references}
+        _, trials, seeds = cluster.run_study(**study)
+        losses = {work_of(job): cluster.losses(job["id"]) for job in references + trials + seeds}
         with ThreadPoolExecutor() as pool:
-            watching = pool.submit(submit_and_watch, cluster, job_count)
+            watching = pool.submit(submit_and_watch, cluster, job_count, study, saboteur.had_round)
             faults = saboteur.strike_until(watching.done)
-        ended = watching.result()
+        ended, repeats = watching.result()
 
         problems = []
         for job_id, job in ended.items():
             if job["status"] != "succeeded":
                 problems.append(f"job {job_id} is {job['status']}: {job['error']}")
-            elif cluster.losses(job_id) != losses[job["spec"]["optimizer"]]:
+            elif cluster.losses(job_id) != losses.get(work_of(job)):
                 problems.append(f"job {job_id} has other epochs than an undisturbed run")
             if cluster.get(f"/jobs/{job_id}") != job:
                 problems.append(f"job {job_id} changed after it ended")
-        problems += check_totals(database_url, job_count + len(SPECS))
+        ranked = job_count + len(SPECS) + (1 + repeats) * len(seeds)
+        expected = ranked + (1 + repeats) * len(trials)
+        problems += check_totals(database_url, expected, ranked)
+        if len(ended) != expected:
+            problems.append(f"{len(ended)} jobs were seen to end, not {expected}")
         if "Exception in ASGI application" in cluster.log:
             problems.append("the API answered 500")
-    return Report(faults, Counter(job["attempt"] for job in ended.values()), problems)
+    attempts, launches = (
+        Counter(job[name] for job in ended.values()) for name in ("attempt", "launch")
+    )
+    return Report(faults, attempts, launches, saboteur.largest_cohort, problems)
 
 
-def check_totals(database_url, expected):
+def check_totals(database_url, jobs, ranked):
     """A board's version rises each time that a job ends on it."""
     totals = {
-        "jobs": (sa.func.count(tables.jobs.c.id), expected),
-        "endings": (sa.func.sum(tables.boards.c.version), expected),
+        "jobs": (sa.func.count(tables.jobs.c.id), jobs),
+        "endings": (sa.func.sum(tables.boards.c.version), ranked),
         "checkpoints left": (sa.func.count(tables.checkpoint_parts.c.part), 0),
     }
     database = Database(database_url)
@@ -174,6 +215,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stand-in", action="store_true")
     arguments = parser.parse_args()
     home = tempfile.mkdtemp(prefix="optbench-faults-")
     print(f"logs: {home}/processes.log", flush=True)
@@ -181,10 +223,18 @@ def main():
         postgres = stack.enter_context(Postgres()) if arguments.database == "postgresql" else None
         url = postgres.new_database() if postgres else f"sqlite:///{home}/optbench.db"
         report = run_with_faults(
-            home, url, postgres, arguments.jobs, arguments.workers, arguments.seed
+            home,
+            url,
+            postgres,
+            arguments.jobs,
+            arguments.workers,
+            arguments.seed,
+            arguments.stand_in,
         )
     print("faults:", dict(report.faults))
     print("jobs by attempts:", dict(sorted(report.attempts.items())))
+    print("jobs by launch:", dict(report.launches))
+    print("the largest cohort that a fault struck:", report.largest_cohort)
     print(
         *report.problems or ["Every job ended once, with the losses of an undisturbed run."],
         sep="\n",

@@ -70,9 +70,8 @@ def _set_up(devices: list[str]) -> str:
         each.version for name in ("torch", "triton") for each in metadata.distributions(name=name)
     ]
     compilers = [os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")]
-    handles = (
-        nvml.call("nvmlDeviceGetHandleByIndex", at) for at in range(nvml.call("nvmlDeviceGetCount"))
-    )
+    indices = range(nvml.call("nvmlDeviceGetCount") or 0)
+    handles = (nvml.call("nvmlDeviceGetHandleByIndex", index) for index in indices)
     cards = [str(nvml.call("nvmlDeviceGetUUID", handle)) for handle in handles]
     driver = str(nvml.call("nvmlSystemGetDriverVersion"))
     shown = devices, os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -57,17 +57,18 @@ class CudaBatch(TableBatch):
         self._rows_at = self._options_at + _even(len(self.groups) * program.option_count)
         self._tables = np.zeros(self._rows_at + self.rows.size, np.int64)
         self._numbers = self._tables[: self._rows_at].view(np.float64)
-        self._device_tables = zeros("int64", len(self._tables))
-        self.device_rows = self._device_tables[self._rows_at :]
-        self.signals = self._device_tables[: self._rows_at].view(torch.float64)
-        self.options = self.signals[self._options_at :]
-
-        self._must_upload = True
         self._on_device: dict[int, Tensor] = {}  # numbers that the host never sees, by position
         self._uncopied: set[int] = set()
         self._has_host_tensor = False
-        self._in_graph = False
+        self._allocate_tables()
+
+    def _allocate_tables(self) -> None:
+        self._device_tables = torch.empty(len(self._tables), dtype=torch.int64, device=self.device)
+        self.device_rows = self._device_tables[self._rows_at :]
+        self.signals = self._device_tables[: self._rows_at].view(torch.float64)
+        self.options = self.signals[self._options_at :]
         self._launches: dict[int, list[Launch]] = {}
+        self._must_upload, self._in_graph = True, False
 
     def rows_changed(self) -> None:
         self._tables[self._rows_at :] = self.rows.ravel()
@@ -75,7 +76,9 @@ class CudaBatch(TableBatch):
 
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
         super().set_gradients(grads)
-        self._must_upload |= self._in_graph  # a replay leaves its own tables on the device
+        if self._in_graph:  # which keeps its tables, so that other steps can mix with its replays
+            self._graph_inputs.append(self._device_tables)
+            self._allocate_tables()
 
     def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
         values = [value for group in self.groups for value in numbers[group]]
@@ -93,7 +96,7 @@ class CudaBatch(TableBatch):
                 "a CUDA graph cannot follow a hyperparameter in a CPU tensor: "
                 "put that tensor on the GPU, or pass a number"
             )
-        self._in_graph = self._must_upload = True
+        self._in_graph = True
 
     def gradient_squares(self) -> Tensor:
         self.sums.zero_()

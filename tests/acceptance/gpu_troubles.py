@@ -29,16 +29,17 @@ class Reading(Plain):
         return super().forward(images / images.max().item())
 
 
+alive = weakref.WeakSet()
+
+
 class Greedy(Plain):
     """Three fit on the device, with room for a rehearsal's second copy."""
-
-    alive = weakref.WeakSet()
 
     def __init__(self, data):
         super().__init__(data)
         gc.collect()
-        self.alive.add(self)
-        if len(self.alive) > 4:
+        alive.add(self)
+        if len(alive) > 4:
             raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
 
 

@@ -42,6 +42,7 @@ def test_trials_share_the_device_and_seeds_do_not(cluster):
 
 def test_cancelling_one_trial_leaves_those_beside_it_running(cluster):
     request = STUDY | {"optimizers": ["lamb"], "trials": 3, "epochs": 10_000}
+    request["ranges"] = {"lr": [1e-5, 1e-4]}  # so that none diverges
     study = cluster.post("/studies", request)["id"]
     listed = f"/jobs?study={study}"
     jobs = cluster.wait_for(listed, lambda page: all(j["epochs_done"] for j in page["jobs"]))[

@@ -39,6 +39,10 @@ def test_several_slower_phases_count_if_gross_or_uneven_after_a_change():
     assert against(job(machine=3), job()).regression
 
 
+def test_a_neighbour_on_the_gpu_is_no_regression():
+    assert against(job(optimizer=30, gpu_other_processes=1), job()).findings == []
+
+
 def test_a_slower_phase_shows_on_a_busy_machine():
     assert against(job(optimizer=8, waiting=1), job()).findings[0].phase == "optimizer"
 
@@ -54,6 +58,8 @@ def test_a_run_must_fall_behind_every_baseline():
     [
         ({"hardware": Hardware(device="cpu", name="EPYC", threads=8)}, "other hardware"),
         ({"emulated": True}, "emulated"),
+        ({"launch": "replayed"}, "its steps were replayed, and these eager"),
+        ({"launch": "shared"}, "shared its GPU"),
         ({"steps_per_epoch": 40}, "40 steps"),
     ],
 )

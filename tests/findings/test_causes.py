@@ -68,6 +68,9 @@ def test_a_leak_is_the_cause_when_the_time_moves_with_it():
             },
             "throttling",
         ),
+        ({"optimizer": step(1, 6), "gpu_other_processes": step(0, 1)}, "contention"),
+        ({"optimizer": step(1, 30), "gpu_other_processes": step(0, 1)}, "contention"),
+        ({"optimizer": step(1, 6), "gpu_other_processes": 1}, "contention"),  # idle, then busy
         ({"machine": step(1, 1.6)}, "unknown"),
         ({"machine": step(1, 1.6), "subnormal_state": step(0, 0.1)}, "unknown"),
     ],
@@ -110,6 +113,8 @@ def test_a_resume_on_fewer_threads_is_noted_and_not_flagged():
         ({"waiting": 0.5}, True),
         ({"waiting": step(0, 3, at=9)}, True),
         ({"steal_seconds": 0.3}, True),
+        ({"gpu_other_processes": 0}, False),
+        ({"gpu_other_processes": [0] * 11 + [1]}, True),
     ],
 )
 def test_disturbed(evidence, expected):

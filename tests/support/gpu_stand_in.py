@@ -23,7 +23,7 @@ class NumbaOnCudaTables(CudaBatch):
     def __init__(self, program, members):
         super().__init__(program, members)
         self.twin = cpu_backend.CpuBatch(program, members)
-        self.twin.signals = self.signals.numpy()
+        self.twin.signals = self.signals.numpy()  # a job takes no other step after its capture
         for slot, table in (
             (cpu_kernels.ROWS, self.device_rows),
             (cpu_kernels.OPTIONS, self.options),

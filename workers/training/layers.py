@@ -26,7 +26,7 @@ class Conv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         if self.tiled and x.numel() >= FEWEST_TILED_PIXELS * self.in_channels and _suits_kernels(x):
             return _in_fp32(lambda x, w: Convolution.apply(x, w, 1), x, self.weight)
-        return _convolve(self, x)
+        return _convolve(self, x, None)
 
 
 class ConvPool(nn.Conv2d):
@@ -46,12 +46,18 @@ class ConvPool(nn.Conv2d):
                 return _in_fp32(self._tiled, x, *self.parameters())
             if self.in_channels <= 3 and self.kernel_size[0] == FIRST_SIZE and not x.requires_grad:
                 return _in_fp32(self._first, x, *self.parameters())
-        x = _convolve(self, x)
+        # ReLU and the bias commute with the maximum, and after it have a quarter of the values.
+        if cpu.has_kernels(x.device):  # whose convolutions add the bias for nothing
+            return self._pool(_convolve(self, x, self.bias)).relu()
+        assert self.bias is not None
+        x = self._pool(_convolve(self, x, None))
+        return (x + self.bias.to(x.dtype)[:, None, None]).relu_()
+
+    def _pool(self, x: Tensor) -> Tensor:
         same = self.window == 3
         # TensorFlow pads an odd side at both ends, and an even one at its far end like ceil_mode.
         margins = [size % 2 if same else 0 for size in x.shape[2:]]
-        # ReLU commutes with the maximum, and after it has a quarter of the values to visit.
-        return functional.max_pool2d(x, self.window, 2, margins, ceil_mode=same).relu()
+        return functional.max_pool2d(x, self.window, 2, margins, ceil_mode=same)
 
     def _tiled(self, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
         return Pool.apply(Convolution.apply(x, weight, self.pad), bias, self.window)
@@ -83,11 +89,11 @@ def in_fastest_order(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=order)
 
 
-def _convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
+def _convolve(layer: nn.Conv2d, x: Tensor, bias: Tensor | None) -> Tensor:
     weight: Tensor = layer.weight
     if not cpu.has_kernels(x.device) and _uses_matrix_units(x):
         weight = ChannelsLastFilters.apply(weight, _compute_dtype(x))
-    output: Tensor = layer._conv_forward(x, weight, layer.bias)
+    output: Tensor = layer._conv_forward(x, weight, bias)
     return output
 
 

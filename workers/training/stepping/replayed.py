@@ -18,7 +18,7 @@ from workers.training.stepping.step import Stepper
 
 # The host keeps at most two bursts ahead of the device, so that a cancel or a hang shows at once.
 BURST_SECONDS = 0.01
-LONGEST_BURST = 32
+LONGEST_BURST = 8
 
 
 class ReplayedStepper(Stepper):

@@ -1,0 +1,129 @@
+"""What is made of GPUs, drivers and libraries that misbehave."""
+
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+import torch
+
+from app.analysis.findings import disturbed
+from app.hosting import nvml
+from workers.child.turns import describe_failure
+from workers.training import gpu_check, gpu_readings
+from workers.training.errors import ReplayError, blamed_on_replay
+
+GPU = torch.device("cuda:0")
+
+
+def failure_of(error):
+    try:
+        with blamed_on_replay():
+            raise error
+    except Exception as raised:
+        return raised if isinstance(raised, ReplayError) else describe_failure(raised, 1)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("GET was unable to find an engine to execute this computation"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+    ],
+    ids=str,
+)
+def test_every_librarys_lack_of_memory_is_retried_and_blames_no_trial_or_graph(error):
+    failure = failure_of(error)
+    assert failure.error.startswith("Out of memory")
+    assert (failure.worth_retrying, failure.job_id) == (True, None)
+
+
+def test_other_errors_are_not_taken_for_a_lack_of_memory():
+    error = RuntimeError("CUDA error: CUBLAS_STATUS_INVALID_VALUE\nmore")
+    assert str(failure_of(error)) == f"capture raised RuntimeError: {str(error).splitlines()[0]}"
+    failure = describe_failure(error, 1)
+    assert (failure.worth_retrying, failure.job_id) == (False, 1)
+
+
+@pytest.fixture
+def library(monkeypatch):
+    """An NVML that has only the functions that a test gives it."""
+    functions = SimpleNamespace(NVMLError=pynvml.NVMLError)
+    monkeypatch.setattr(nvml, "pynvml", functions)
+    monkeypatch.setattr(gpu_readings, "_handle", lambda device: "handle")
+    return functions
+
+
+def readings():
+    every = gpu_readings.clock_mhz, gpu_readings.throttle_reasons, gpu_readings.other_processes
+    return [read(GPU) for read in every]
+
+
+@pytest.mark.parametrize("word", ["Throttle", "Event"])
+def test_a_reading_that_nvml_lacks_leaves_the_others(library, word):
+    def unsupported(*_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    assert readings() == [None, None, None]
+    library.nvmlDeviceGetClockInfo = unsupported
+    setattr(library, f"nvmlDeviceGetCurrentClocks{word}Reasons", lambda handle: 0x05)
+    library.nvmlDeviceGetComputeRunningProcesses = lambda handle: ["ours", "another"]
+    assert readings() == [None, ["sw_power_cap"], 1]
+    library.nvmlDeviceGetComputeRunningProcesses = lambda handle: []  # as in some containers
+    assert readings()[2] is None
+
+
+@pytest.mark.parametrize(
+    ("build", "driver", "advice"),
+    [
+        (None, 13_000, "built without CUDA. Install a CUDA build"),
+        ("13.0", 12_040, "supports CUDA 12, and torch .* needs CUDA 13. .*580 or later"),
+        ("13.0", 13_000, "cannot start CUDA.*nvidia-smi"),
+    ],
+)
+def test_a_torch_that_sees_no_gpu_says_why(library, monkeypatch, build, driver, advice):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    library.nvmlSystemGetCudaDriverVersion = lambda: driver
+    assert re.search(advice, gpu_check.gpu_problem("cuda:0"))
+
+
+def test_a_card_that_is_too_old_is_named(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    for name, answer in {
+        "is_available": True,
+        "get_device_capability": (6, 1),
+        "get_device_name": "GTX 1080",
+        "get_arch_list": ["sm_75", "sm_80"],
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert re.search("GTX 1080 is sm_61.*sm_75, sm_80", gpu_check.gpu_problem("cuda:0"))
+
+
+def test_a_missing_triton_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert gpu_check.gpu_problem("cpu") is None
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert re.search("Triton cannot run.*gcc", gpu_check.gpu_problem("cpu"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_another_process_on_a_real_gpu_shows(start):
+    script = "import torch; torch.ones(1, device='cuda'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as neighbour:
+        neighbour.stdout.readline()
+        epochs = list(start("cuda:0").epochs())
+        neighbour.kill()
+    assert epochs[0].evidence.gpu_other_processes >= 1 and disturbed(epochs)
