@@ -2,18 +2,13 @@
 
 import ast
 import importlib.util
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
 OURS = {"app", "optim", "workers"}
-LIBRARY_FOLDERS = [
-    sysconfig.get_path("stdlib"),
-    site.getusersitepackages(),
-    *site.getsitepackages(),
-]
+# By name, since a cluster's modules and stacked environments add such folders of their own.
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def editable_sources(module: str) -> dict[str, Path]:
@@ -51,9 +46,7 @@ def class_sources(plugin: object) -> set[Path]:
 
 def _is_library(package: str) -> bool:
     path = _locate(package)
-    return package in sys.stdlib_module_names or bool(
-        path and any(path.is_relative_to(folder) for folder in LIBRARY_FOLDERS)
-    )
+    return package in sys.stdlib_module_names or bool(path and LIBRARY_FOLDERS & {*path.parts})
 
 
 def _locate(name: str) -> Path | None:
