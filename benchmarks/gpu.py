@@ -1,13 +1,18 @@
-"""Training steps and a whole study on a GPU, beside the expert's script, eager and captured.
+"""On a GPU: steps and a study beside the expert's script, and the findings of real jobs.
 
 python -m benchmarks.gpu steps --data-dir DIR [--colour NAME] [--cases mlp:fp32 ...]
 python -m benchmarks.gpu study --data-dir DIR [--trials 8]
+python -m benchmarks.gpu findings --data-dir DIR [--jobs 10]
 """
 
 import argparse
+import json
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from statistics import median
@@ -24,6 +29,7 @@ CASES = ["mlp:fp32", "3c3d:bf16", "resnet18:bf16"]
 DEVICE = torch.device("cuda:0")
 STEPS = {"mlp": 400, "logreg": 400}  # in a timed epoch; other models take 60
 EAGER_EVERY = 6  # the eager script is timed on every sixth job, and scaled
+BUSY = "import torch\nx = torch.ones(4096, 4096, device='cuda')\nwhile True: x @ x"
 
 
 def step_times(model, precision, options):
@@ -54,6 +60,15 @@ def steps(options):
         times = step_times(*case.split(":"), options)
         cells = (f"{name} {us:,.0f} ({us / times['replayed']:.2f}×)" for name, us in times.items())
         print(f"{case}, µs a step:", "; ".join(cells), flush=True)
+
+
+@contextmanager
+def gpu_service(options):
+    with Cluster(options.cache_dir / "home", data_dir=options.data_dir) as cluster:
+        cluster.serve(workers=1)
+        [worker] = cluster.wait_for_workers(1)
+        assert worker["device"] == str(DEVICE), cluster.log
+        yield cluster
 
 
 def run_study(cluster, request):
@@ -91,9 +106,7 @@ def run_expert(data, jobs, captured):
 def study(options):
     request = {"dataset": "mnist", "optimizers": ["momentum", "adam", "nadam"], "epochs": 3}
     request |= {"trials": options.trials, "seeds": 5}
-    with Cluster(options.cache_dir / "home", data_dir=options.data_dir) as cluster:
-        cluster.serve(workers=1)
-        cluster.wait_for_workers(1)
+    with gpu_service(options) as cluster:
         print("The first study also decodes the data and compiles the kernels.")
         _, *runs = [run_study(cluster, request) for _ in range(4)]
     seconds, jobs = median(seconds for seconds, _ in runs), runs[0][1]
@@ -109,14 +122,47 @@ def study(options):
         print(f"expert, {name}: {theirs:.1f} s ({theirs / seconds:.2f}×)")
 
 
+def findings(options):
+    """Healthy jobs, and then one that a busy process joins half way."""
+    fields = {"dataset": "mnist", "optimizer": "nadam", "epochs": 20, "train_size": 25_600}
+
+    def verdict(job_id):
+        cluster.wait_for(f"/jobs/{job_id}")
+        results = cluster.get(f"/jobs/{job_id}/results")
+        if options.output:
+            with options.output.open("a") as file:
+                print(json.dumps(results), file=file)
+        timing = [each for each in results["findings"] if "slow" in each["kind"]]
+        return ", ".join(f"{f['kind']} ({f['blame']}, {f['cause']})" for f in timing) or "none"
+
+    with gpu_service(options) as cluster:
+        for implementation in "fused", "torch-foreach":
+            seeds = range(options.jobs)
+            ids = [cluster.submit(**fields, implementation=implementation, seed=s) for s in seeds]
+            print(f"healthy, {implementation}:", dict(Counter(map(verdict, ids))), flush=True)
+        job_id = cluster.submit(**fields | {"epochs": 500, "train_size": 54_000})
+        cluster.wait_for(f"/jobs/{job_id}", lambda job: job["epochs_done"] > 20)
+        with subprocess.Popen([sys.executable, "-c", BUSY]) as neighbour:
+            cluster.wait_for(f"/jobs/{job_id}/results", has_long_had_company)
+            cluster.post(f"/jobs/{job_id}/cancel")
+            neighbour.kill()
+        print("with a neighbour:", verdict(job_id))
+
+
+def has_long_had_company(results):
+    return sum(bool(e["evidence"].get("gpu_other_processes")) for e in results["epochs"]) > 40
+
+
 def main():
-    benchmarks = {"steps": steps, "study": study}
+    benchmarks = {"steps": steps, "study": study, "findings": findings}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--colour", default="cifar10", help="the data set of the other models")
     parser.add_argument("--cases", nargs="+", default=CASES, help="MODEL:fp32 or MODEL:bf16")
     parser.add_argument("--trials", type=int, default=8, help="for each optimizer")
+    parser.add_argument("--jobs", type=int, default=10, help="healthy ones, of each kind")
+    parser.add_argument("--output", type=Path, help="gains each job's results, as JSON lines")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         options.cache_dir = Path(scratch)

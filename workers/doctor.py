@@ -111,7 +111,7 @@ class Examination:
         for name, implementation in ("ours", "fused"), ("torch's", "torch-fused"):
             [job] = self._train({"implementation": implementation})
             best = min(job.epochs, key=lambda epoch: epoch.seconds or 0)
-            update = job.microseconds(best.phases and best.phases.optimizer)
+            update = job.microseconds(best.phases.optimizer if best.phases else None)
             times.append(f"{job.microseconds(best.seconds)} with {name} (the update: {update})")
         return f"Adam on the mlp takes {' and '.join(times)}"
 

@@ -62,7 +62,7 @@ class Turns:
 
     def _admit(self) -> list[Member]:
         """The next job and, if it can share the device, the others that can and that fit."""
-        first = self._build(self._waiting[0], lane_number=0)
+        first = self._build(self._waiting[0], beside=[])
         if not (first and first.run.lane and first.run.can_share):
             return [first] if first else []
         members, spare = [first], first.run.lane.spare_bytes()
@@ -70,7 +70,7 @@ class Turns:
             sizes = [member.run.rehearsed.reserved_bytes for member in members]
             if sum(sizes) + max(sizes) > spare:
                 break
-            if member := self._build(job, lane_number=len(members)):
+            if member := self._build(job, beside=members):
                 members.append(member)
         return members
 
@@ -86,7 +86,7 @@ class Turns:
         details = f"{spec.implementation} {sources}".strip()
         return f"{spec.model} in {spec.precision} with {spec.optimizer} ({details})"
 
-    def _build(self, job: messages.Job, lane_number: int) -> Member | None:
+    def _build(self, job: messages.Job, beside: list[Member]) -> Member | None:
         """None if the job has been stopped."""
         self._waiting.remove(job)
         self._current, link, cohort = job, self._link, self._cohort
@@ -102,7 +102,8 @@ class Turns:
                 cache_dir=cohort.cache_dir,
                 on_stage=lambda name: link.send(messages.Stage(job.id, name)),
                 tick=partial(link.tick, job.id),
-                lane_number=None if self._kind(job) in cohort.eager_kinds else lane_number,
+                lane_number=None if self._kind(job) in cohort.eager_kinds else len(beside),
+                data=beside[0].run.data if beside else None,
             )
             run.environment.fingerprints.update(sources)
             return run

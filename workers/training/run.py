@@ -16,7 +16,7 @@ from app.problems import ProblemError, check_fit, plugin_of
 from app.spec import JobSpec
 from workers.training import cpu, process, provenance
 from workers.training.data.batches import Batches
-from workers.training.data.resident import load_dataset
+from workers.training.data.resident import Dataset, load_dataset
 from workers.training.errors import TrainingError
 from workers.training.heap import gauge_for
 from workers.training.instruments import Instruments
@@ -52,8 +52,12 @@ class Run:
         on_stage: Callable[[str], None],
         tick: Callable[[], None],
         lane_number: int | None = 0,
+        data: Dataset | None = None,
     ) -> None:
-        """Without a `lane_number` the steps are eager, even where they could be replayed."""
+        """Without a `lane_number` the steps are eager, even where they could be replayed.
+
+        `data` is that of a run beside this one, which spares a look at each of a folder's files.
+        """
         self.spec = spec
         self.device = torch.device(device)
         self.threads = threads
@@ -65,7 +69,9 @@ class Run:
 
         self._start_afresh(seed=0)  # a plug-in's loader may draw numbers: the same for every job
         try:
-            self.data = load_dataset(spec.dataset, self.device, data_dir, cache_dir, on_stage, tick)
+            self.data = data or load_dataset(
+                spec.dataset, self.device, data_dir, cache_dir, on_stage, tick
+            )
             check_fit(spec.model, self.data.info, spec.precision, spec.batch_size, spec.train_size)
         except ProblemError as error:
             raise TrainingError(str(error)) from error
