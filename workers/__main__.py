@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from functools import partial
 
 from app.errors import SetupError
 from app.hosting import gpus, machine
@@ -21,7 +22,9 @@ def parse_arguments() -> argparse.Namespace:
         prog="optbench worker", description="Run jobs from the database's queue."
     )
     parser.add_argument(
-        "--device", type=device_name, help="cpu, cuda or cuda:N; a GPU if one works"
+        "--device",
+        type=partial(device_name, parser),
+        help="cpu, cuda or cuda:N; a GPU if one works",
     )
     parser.add_argument("--threads", type=int, help="1, 2 or 4 by default, by the number of cores")
     parser.add_argument("--study", type=int, help="take only this study's jobs")

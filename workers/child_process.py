@@ -14,11 +14,11 @@ from workers import messages
 SECRETS = ("OPTBENCH_TOKEN", "OPTBENCH_DATABASE_URL", "PGPASSWORD")
 
 
-def device_name(text: str) -> str:
-    """For argparse."""
+def device_name(parser: argparse.ArgumentParser, text: str) -> str:
+    """Reads a `--device` option."""
     name = text.lower()
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
-        raise argparse.ArgumentTypeError("must be cpu, cuda or cuda:N")
+        parser.error("--device must be cpu, cuda or cuda:N")
     return "cuda:0" if name == "cuda" else name
 
 

@@ -158,7 +158,7 @@ def _report(name: str, check: Callable[[], str]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="optbench doctor", description=__doc__)
-    parser.add_argument("--device", type=device_name)
+    parser.add_argument("--device", type=partial(device_name, parser))
     chosen = parser.parse_args().device
     devices = [chosen] if chosen else [*gpus.visible(), "cpu"]
     if devices == ["cpu"] and not chosen:
