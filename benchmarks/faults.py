@@ -1,8 +1,8 @@
 """Runs jobs and studies while workers, the API and PostgreSQL are killed, frozen and restarted.
 
-python -m benchmarks.faults sqlite|postgresql [--jobs 200] [--workers 3] [--seed 0] [--stand-in]
+python -m benchmarks.faults sqlite|postgresql [--jobs 200] [--workers 3] [--seed 0] [--device D]
 
-With --stand-in the workers replay their steps, and trials run side by side as on a GPU.
+The device is cpu, cuda, or stand-in: a CPU that replays steps and runs trials side by side.
 """
 
 import argparse
@@ -159,13 +159,16 @@ def work_of(job):
     return json.dumps(job["spec"], sort_keys=True)
 
 
-def run_with_faults(home, database_url, postgres, job_count, workers, seed, stand_in=False):
+def run_with_faults(home, database_url, postgres, job_count, workers, seed, device):
     settings = {"worker_timeout_seconds": WORKER_TIMEOUT, "checkpoint_seconds": 0.1}
-    study = STUDY | {"trials": 4 * workers, "epochs": 2 if stand_in else 8}
+    study = STUDY | {"trials": 4 * workers, "epochs": 2 if device == "stand-in" else 8}
     with Cluster(home, database_url=database_url, **settings) as cluster:
-        if stand_in:
+        if device == "stand-in":
             cluster.stand_in_for_gpus()
+        else:
+            cluster.device = device
         saboteur = Saboteur(cluster, postgres, workers, seed)
+        cluster.wait_for_workers(1)  # or the study would not know which device to choose
         references = [cluster.wait_for(f"/jobs/{cluster.submit(**spec)}") for spec in SPECS]
         _, trials, seeds = cluster.run_study(**study)
         losses = {work_of(job): cluster.losses(job["id"]) for job in references + trials + seeds}
@@ -215,7 +218,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--stand-in", action="store_true")
+    parser.add_argument("--device", choices=["cpu", "cuda", "stand-in"], default="cpu")
     arguments = parser.parse_args()
     home = tempfile.mkdtemp(prefix="optbench-faults-")
     print(f"logs: {home}/processes.log", flush=True)
@@ -229,7 +232,7 @@ def main():
             arguments.jobs,
             arguments.workers,
             arguments.seed,
-            arguments.stand_in,
+            arguments.device,
         )
     print("faults:", dict(report.faults))
     print("jobs by attempts:", dict(sorted(report.attempts.items())))

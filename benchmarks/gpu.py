@@ -164,6 +164,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=10, help="healthy ones, of each kind")
     parser.add_argument("--output", type=Path, help="gains each job's results, as JSON lines")
     options = parser.parse_args()
+    torch.backends.cuda.preferred_blas_library("cublaslt")  # as in a worker, and for the expert too
     with tempfile.TemporaryDirectory() as scratch:
         options.cache_dir = Path(scratch)
         benchmarks[options.benchmark](options)

@@ -12,6 +12,10 @@ from multiprocessing import Pipe
 from workers import messages
 
 SECRETS = ("OPTBENCH_TOKEN", "OPTBENCH_DATABASE_URL", "PGPASSWORD")
+GPU_DEFAULTS = {
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",  # of 8 queues to the device, a cohort's streams would wait
+    "TORCH_BLAS_PREFER_CUBLASLT": "1",  # cuBLAS takes 53 µs for a 10-class layer's fp32 gradient
+}
 
 
 def device_name(parser: argparse.ArgumentParser, text: str) -> str:
@@ -29,8 +33,7 @@ class ChildProcess:
         environment = {name: value for name, value in os.environ.items() if name not in SECRETS}
         for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
             environment[f"{library}_NUM_THREADS"] = str(threads)
-        # By default CUDA has 8 queues to the device, in which a cohort's streams would wait.
-        environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+        environment = GPU_DEFAULTS | environment
         arguments = [str(theirs.fileno()), device, str(threads)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "workers.child", *arguments],

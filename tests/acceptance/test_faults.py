@@ -4,7 +4,7 @@ from benchmarks.faults import run_with_faults
 def test_a_short_fault_run_loses_nothing(request, tmp_path, database_url):
     postgres = request.getfixturevalue("postgres") if "postgresql" in database_url else None
     # Trials run side by side on one database, and in turn on the other.
-    size = {"job_count": 16, "workers": 2, "seed": 1, "stand_in": not postgres}
+    size = {"job_count": 16, "workers": 2, "seed": 1, "device": "cpu" if postgres else "stand-in"}
     report = run_with_faults(tmp_path, database_url, postgres, **size)
     assert report.problems == []
     assert report.launches["eager" if postgres else "shared"] >= 16

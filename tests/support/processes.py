@@ -53,6 +53,7 @@ class Cluster(Caller):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
         self.processes = []
+        self.device = "cpu"  # of each `worker()`
 
     def __enter__(self):
         return self
@@ -100,7 +101,7 @@ class Cluster(Caller):
         return process
 
     def worker(self, **settings):
-        return self.spawn("worker", "--device", "cpu", "--threads", 1, **settings)
+        return self.spawn("worker", "--device", self.device, "--threads", 1, **settings)
 
     def is_healthy(self):
         try:

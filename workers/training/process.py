@@ -1,6 +1,8 @@
 """The process-wide state that training depends on, set afresh for each job."""
 
+import functools
 import random
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,6 +32,13 @@ def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
         hooks.clear()
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        if backends.cuda.preferred_blas_library() != _first_blas_library():
+            backends.cuda.preferred_blas_library(_first_blas_library())
+
+
+@functools.cache
+def _first_blas_library() -> Any:
+    return torch.backends.cuda.preferred_blas_library()
 
 
 def global_hooks() -> list[dict[int, object]]:
