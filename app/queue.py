@@ -90,15 +90,15 @@ class Queue:
         )
 
         @DBOS.step()  # only a step may enqueue
-        def redeem(job_id: int, number: int) -> None:
+        def run_ticket(job_id: int, number: int) -> None:
             handle(Ticket(job_id, number))
 
         @DBOS.workflow(name=WORKFLOW)
         def train(job_id: int, number: int) -> None:
-            redeem(job_id, number)
+            run_ticket(job_id, number)
 
         self._client.register_queue(queue, worker_concurrency=1, polling_interval_sec=POLL_SECONDS)
-        DBOS.logger.addFilter(_is_news)
+        DBOS.logger.addFilter(_is_worth_logging)
         DBOS.listen_queues([queue])
         DBOS.launch()
 
@@ -106,7 +106,7 @@ class Queue:
         DBOS.wake_queue(queue)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """A worker that wakes to find its ticket deleted is the system working, not an error."""
     gone = dbos_error.DBOSNonExistentWorkflowError
     return not (record.exc_info and isinstance(record.exc_info[1], gone))

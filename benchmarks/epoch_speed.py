@@ -18,8 +18,8 @@ import torch
 from torch.nn import functional
 from torchvision import datasets, transforms
 
-from app.epoch import Epoch
 from app.spec import JobSpec
+from app.spec.epoch import Epoch
 from benchmarks import expert
 from workers.training.data.resident import load_dataset
 from workers.training.run import Run

@@ -15,8 +15,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from app.analysis.findings import Baseline, Diagnosis, diagnose
-from app.epoch import Environment, Epoch
 from app.spec import JobSpec
+from app.spec.epoch import Environment, Epoch
 from benchmarks import findings_times
 
 # The kind, phase and cause that each planted fault must be given.

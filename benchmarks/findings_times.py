@@ -18,7 +18,7 @@ from asv import step_detect
 
 from app.analysis.findings import diagnose
 from app.analysis.findings.series import Floats
-from app.epoch import Epoch
+from app.spec.epoch import Epoch
 
 DATA = Path(__file__).parent / "data"
 LENGTHS = (5, 10, 20, 100)

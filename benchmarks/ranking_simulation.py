@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.analysis.entrants import Entrants
-from app.analysis.ranking import Ranking
-from app.analysis.scores import Pool, Terms
-from app.analysis.statistics import difference
+from app.analysis.ranking.entrants import Entrants
+from app.analysis.ranking.order import Ranking
+from app.analysis.ranking.scores import Conditions, Pool
+from app.analysis.ranking.statistics import difference
 from app.analysis.summary import Algorithm, Problem, Summary
 
 ACCURACY = 0.97
@@ -63,7 +63,7 @@ def rank_entries(accuracies: Sequence[Sequence[float]]) -> Ranking:
         Pool(PROBLEM, [run(entry, *scored) for scored in enumerate(by_seed)])
         for entry, by_seed in enumerate(accuracies)
     ]
-    return Ranking(Entrants(pools), "val_accuracy", Terms())
+    return Ranking(Entrants(pools), "val_accuracy", Conditions())
 
 
 def simulate(
@@ -82,7 +82,7 @@ def simulate(
         standings = ranking.standings()
         apart += standings[-1].rank != 1
         scored = [
-            (truth[int(s.pool.runs[0].entry)], s.pool.sample("val_accuracy", Terms()))
+            (truth[int(s.pool.runs[0].entry)], s.pool.sample("val_accuracy", Conditions()))
             for s in standings
         ]
         covered += sum((i := sample.interval()).low <= true <= i.high for true, sample in scored)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from app.epoch import Epoch
 from app.lifecycle.backend import Backend
+from app.spec.epoch import Epoch
 from app.store import studies
 from workers import cohort, messages
 from workers.child_process import ChildProcess

@@ -60,7 +60,7 @@ class ChildProcess:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
             self.kill()
-            return messages.Failed(_obituary(self._process.returncode), worth_retrying=True)
+            return messages.Failed(_describe_exit(self._process.returncode), worth_retrying=True)
 
     def kill(self) -> None:
         """The child, and any process that a plug-in started."""
@@ -70,7 +70,7 @@ class ChildProcess:
             self._process.wait()
 
 
-def _obituary(code: int) -> str:
+def _describe_exit(code: int) -> str:
     if code == -signal.SIGKILL:
         return "The training process was killed (SIGKILL), most likely for running out of memory."
     if code < 0:

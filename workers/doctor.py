@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from app.epoch import Environment, Epoch
 from app.hosting import gpus, machine
 from app.problems.info import STANDARD_MODELS
 from app.spec import JobSpec
+from app.spec.epoch import Environment, Epoch
 from workers import messages
 from workers.child_process import ChildProcess, device_name
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from app.epoch import Environment, Epoch
 from app.lifecycle.backend import Backend
 from app.lifecycle.ending import end_job, lock_job, retry_or_fail
 from app.lifecycle.routing import Router
 from app.queue import Ticket
+from app.spec.epoch import Environment, Epoch
 from app.store import checkpoints, jobs, tables
 from app.store.database import UNAVAILABLE, Now, Row
 

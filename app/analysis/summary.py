@@ -9,8 +9,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from app.analysis.findings import Finding, disturbed
 from app.digest import digest
-from app.epoch import Environment, Epoch
 from app.spec import JobSpec
+from app.spec.epoch import Environment, Epoch
 
 
 class Problem(BaseModel):

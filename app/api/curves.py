@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from app.api.service import CurrentService
-from app.views.curves import CurveFilter, Curves, read_curves
+from app.queries.curves import CurveFilter, Curves, read_curves
 
 router = APIRouter(tags=["leaderboard"])
 

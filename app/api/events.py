@@ -8,10 +8,10 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from app.api.service import CurrentService, JobId, Service
 from app.errors import NotFoundError
+from app.queries.jobs import Job, describe
 from app.spec.job import MAX_EPOCHS
 from app.store import jobs
 from app.store.database import UNAVAILABLE
-from app.views.jobs import Job, describe
 
 POLL_SECONDS = 0.25
 router = APIRouter(tags=["results"])

@@ -4,9 +4,9 @@ from fastapi import APIRouter, Query, Response
 
 from app.api.service import CurrentService, IdempotencyKey, JobId
 from app.lifecycle import ending, submitting
+from app.queries import jobs
+from app.queries.jobs import Job, JobFilter, JobList
 from app.spec import JobRequest
-from app.views import jobs
-from app.views.jobs import Job, JobFilter, JobList
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

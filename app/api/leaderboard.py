@@ -10,9 +10,9 @@ from app.exports.latex import to_latex
 from app.exports.markdown import to_markdown
 from app.exports.ranked import board_tables
 from app.exports.tidy import leaderboard_csv
+from app.queries.catalog import read_catalog
+from app.queries.leaderboard import BoardFilter, Leaderboard
 from app.spec.fields import IgnoreCase
-from app.views.catalog import read_catalog
-from app.views.leaderboard import BoardFilter, Leaderboard
 
 MAX_EXPORTED = 20_000  # boards, and entries on each
 router = APIRouter(tags=["leaderboard"])

@@ -11,10 +11,10 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_late
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.service import CurrentService
+from app.queries.workers import list_workers
 from app.store.database import Now
 from app.store.jobs import Status
 from app.store.tables import jobs
-from app.views.workers import list_workers
 
 router = APIRouter(tags=["service"])
 REQUEST_SECONDS = Histogram(

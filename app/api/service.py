@@ -7,10 +7,10 @@ from fastapi import Depends, Header, Request
 
 from app.lifecycle.backend import Backend
 from app.plugins.loader import Plugins
+from app.queries.common import parse_id
+from app.queries.leaderboard import Leaderboards
 from app.settings import Settings
 from app.store import workers
-from app.views.common import parse_id
-from app.views.leaderboard import Leaderboards
 
 
 class Service(Backend):

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from app.api.service import CurrentService
-from app.views.catalog import Catalog, read_catalog
-from app.views.workers import WorkerList, list_workers
+from app.queries.catalog import Catalog, read_catalog
+from app.queries.workers import WorkerList, list_workers
 
 router = APIRouter(tags=["service"])
 

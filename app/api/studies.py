@@ -4,10 +4,10 @@ from fastapi import APIRouter, Query, Response
 
 from app.api.service import CurrentService, IdempotencyKey, StudyId
 from app.lifecycle import ending, submitting
+from app.queries import studies
+from app.queries.leaderboard import Scoring
+from app.queries.studies import Study, StudyFilter, StudyList, TrialList
 from app.spec.study import StudyRequest
-from app.views import studies
-from app.views.leaderboard import Scoring
-from app.views.studies import Study, StudyFilter, StudyList, TrialList
 
 router = APIRouter(prefix="/studies", tags=["studies"])
 

@@ -114,7 +114,7 @@ class Client:
                     elif field == b"data":
                         yield kind, json.loads(value)
 
-    def outlast(self, attempt: Callable[[], Result]) -> Result:
+    def retry_while_down(self, attempt: Callable[[], Result]) -> Result:
         """`attempt()`, tried again while the service restarts."""
         deadline = None
         while True:

@@ -70,11 +70,11 @@ def _watch(client: api.Client, study_id: str, scoring: Json, *, starts_workers: 
     with StudyProgress() as progress:
         while True:
             began = time.monotonic()
-            study = client.outlast(lambda: client.get(f"/studies/{study_id}", **scoring))
+            study = client.retry_while_down(lambda: client.get(f"/studies/{study_id}", **scoring))
             pause = (time.monotonic() - began) / POLL_SHARE
             waiting = study["waiting"]
             if waiting and starts_workers:
-                workers = client.outlast(lambda: client.get("/workers"))["workers"]
+                workers = client.retry_while_down(lambda: client.get("/workers"))["workers"]
                 problems = (each["problem"] for each in workers if each["live"] and each["problem"])
                 waiting = next(problems, "the workers are starting")
             progress.update(study, waiting)

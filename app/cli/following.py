@@ -37,7 +37,7 @@ def follow_job(client: api.Client, job: Json, console: Console) -> Json:
             if not is_active(job):  # a proxy may never let the stream through
                 return job
             time.sleep(api.RETRY_SECONDS)
-            job = client.outlast(partial(client.get, f"/jobs/{job_id}"))
+            job = client.retry_while_down(partial(client.get, f"/jobs/{job_id}"))
     except KeyboardInterrupt:
         raise CommandError(
             ExitCode.INTERRUPTED,

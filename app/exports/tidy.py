@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from app.epoch import Epoch, Evidence, Phases
 from app.exports.wording import MEASURES, printable
-from app.views.entries import Entry
-from app.views.jobs import Job, Results
-from app.views.leaderboard import Board, Leaderboard
+from app.queries.entries import Entry
+from app.queries.jobs import Job, Results
+from app.queries.leaderboard import Board, Leaderboard
+from app.spec.epoch import Epoch, Evidence, Phases
 
 # Where a spreadsheet would begin a formula. In much of Europe it splits cells at semicolons.
 FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])')

@@ -18,8 +18,8 @@ import uvicorn
 from app.api.application import create_app
 from app.api.service import Service
 from app.errors import SetupError
+from app.hosting.local_workers import LocalWorkers
 from app.hosting.machine import Slot, local_workers
-from app.hosting.pool import WorkerPool
 from app.logs import configure_logging
 from app.settings import Settings, load_settings
 
@@ -35,7 +35,7 @@ def serve(host: str, port: int, workers: int | None) -> None:
     slots = local_workers(workers, settings.cache)
     server = _server(settings, slots)
     # The workers' imports would take the cores from the API's last steps of start-up.
-    pool = WorkerPool(slots, once=lambda: server.started)
+    pool = LocalWorkers(slots, once=lambda: server.started)
     # Training comes first. On Linux this lowers only this thread and those that it starts, so
     # the pool's thread still starts workers at full priority.
     if sys.platform == "linux":
@@ -67,7 +67,7 @@ class TemporaryService:
         ]
         if not slots:
             raise SetupError(f"study {study_id} needs a {device} worker, and this machine has none")
-        self._cleanup.callback(WorkerPool(slots, f"--study={study_id}", "--quiet").stop)
+        self._cleanup.callback(LocalWorkers(slots, f"--study={study_id}", "--quiet").stop)
 
 
 @contextmanager

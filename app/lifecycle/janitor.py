@@ -47,7 +47,7 @@ class Janitor:
 
     def sweep(self) -> None:
         self._remove_silent_workers()
-        self._redeem_lost_tickets()
+        self._requeue_lost_jobs()
         self._move_misrouted_jobs()
         self._feed_studies()
 
@@ -69,7 +69,7 @@ class Janitor:
             self._in_touch_since = now
         self._last_touch = now
 
-    def _redeem_lost_tickets(self) -> None:
+    def _requeue_lost_jobs(self) -> None:
         """Requeue each unfinished job whose ticket has ended, or whose worker is gone."""
         taken = self._backend.queue.taken()
         with self._database.read() as connection:

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from app.analysis.findings import Baseline, Diagnosis, diagnose
 from app.analysis.summary import SUMMARY, Problem, summarise
 from app.digest import digest
-from app.epoch import Environment, Epoch
 from app.spec import JobSpec
+from app.spec.epoch import Environment, Epoch
 from app.store import boards, jobs
 from app.store.database import Row
 from app.store.tables import jobs as job_table

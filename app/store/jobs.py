@@ -7,9 +7,9 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from app.digest import digest
-from app.epoch import Epoch
 from app.errors import NotFoundError
 from app.spec import JobSpec
+from app.spec.epoch import Epoch
 from app.store.database import Now, Row, upsert
 from app.store.tables import epochs, jobs
 

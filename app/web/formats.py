@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from app.exports.wording import count, literal, unusual
+from app.queries.entries import Entry
 from app.spec import JobSpec
-from app.views.entries import Entry
 
 ABSENT = "–"
 MEASURES = {

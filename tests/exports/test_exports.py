@@ -11,13 +11,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from app.api import leaderboard as route
-from app.epoch import Epoch
 from app.exports import wording
 from app.exports.latex import to_latex
 from app.exports.markdown import to_markdown
 from app.exports.ranked import board_tables
 from app.exports.tidy import leaderboard_csv
-from app.views.leaderboard import Leaderboard
+from app.queries.leaderboard import Leaderboard
+from app.spec.epoch import Epoch
 
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", "  =1+1", "\t=1+1", "\r=1+1", 'a;"=1+1', "a\n=1+1"]
 MARKUP = r"a|b *c* _d_ `e` <b>f</b> [g](h) &amp; $x^2$ ~~i~~ #1 50% \input{j} } -- é 数"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.analysis.findings import diagnose
-from app.epoch import Environment, Epoch, Evidence, Hardware, Phases
+from app.spec.epoch import Environment, Epoch, Evidence, Hardware, Phases
 
 SHARES = {"data": 0.05, "forward": 0.35, "backward": 0.4, "optimizer": 0.2}
 MIB = 2**20

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.analysis.findings import Baseline, diagnose
-from app.epoch import Hardware
+from app.spec.epoch import Hardware
 from tests.findings.runs import environment, job
 
 UPGRADED = environment(versions={"torch": "2.10.0"}, fingerprints={"data": "a", "optimizer": "b"})

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from app.analysis.statistics import Sample, difference
+from app.analysis.ranking.statistics import Sample, difference
 from benchmarks.ranking_simulation import rank_entries, simulate
 
 SEEDED = settings(derandomize=True, max_examples=60, deadline=None, database=None)

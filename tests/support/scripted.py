@@ -4,9 +4,9 @@ from fastapi.testclient import TestClient
 
 from app.api.application import create_app
 from app.api.service import Service
-from app.epoch import Environment, Epoch, Evidence, Hardware, Phases
 from app.queue import Ticket
 from app.settings import Settings
+from app.spec.epoch import Environment, Epoch, Evidence, Hardware, Phases
 from app.store import jobs, workers
 from tests.support.caller import Caller
 from workers import cohort

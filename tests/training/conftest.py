@@ -22,7 +22,7 @@ def _warm():
 
 
 @pytest.fixture(autouse=True)
-def _tidy():
+def _reset():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

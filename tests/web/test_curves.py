@@ -3,8 +3,8 @@ import math
 import pytest
 from scipy import stats
 
-from app.epoch import Epoch
-from app.views import curves as view
+from app.queries import curves as view
+from app.spec.epoch import Epoch
 from tests.support.scripted import curve
 from tests.web.browsing import run_study
 

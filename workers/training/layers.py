@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from workers.training import cpu
 from workers.training.cpu.lanes import LANES
-from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, Pool, pooled_size
+from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, MaxPool, pooled_size
 from workers.training.cpu.winograd import Convolution
 from workers.training.precision import is_emulated
 
@@ -60,7 +60,7 @@ class ConvPool(nn.Conv2d):
         return functional.max_pool2d(x, self.window, 2, margins, ceil_mode=same)
 
     def _tiled(self, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
-        return Pool.apply(Convolution.apply(x, weight, self.pad), bias, self.window)
+        return MaxPool.apply(Convolution.apply(x, weight, self.pad), bias, self.window)
 
     def _first(self, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
         return FirstBlock.apply(x, weight, bias, self.pad, self.window)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import optim
-from app.epoch import Hardware
+from app.spec.epoch import Hardware
 
 
 def _source_hash() -> str:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from app.epoch import Environment, Epoch, Evidence
 from app.problems import ProblemError, check_fit, plugin_of
 from app.spec import JobSpec
+from app.spec.epoch import Environment, Epoch, Evidence
 from workers.training import cpu, process, provenance
 from workers.training.data.batches import Batches
 from workers.training.data.resident import Dataset, load_dataset

@@ -3,7 +3,6 @@
 from app.analysis.findings.baseline import Baseline
 from app.analysis.findings.diagnosis import diagnose
 from app.analysis.findings.finding import Diagnosis, Finding
-from app.analysis.findings.logs import LoggedEpochs
 from app.analysis.findings.machine import disturbed
 
-__all__ = ["Baseline", "Diagnosis", "Finding", "LoggedEpochs", "diagnose", "disturbed"]
+__all__ = ["Baseline", "Diagnosis", "Finding", "diagnose", "disturbed"]

@@ -15,7 +15,7 @@ from app.analysis.findings.series import (
     median,
     series,
 )
-from app.epoch import Environment, Epoch
+from app.spec.epoch import Environment, Epoch
 
 SHARED_EPOCHS = 2
 # Identical runs on one shared machine differ this much in every phase, with no counter to show it.

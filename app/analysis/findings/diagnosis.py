@@ -8,7 +8,7 @@ from app.analysis.findings.learning import learning
 from app.analysis.findings.memory import memory_growth
 from app.analysis.findings.slowdown import slowdown
 from app.analysis.findings.trend import ENOUGH_EPOCHS
-from app.epoch import Environment, Epoch
+from app.spec.epoch import Environment, Epoch
 
 SHARED_NOTE = "Speed was not judged: the trial shared its GPU with others."
 

@@ -16,7 +16,7 @@ from app.analysis.findings.series import (
     median,
     series,
 )
-from app.epoch import Environment, Epoch
+from app.spec.epoch import Environment, Epoch
 
 LASTING_EPOCHS = 3
 STABILISE = "Lower the learning rate, add warm-up, or clip gradients with max_grad_norm."

@@ -9,7 +9,7 @@ import numpy as np
 
 from app.analysis.findings.finding import Phase
 from app.analysis.findings.series import LARGEST, Floats, column, median
-from app.epoch import Epoch
+from app.spec.epoch import Epoch
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
 # An epoch that lost more than this share of its time does not show the run's speed.

@@ -7,7 +7,7 @@ import numpy as np
 from app.analysis.findings.finding import Finding, figure
 from app.analysis.findings.series import Floats, column
 from app.analysis.findings.trend import best_climb
-from app.epoch import Epoch
+from app.spec.epoch import Epoch
 
 MIB = 2**20
 SMALLEST_GROWTH = 16 * MIB

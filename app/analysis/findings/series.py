@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from app.epoch import Epoch
+from app.spec.epoch import Epoch
 
 Floats = NDArray[np.float64]
 

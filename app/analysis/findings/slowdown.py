@@ -11,7 +11,7 @@ from app.analysis.findings.finding import Blame, Cause, Finding, Phase, Report, 
 from app.analysis.findings.machine import Pace, Timings, lagging_phase, slowest_phase, spoiled
 from app.analysis.findings.series import Floats, despike, median
 from app.analysis.findings.trend import ENOUGH_EPOCHS, Rise, find_rise
-from app.epoch import Epoch
+from app.spec.epoch import Epoch
 
 ADVICE: dict[tuple[Blame, Cause], str] = {
     ("run", "subnormals"): (

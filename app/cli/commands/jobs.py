@@ -51,7 +51,7 @@ def submit(
         job = client.submit("/jobs", body, idempotency_key)
         if wait or gate:
             job = following.follow_job(client, job, terminal.err if as_json else terminal.out)
-            found = client.outlast(lambda: client.get(f"/jobs/{job['id']}/results"))
+            found = client.retry_while_down(lambda: client.get(f"/jobs/{job['id']}/results"))
             if as_json:
                 terminal.show_json(job | found)
             else:
@@ -90,7 +90,7 @@ def results(
         if follows:
             console = terminal.out if chosen == "table" else terminal.err
             job = following.follow_job(client, job, console)
-        found = client.outlast(lambda: client.get(path, baseline=baseline))
+        found = client.retry_while_down(lambda: client.get(path, baseline=baseline))
         if chosen == "csv":
             terminal.show_export(client.export(path, format=chosen))
         elif chosen == "json":

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from app.views.curves import Curve, CurveMeasure, Curves
+from app.queries.curves import Curve, CurveMeasure, Curves
 from app.web.figures import parts
 from app.web.figures.parts import Json
 from app.web.formats import MEASURES, reading

@@ -4,8 +4,8 @@ import textwrap
 from typing import get_args
 
 from app.analysis.findings.finding import Phase
+from app.queries.jobs import Results
 from app.spec import JobSpec
-from app.views.jobs import Results
 from app.web.figures import parts
 from app.web.figures.parts import Json
 from app.web.formats import MEASURES, words

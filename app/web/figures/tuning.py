@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from app.exports.wording import count, literal
+from app.queries.studies import Study, Trial
 from app.spec.search import Range
-from app.views.studies import Study, Trial
 from app.web.figures import parts
 from app.web.figures.parts import Json
 from app.web.formats import MEASURES, assignments, reading

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from app.api.service import CurrentService
 from app.errors import NotFoundError
+from app.queries.common import MAX_OFFSET
+from app.queries.jobs import JobFilter, list_jobs
+from app.queries.leaderboard import BoardFilter, EntryFilter
+from app.queries.workers import list_workers
 from app.spec.fields import Text
-from app.views.common import MAX_OFFSET
-from app.views.jobs import JobFilter, list_jobs
-from app.views.leaderboard import BoardFilter, EntryFilter
-from app.views.workers import list_workers
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.rendering import PageRoute, render
 

@@ -11,11 +11,11 @@ from pydantic import ConfigDict, Field
 from app.analysis.summary import SUMMARY
 from app.api.service import Service
 from app.exports.wording import count
+from app.queries.curves import MAX_CURVES, Curve, CurveFilter, read_curves
+from app.queries.entries import Entry
+from app.queries.leaderboard import Scoring
 from app.spec.fields import Text
 from app.store.tables import jobs
-from app.views.curves import MAX_CURVES, Curve, CurveFilter, read_curves
-from app.views.entries import Entry
-from app.views.leaderboard import Scoring
 from app.web.figures.curves import CurveView, curves_figure
 from app.web.figures.parts import Json
 from app.web.formats import Defaults, settings

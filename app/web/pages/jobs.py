@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict
 
 from app.api.service import CurrentService, JobId
 from app.errors import RequestError
+from app.queries.common import MAX_PAGE_SIZE, Paging, parse_id
+from app.queries.jobs import JobFilter, list_jobs, read_job, read_results
+from app.queries.workers import list_workers
 from app.spec.fields import Text
 from app.store.jobs import ACTIVE, Status
-from app.views.common import MAX_PAGE_SIZE, Paging, parse_id
-from app.views.jobs import JobFilter, list_jobs, read_job, read_results
-from app.views.workers import list_workers
 from app.web.figures.job import job_figures
 from app.web.pages.comparison import optimizer_defaults
 from app.web.rendering import PageRoute, render

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.service import CurrentService
 from app.errors import NotFoundError
-from app.views.catalog import read_catalog
+from app.queries.catalog import read_catalog
 from app.web.rendering import PageRoute, render
 
 router = APIRouter(route_class=PageRoute)

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from app.api.service import CurrentService, StudyId
+from app.queries.studies import StudyFilter, list_studies, read_study, read_trials
 from app.spec.fields import Text
-from app.views.studies import StudyFilter, list_studies, read_study, read_trials
 from app.web.figures.tuning import tuning_figure
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.rendering import PageRoute, render

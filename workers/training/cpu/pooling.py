@@ -15,7 +15,7 @@ FIRST_SIZE = 5
 IMAGES_AT_ONCE = 16  # so that the convolution's output is pooled while it is in cache
 
 
-class Pool(torch.autograd.Function):
+class MaxPool(torch.autograd.Function):
     """On contiguous N×H×W×C images, with channels in multiples of LANES."""
 
     @staticmethod
@@ -36,7 +36,7 @@ class Pool(torch.autograd.Function):
 
 
 class FirstBlock(torch.autograd.Function):
-    """A 5×5 convolution of up to three channels that need no gradient, then `Pool`.
+    """A 5×5 convolution of up to three channels that need no gradient, then `MaxPool`.
 
     Only one position in each window gets a gradient, so the filters' takes a quarter of the work.
     """

@@ -8,20 +8,15 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from app.analysis.entrants import Entrants
-from app.analysis.scores import Pool, RankBy
+from app.analysis.ranking.entrants import Entrants
+from app.analysis.ranking.scores import Pool, RankBy
 from app.analysis.summary import SUMMARY, Problem
 from app.lifecycle.backend import Backend
 from app.lifecycle.routing import Router
-from app.spec.fields import IgnoreCase
-from app.spec.study import Rung, StudyPlan
-from app.store import studies, tables
-from app.store.database import Row
-from app.store.jobs import Status
-from app.views.common import Id, Paging
-from app.views.entries import describe_entry
-from app.views.leaderboard import Scoring, rank
-from app.views.study_entries import (
+from app.queries.common import Id, Paging
+from app.queries.entries import describe_entry
+from app.queries.leaderboard import Scoring, rank
+from app.queries.study_entries import (
     EntryJobs,
     Pair,
     Progress,
@@ -29,6 +24,11 @@ from app.views.study_entries import (
     compare_pairs,
     entry_names,
 )
+from app.spec.fields import IgnoreCase
+from app.spec.study import Rung, StudyPlan
+from app.store import studies, tables
+from app.store.database import Row
+from app.store.jobs import Status
 
 StudyStatus = Literal["running", "succeeded", "failed", "cancelled"]
 
@@ -116,14 +116,14 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
     ranking = rank(Entrants(owners), scoring)
     described = [
         owners[standing.pool].describe(
-            describe_entry(standing, owners[standing.pool].spec, ranking.terms)
+            describe_entry(standing, owners[standing.pool].spec, ranking.conditions)
         )
         for standing in ranking.standings()
     ] + [entry.describe(None) for entry in entries if entry not in owners.values()]
     spec = plan.entries[0].spec
     return Study(
         **dict(_header(study)) | {"dataset": spec.dataset},
-        **ranking.terms._asdict(),
+        **ranking.conditions._asdict(),
         hardware_choices=ranking.entrants.hardware_by_use(),
         model=spec.model,
         device=spec.device,

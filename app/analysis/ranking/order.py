@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.analysis.entrants import Entrants
-from app.analysis.scores import TIMED, TO_TARGET, Pool, RankBy, Terms
-from app.analysis.statistics import Sample, difference
+from app.analysis.ranking.entrants import Entrants
+from app.analysis.ranking.scores import TIMED, TO_TARGET, Conditions, Pool, RankBy
+from app.analysis.ranking.statistics import Sample, difference
 
 # An entry is tested against this many of the best members of a tie, which bounds the work.
 TIE_WITNESSES = 16
@@ -22,9 +22,9 @@ class Standing:
 
 
 class Ranking:
-    def __init__(self, entrants: Entrants, rank_by: RankBy, terms: Terms) -> None:
-        self.entrants, self.rank_by, self.terms = entrants, rank_by, terms
-        scores = entrants.scores(rank_by, terms)
+    def __init__(self, entrants: Entrants, rank_by: RankBy, conditions: Conditions) -> None:
+        self.entrants, self.rank_by, self.conditions = entrants, rank_by, conditions
+        scores = entrants.scores(rank_by, conditions)
         # A failure's penalty is in the mean, but a short run can make a penalty in time look cheap.
         is_cost = rank_by in TIMED or rank_by in TO_TARGET
         failed = scores["failed"] if is_cost else scores["failed"] // 1
@@ -37,7 +37,7 @@ class Ranking:
         standings = []
         for position, place in enumerate(self._order[start:stop], start):
             pool = self.entrants.pools[place]
-            if sample := pool.sample(self.rank_by, self.terms):
+            if sample := pool.sample(self.rank_by, self.conditions):
                 standings.append(Standing(pool, ranks[position], len(sample.values) < 2))
             else:
                 standings.append(Standing(pool, None, len(pool.by_seed) < 2, self._reason(pool)))
@@ -49,7 +49,7 @@ class Ranking:
         tie: list[Sample] = []
         tie_start = tie_end = 0
         for position, place in enumerate(self._order):
-            if not (sample := self.entrants.pools[place].sample(self.rank_by, self.terms)):
+            if not (sample := self.entrants.pools[place].sample(self.rank_by, self.conditions)):
                 break
             ranks.append(position + 1)
             if len(sample.values) < 2:

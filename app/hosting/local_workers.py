@@ -15,7 +15,7 @@ RESTART_SECONDS = 1
 STOP_SECONDS = 8
 
 
-class WorkerPool:
+class LocalWorkers:
     def __init__(
         self, slots: Sequence[Slot], *arguments: str, once: Callable[[], bool] = lambda: True
     ) -> None:

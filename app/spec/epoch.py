@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 # JSON has no NaN or infinity, so a value that is not finite is null.
-Measure = Annotated[
+Reading = Annotated[
     float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
 ]
 # How steps reach the device: from Python, as a recorded graph, or as one beside other jobs' graphs.
@@ -16,10 +16,10 @@ Launch = Literal["eager", "replayed", "shared"]
 class Phases(BaseModel):
     """Seconds spent in each part of the epoch's training steps."""
 
-    data: Measure = None
-    forward: Measure = None
-    backward: Measure = None
-    optimizer: Measure = None
+    data: Reading = None
+    forward: Reading = None
+    backward: Reading = None
+    optimizer: Reading = None
 
 
 class Evidence(BaseModel):
@@ -28,20 +28,20 @@ class Evidence(BaseModel):
     steps: int | None = None
     threads: int | None = None
     resumed: bool | None = None  # the first epoch after loading a checkpoint
-    step_seconds_p10: Measure = None
-    step_seconds_p50: Measure = None
-    step_seconds_p90: Measure = None
-    step_seconds_p99: Measure = None
-    cpu_seconds: Measure = None  # summed over the training process's threads
-    run_queue_wait_seconds: Measure = None  # likewise
-    steal_seconds: Measure = None  # mean over the cores that the process may use
-    cpu_throttled_seconds: Measure = None  # held back by a container's CPU quota
+    step_seconds_p10: Reading = None
+    step_seconds_p50: Reading = None
+    step_seconds_p90: Reading = None
+    step_seconds_p99: Reading = None
+    cpu_seconds: Reading = None  # summed over the training process's threads
+    run_queue_wait_seconds: Reading = None  # likewise
+    steal_seconds: Reading = None  # mean over the cores that the process may use
+    cpu_throttled_seconds: Reading = None  # held back by a container's CPU quota
     memory_bytes: int | None = None  # at the epoch's end: in use, or allocated on a GPU
     peak_memory_bytes: int | None = None  # since this job began
-    subnormal_weights: Measure = None  # shares, from 0 to 1
-    subnormal_state: Measure = None
+    subnormal_weights: Reading = None  # shares, from 0 to 1
+    subnormal_state: Reading = None
     skipped_steps: int | None = None  # by fp16's loss scaling
-    gpu_clock_mhz: Measure = None
+    gpu_clock_mhz: Reading = None
     gpu_throttle_reasons: list[str] | None = None
     gpu_other_processes: int | None = None  # the most at the epoch's start and end
 
@@ -56,11 +56,11 @@ class Epoch(BaseModel):
     """One epoch. `seconds` is training only: no warm-up, evaluation or checkpoint."""
 
     epoch: int
-    seconds: Measure = None
-    train_loss: Measure = None
-    val_loss: Measure = None
-    val_accuracy: Measure = None
-    test_accuracy: Measure = None
+    seconds: Reading = None
+    train_loss: Reading = None
+    val_loss: Reading = None
+    val_accuracy: Reading = None
+    test_accuracy: Reading = None
     phases: Phases | None = None
     evidence: Evidence = Evidence()
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from app.analysis.ranking import Standing
-from app.analysis.scores import MEASURES, Terms
-from app.analysis.statistics import Interval
+from app.analysis.ranking.order import Standing
+from app.analysis.ranking.scores import MEASURES, Conditions
+from app.analysis.ranking.statistics import Interval
+from app.queries.common import Id
 from app.spec import Implementation, JobSpec, Precision, Schedule
-from app.views.common import Id
 
 MAX_LISTED_JOBS = 100
 
@@ -42,10 +42,10 @@ class Entry(BaseModel):
     seconds_to_target: Interval = Interval()
 
 
-def describe_entry(standing: Standing, spec: JobSpec, terms: Terms) -> Entry:
+def describe_entry(standing: Standing, spec: JobSpec, conditions: Conditions) -> Entry:
     pool = standing.pool
     counted = pool.by_seed.values()
-    steps = pool.sample("steps_to_target", terms)
+    steps = pool.sample("steps_to_target", conditions)
     return Entry(
         **dict(spec),
         rank=standing.rank,
@@ -60,5 +60,5 @@ def describe_entry(standing: Standing, spec: JobSpec, terms: Terms) -> Entry:
         jobs=[str(run.job_id) for run in pool.runs[-MAX_LISTED_JOBS:]],
         findings=Counter(kind for run in counted for kind in run.findings),
         peak_memory_bytes=max(run.peak_memory_bytes or 0 for run in counted) or None,
-        **{name: pool.interval(name, terms) for name in MEASURES},
+        **{name: pool.interval(name, conditions) for name in MEASURES},
     )

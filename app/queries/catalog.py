@@ -6,13 +6,13 @@ from typing import Any, get_args
 from pydantic import BaseModel, Field
 
 from app import problems
-from app.analysis.scores import RankBy
+from app.analysis.ranking.scores import RankBy
 from app.plugins.loader import Plugins
+from app.queries.common import MAX_PAGE_SIZE
 from app.settings import Settings
 from app.spec import Device, Implementation, JobRequest, Precision, Schedule
 from app.spec.job import MAX_BATCH_SIZE, MAX_EPOCHS
 from app.spec.study import MAX_STUDY_ENTRIES, MAX_STUDY_JOBS, StudyRequest
-from app.views.common import MAX_PAGE_SIZE
 from optim import registry
 
 

@@ -9,18 +9,18 @@ from pydantic import BaseModel, Field
 
 from app.analysis.findings import Diagnosis
 from app.digest import digest
-from app.epoch import Environment, Epoch, Hardware, Launch
 from app.errors import ConflictError
 from app.lifecycle.backend import Backend
 from app.lifecycle.judging import default_baselines, judge
 from app.lifecycle.routing import Router
+from app.queries.common import Id, Paging, parse_id
 from app.spec import JobSpec, Precision
+from app.spec.epoch import Environment, Epoch, Hardware, Launch
 from app.spec.fields import IgnoreCase, Text
 from app.store import jobs
 from app.store.database import Row
 from app.store.jobs import Status
 from app.store.tables import jobs as table
-from app.views.common import Id, Paging, parse_id
 
 
 class Job(BaseModel):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from app.analysis.scores import Pool, RankBy, Terms
+from app.analysis.ranking.scores import Conditions, Pool, RankBy
 from app.analysis.summary import Algorithm
 
 DEFAULT_TARGET_SHARE = 0.99  # of the best entry's validation accuracy
@@ -25,7 +25,7 @@ class Entrants:
         self._places: dict[str, int] = {}
         self._hardware: Counter[str] = Counter()
         # For each scoring, its array and the places whose pools have changed since.
-        self._scorings: dict[tuple[RankBy, Terms], tuple[NDArray[np.void], set[int]]] = {}
+        self._scorings: dict[tuple[RankBy, Conditions], tuple[NDArray[np.void], set[int]]] = {}
         for pool in pools:
             self.put(pool)
 
@@ -47,27 +47,29 @@ class Entrants:
         return sorted(+self._hardware, key=lambda name: (-self._hardware[name], name))
 
     def default_target(self) -> float | None:
-        best = np.fmax.reduce(self.scores("val_accuracy", Terms())["mean"], initial=np.nan)
+        best = np.fmax.reduce(self.scores("val_accuracy", Conditions())["mean"], initial=np.nan)
         return None if np.isnan(best) else math.floor(1000 * DEFAULT_TARGET_SHARE * best) / 1000
 
-    def scores(self, measure: RankBy, terms: Terms) -> NDArray[np.void]:
+    def scores(self, measure: RankBy, conditions: Conditions) -> NDArray[np.void]:
         """One `SCORE` for each pool."""
-        scoring = measure, terms.for_measure(measure)
+        scoring = measure, conditions.for_measure(measure)
         known = self._scorings.pop(scoring, None)
         scores, stale = known or (np.empty(0, SCORE), set(range(len(self.pools))))
         if stale:
             scores = np.concatenate([scores, np.empty(len(self.pools) - len(scores), SCORE)])
             places = sorted(stale)
-            scores[places] = [self._score(self.pools[place], measure, terms) for place in places]
+            scores[places] = [
+                self._score(self.pools[place], measure, conditions) for place in places
+            ]
         if len(self._scorings) >= MAX_KEPT_SCORINGS:
             del self._scorings[next(iter(self._scorings))]
         self._scorings[scoring] = scores, set()
         return scores
 
-    def _score(self, pool: Pool, measure: RankBy, terms: Terms) -> tuple[float, ...]:
+    def _score(self, pool: Pool, measure: RankBy, conditions: Conditions) -> tuple[float, ...]:
         run = pool.runs[0]
         # The key orders equal scores, whichever job ended first.
         names = self.algorithms[run.algorithm], int(run.entry[-12:], 16)
-        if sample := pool.sample(measure, terms):
+        if sample := pool.sample(measure, conditions):
             return sample.mean, sample.failures / len(sample.values), len(sample.values), *names
         return math.nan, 1, 0, *names

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.analysis.entrants import Entrants
-from app.analysis.scores import RankBy, Terms
+from app.analysis.ranking.entrants import Entrants
+from app.analysis.ranking.scores import Conditions, RankBy
 from app.analysis.summary import Algorithm
 
 
-def profile_scores(entrants: Entrants, measure: RankBy, terms: Terms) -> dict[Algorithm, float]:
+def profile_scores(
+    entrants: Entrants, measure: RankBy, conditions: Conditions
+) -> dict[Algorithm, float]:
     """The score on one board, max(0, (4 − r)/3), for each algorithm's best entry.
 
     Empty when nothing reached the target, as the board then says nothing.
     """
-    scores = entrants.scores(measure, terms)
+    scores = entrants.scores(measure, conditions)
     scores = scores[scores["seeds"] > 0]
     costs = np.full(len(entrants.algorithms), np.nan)
     # As in AlgoPerf, the median seed decides whether the target was reached.

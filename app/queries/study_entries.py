@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from app.analysis.ranking import Ranking
-from app.analysis.scores import Pool, Terms
-from app.analysis.statistics import Interval, difference
+from app.analysis.ranking.order import Ranking
+from app.analysis.ranking.scores import Conditions, Pool
+from app.analysis.ranking.statistics import Interval, difference
 from app.analysis.summary import SUMMARY, Summary
+from app.queries.entries import Entry
 from app.spec.search import Range, with_values
 from app.spec.study import StudyPlan
 from app.store.database import Row
 from app.store.jobs import ACTIVE
-from app.views.entries import Entry
 
 
 class Progress(BaseModel):
@@ -117,7 +117,7 @@ def compare_pairs(ranking: Ranking, names: dict[Pool, str]) -> list[Pair]:
     def gap(
         first: Pool, second: Pool, measure: Literal["val_accuracy", "test_accuracy"]
     ) -> Interval:
-        ours, theirs = first.sample(measure, Terms()), second.sample(measure, Terms())
+        ours, theirs = first.sample(measure, Conditions()), second.sample(measure, Conditions())
         return difference(ours, theirs, comparisons) if ours and theirs else Interval()
 
     pools = [standing.pool for standing in ranking.standings()]

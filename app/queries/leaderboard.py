@@ -8,18 +8,18 @@ from typing import Annotated
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from app.analysis.entrants import Entrants
-from app.analysis.profile import mean_profile, profile_scores
-from app.analysis.ranking import Ranking
-from app.analysis.scores import RankBy, Terms, pool_by_entry
+from app.analysis.ranking.entrants import Entrants
+from app.analysis.ranking.order import Ranking
+from app.analysis.ranking.profile import mean_profile, profile_scores
+from app.analysis.ranking.scores import Conditions, RankBy, pool_by_entry
 from app.analysis.summary import Algorithm, Problem
+from app.queries.common import MAX_OFFSET, MAX_PAGE_SIZE, Paging
+from app.queries.entries import Entry, describe_entry
 from app.spec import JobSpec, Precision
 from app.spec.fields import IgnoreCase, Text
 from app.spec.job import MAX_BATCH_SIZE, MAX_EPOCHS
 from app.store import boards, tables
 from app.store.database import Database, Row
-from app.views.common import MAX_OFFSET, MAX_PAGE_SIZE, Paging
-from app.views.entries import Entry, describe_entry
 
 MAX_CACHED_JOBS = 200_000
 MAX_CACHED_PAGES = 16  # for each board
@@ -95,8 +95,8 @@ Page = tuple[Board, dict[Algorithm, float]]
 def rank(entrants: Entrants, scoring: Scoring) -> Ranking:
     """With the scoring's defaults filled in."""
     hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
-    terms = Terms(scoring.target or entrants.default_target(), hardware)
-    return Ranking(entrants, scoring.rank_by, terms)
+    conditions = Conditions(scoring.target or entrants.default_target(), hardware)
+    return Ranking(entrants, scoring.rank_by, conditions)
 
 
 class CachedBoard:
@@ -140,11 +140,11 @@ class CachedBoard:
         specs = {job.id: JobSpec(**job.spec) for job in connection.execute(query)}
         board = Board(
             **row._asdict() | row.problem,
-            **ranking.terms._asdict(),
+            **ranking.conditions._asdict(),
             entry_count=entry_count,
             hardware_choices=entrants.hardware_by_use(),
             entries=[
-                describe_entry(standing, specs[job_id], ranking.terms)
+                describe_entry(standing, specs[job_id], ranking.conditions)
                 for standing, job_id in zip(standings, ids, strict=True)
             ],
             next_entry_offset=stop if stop < entry_count else None,
@@ -152,7 +152,7 @@ class CachedBoard:
         cost: RankBy = (
             "steps_to_target" if wanted.rank_by == "steps_to_target" else "seconds_to_target"
         )
-        return board, profile_scores(entrants, cost, ranking.terms)
+        return board, profile_scores(entrants, cost, ranking.conditions)
 
 
 class Leaderboards:

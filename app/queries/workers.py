@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app.lifecycle.backend import Backend
+from app.queries.common import Id
 from app.store import jobs, tables, workers
-from app.views.common import Id
 
 
 class Worker(BaseModel):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
-from app.analysis.statistics import Interval, Sample
+from app.analysis.ranking.statistics import Interval, Sample
 from app.analysis.summary import Problem, Summary
 
 RankBy = Literal[
@@ -24,14 +24,14 @@ TO_TARGET = ("steps_to_target", "seconds_to_target")
 MISS_PENALTY = 2  # a seed that misses the target is charged this many whole runs
 
 
-class Terms(NamedTuple):
+class Conditions(NamedTuple):
     """The choices on which some measures depend."""
 
     target: float | None = None  # a validation accuracy
     hardware: str | None = None
 
-    def for_measure(self, measure: Measure) -> "Terms":
-        return self if measure in TIMED or measure in TO_TARGET else Terms()
+    def for_measure(self, measure: Measure) -> "Conditions":
+        return self if measure in TIMED or measure in TO_TARGET else Conditions()
 
 
 class Pool:
@@ -44,26 +44,26 @@ class Pool:
         self.runs = sorted(runs, key=lambda run: run.job_id)
         self.by_seed = _once_per_seed(self.runs)
         self.hardware = {run.hardware for run in self.runs if run.hardware}
-        self._samples: dict[Measure, tuple[Terms, Sample | None]] = {}
+        self._samples: dict[Measure, tuple[Conditions, Sample | None]] = {}
 
-    def sample(self, measure: Measure, terms: Terms) -> Sample | None:
-        terms = terms.for_measure(measure)
+    def sample(self, measure: Measure, conditions: Conditions) -> Sample | None:
+        conditions = conditions.for_measure(measure)
         known = self._samples.get(measure)
-        if known is None or known[0] != terms:
-            known = self._samples[measure] = terms, self._score(measure, terms)
+        if known is None or known[0] != conditions:
+            known = self._samples[measure] = conditions, self._score(measure, conditions)
         return known[1]
 
-    def interval(self, measure: Measure, terms: Terms) -> Interval:
-        sample = self.sample(measure, terms)
+    def interval(self, measure: Measure, conditions: Conditions) -> Interval:
+        sample = self.sample(measure, conditions)
         if sample is None or (measure in TO_TARGET and sample.failures == len(sample.values)):
             return Interval()
         return sample.interval().clipped(0, 1 if measure.endswith("accuracy") else math.inf)
 
-    def _score(self, measure: Measure, terms: Terms) -> Sample | None:
+    def _score(self, measure: Measure, conditions: Conditions) -> Sample | None:
         if measure in TO_TARGET:
-            return self._to_target(measure, terms)
+            return self._to_target(measure, conditions)
         if measure == "seconds_per_epoch":
-            runs = self._timed(terms.hardware).values()
+            runs = self._timed(conditions.hardware).values()
             times = {run.seed: run.seconds_per_epoch for run in runs if run.seconds_per_epoch}
             return Sample(times, failures=sum(run.diverged for run in runs)) if times else None
         problem = self.problem
@@ -77,15 +77,15 @@ class Pool:
             failures=sum(score is None for score in scores.values()),
         )
 
-    def _to_target(self, measure: Measure, terms: Terms) -> Sample | None:
+    def _to_target(self, measure: Measure, conditions: Conditions) -> Sample | None:
         in_steps = measure == "steps_to_target"
-        runs = self.by_seed if in_steps else self._timed(terms.hardware)
-        if not runs or terms.target is None or not self.problem.validation_size:
+        runs = self.by_seed if in_steps else self._timed(conditions.hardware)
+        if not runs or conditions.target is None or not self.problem.validation_size:
             return None
         costs, misses, per_epoch = {}, 0, 0.0
         for seed, run in runs.items():
             per_epoch = self.problem.steps_per_epoch if in_steps else run.seconds_per_epoch or 0
-            first = bisect_left(run.records, (terms.target,))
+            first = bisect_left(run.records, (conditions.target,))
             if run.diverged or first == len(run.records):
                 misses += 1
                 costs[seed] = MISS_PENALTY * self.problem.epochs * per_epoch
@@ -94,7 +94,7 @@ class Pool:
                 costs[seed] = epoch * per_epoch if in_steps else seconds
         if not in_steps:
             # A seed that missed has missed on any machine, so a lost timing does not excuse it.
-            steps = self.sample("steps_to_target", terms)
+            steps = self.sample("steps_to_target", conditions)
             assert steps
             missed = MISS_PENALTY * self.problem.epochs
             for seed in steps.values.keys() - costs.keys():

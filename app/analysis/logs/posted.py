@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from app.analysis.findings.diagnosis import diagnose
 from app.analysis.findings.finding import Diagnosis
-from app.epoch import Epoch, Evidence, Phases
+from app.spec.epoch import Epoch, Evidence, Phases
 
 MAX_EPOCHS = 10_000
 LARGEST_COUNT = 2**53  # JSON readers round larger integers

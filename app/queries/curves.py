@@ -11,16 +11,16 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.analysis.entrants import Entrants
-from app.analysis.scores import Pool, Terms, pool_by_entry
-from app.analysis.statistics import Interval
+from app.analysis.ranking.entrants import Entrants
+from app.analysis.ranking.scores import Conditions, Pool, pool_by_entry
+from app.analysis.ranking.statistics import Interval
 from app.analysis.summary import SUMMARY, Problem, Summary
 from app.errors import NotFoundError
 from app.lifecycle.backend import Backend
+from app.queries.common import parse_id
 from app.spec import JobSpec
 from app.spec.fields import IgnoreCase, Text
 from app.store import tables
-from app.views.common import parse_id
 
 MAX_CURVES = 20
 MAX_POINTS = 100
@@ -105,7 +105,7 @@ def _curve(
     points = []
     for epoch in np.linspace(1, problem.epochs, min(problem.epochs, MAX_POINTS), dtype=int):
         so_far = [_as_of(run, histories[run.job_id], measure, epoch) for run in drawn]
-        interval = Pool(problem, so_far).interval(measure, Terms())
+        interval = Pool(problem, so_far).interval(measure, Conditions())
         seconds = fmean(each[epoch - 1] for each in elapsed) if elapsed else None
         if interval.mean is not None:
             points.append(Point(**dict(interval), epoch=epoch, seconds=seconds))

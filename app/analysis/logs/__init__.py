@@ -1,0 +1,1 @@
+"""Epochs that other tools logged."""

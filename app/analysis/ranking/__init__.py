@@ -1,0 +1,1 @@
+"""From the summaries of a board's jobs to scores, intervals and ranks."""
