@@ -15,7 +15,7 @@ from workers.training.models import Perceptron
 
 
 @pytest.fixture(autouse=True, params=[1, 2])
-def _threads(request, _tidy):
+def _threads(request, _reset):
     torch.manual_seed(0)
     torch.set_num_threads(request.param)
     yield
