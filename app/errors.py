@@ -31,3 +31,7 @@ class FieldError(RequestError):
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
         self.path = path
+
+
+class QueryError(FieldError):
+    """A parameter of the query string is wrong."""

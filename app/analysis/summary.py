@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from app.analysis.findings import Finding, disturbed
 from app.digest import digest
-from app.spec import JobSpec
-from app.spec.epoch import Environment, Epoch
+from app.problems import own_augment
+from app.spec import Augment, JobSpec
+from app.spec.epoch import Environment, Epoch, guessing_loss
+from app.spec.identity import entry_key, without_neutral
+from app.spec.metrics import METRICS, Metric, Objective
 
 
 class Problem(BaseModel):
@@ -26,6 +29,12 @@ class Problem(BaseModel):
     classes: int
     steps_per_epoch: int
     fingerprints: dict[str, str]
+    augment: Augment = Field(default_factory=lambda problem: own_augment(problem["model"]))
+    label_smoothing: float = 0.0
+    # These follow from the rest.
+    task: str = "classification"
+    objective: Objective = "val_accuracy"
+    untrained_loss: float = Field(default_factory=guessing_loss)
 
     @classmethod
     def of(cls, spec: JobSpec, environment: Environment) -> "Problem":
@@ -34,7 +43,11 @@ class Problem(BaseModel):
 
     @property
     def key(self) -> str:
-        return digest(self.model_dump())
+        fields = self.model_dump(exclude={"task", "objective", "untrained_loss"})
+        return digest(without_neutral(fields))
+
+    def untrained_score(self, metric: Metric) -> float:
+        return 1 / self.classes if metric.unit == "fraction" else self.untrained_loss
 
 
 class Algorithm(NamedTuple):
@@ -49,7 +62,7 @@ class Algorithm(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Summary:
     job_id: int
-    entry: str  # equal for jobs that differ in nothing but seed, device, priority and label
+    entry: str  # equal for jobs that are the same work but for the seed
     algorithm: Algorithm
     seed: int
     diverged: bool
@@ -59,12 +72,14 @@ class Summary:
     test_accuracy: float | None
     hardware: str | None  # None when the times say nothing: emulated, shared or disturbed
     seconds_per_epoch: float | None
-    # Each new best validation accuracy, its epoch and the training seconds so far: enough to find
+    # Each new best of the objective, its epoch and the training seconds so far: enough to find
     # when any target was first reached.
     records: tuple[tuple[float, int, float], ...]
     peak_memory_bytes: int | None
     findings: tuple[str, ...]
     tuning_trials: int
+    test_loss: float | None = None
+    notes: tuple[str, ...] = ()
 
 
 SUMMARY = TypeAdapter(Summary)
@@ -89,16 +104,17 @@ def summarise(
         and not disturbed(epochs)
     )
     records: list[tuple[float, int, float]] = []
-    elapsed = 0.0
+    elapsed, sign = 0.0, METRICS[environment.objective].sign
     for epoch in epochs:
         elapsed += epoch.seconds or 0
-        if epoch.val_accuracy is not None and (not records or epoch.val_accuracy > records[-1][0]):
-            records.append((epoch.val_accuracy, epoch.epoch, round(elapsed, 6)))
+        score = getattr(epoch, environment.objective)
+        if score is not None and (not records or sign * score > sign * records[-1][0]):
+            records.append((score, epoch.epoch, round(elapsed, 6)))
     source = environment.fingerprints.get("optimizer")
     last = epochs[-1]
     return Summary(
         job_id=job_id,
-        entry=digest(spec.model_dump(exclude={"seed", "device", "priority", "label"}), source),
+        entry=entry_key(spec, environment),
         algorithm=Algorithm(spec.optimizer, spec.precision, spec.implementation, source),
         seed=spec.seed,
         diverged=diverged,
@@ -112,6 +128,8 @@ def summarise(
         peak_memory_bytes=max(e.evidence.peak_memory_bytes or 0 for e in epochs) or None,
         findings=tuple(sorted({finding.kind for finding in findings})),
         tuning_trials=tuning_trials,
+        test_loss=last.test_loss,
+        notes=tuple(environment.notes),
     )
 
 

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
-from app.errors import FieldError, RequestError
+from app.errors import FieldError, QueryError, RequestError
 from app.store.database import UNAVAILABLE
 
 log = logging.getLogger("optbench")
@@ -61,7 +61,8 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestError)
     async def refused(request: Request, error: RequestError) -> Response:
         if isinstance(error, FieldError):
-            return invalid(str(error), "body", *error.path)
+            place = "query" if isinstance(error, QueryError) else "body"
+            return invalid(str(error), place, *error.path)
         return refusal(
             error.status, str(error), {"Retry-After": "10"} if error.status == 429 else {}
         )

@@ -8,6 +8,7 @@ from app.queries import jobs
 from app.queries.jobs import Job, JobFilter, JobList
 from app.spec import JobRequest
 
+BINARY = "application/octet-stream"
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
@@ -33,6 +34,15 @@ def list_jobs(wanted: Annotated[JobFilter, Query()], service: CurrentService) ->
 @router.get("/{job_id}")
 def read_job(job_id: JobId, service: CurrentService) -> Job:
     return jobs.read_job(service, job_id)
+
+
+@router.get(
+    "/{job_id}/weights", response_class=Response, responses={200: {"content": {BINARY: {}}}}
+)
+def read_weights(job_id: JobId, service: CurrentService) -> Response:
+    """The final weights of a job that set `keep_weights`, as a safetensors file."""
+    headers = {"Content-Disposition": f'attachment; filename="job-{job_id}.safetensors"'}
+    return Response(jobs.read_weights(service, job_id), headers=headers, media_type=BINARY)
 
 
 @router.post("/{job_id}/cancel")

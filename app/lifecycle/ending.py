@@ -88,7 +88,7 @@ def delete_study(backend: Backend, study_id: int) -> None:
 
 
 def _close(connection: sa.Connection, job: Row, status: str, error: str | None) -> None:
-    checkpoints.drop(connection, job.id)
+    checkpoints.drop(connection, job.id, keep=checkpoints.WEIGHTS if status == "succeeded" else "")
     jobs.update(
         connection,
         job.id,

@@ -7,9 +7,9 @@ import sqlalchemy as sa
 
 from app.analysis.findings import Baseline, Diagnosis, diagnose
 from app.analysis.summary import SUMMARY, Problem, summarise
-from app.digest import digest
 from app.spec import JobSpec
 from app.spec.epoch import Environment, Epoch
+from app.spec.identity import baseline_key
 from app.store import boards, jobs
 from app.store.database import Row
 from app.store.tables import jobs as job_table
@@ -75,13 +75,7 @@ def conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]
 
 
 def _baseline_key(job: Row) -> str:
-    """Code and versions are left out: changes in them are what a baseline is there to catch."""
-    work = {k: v for k, v in job.spec.items() if k not in ("device", "priority", "label")}
-    environment = job.environment
-    where = [environment["hardware"], environment["fingerprints"]["data"]]
-    if (launch := Environment(**environment).launch) != "eager":  # stored eager keys have none
-        where.append(launch)
-    return digest(work, job.stop_after, *where)
+    return baseline_key(JobSpec(**job.spec), job.stop_after, Environment(**job.environment))
 
 
 def _on_one_machine(job: Row, epochs: list[Epoch]) -> list[Epoch]:

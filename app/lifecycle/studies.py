@@ -47,7 +47,7 @@ def advance(router: Router, ended: Row) -> None:
 
 
 def best_trials(rung: Iterable[Row]) -> list[int]:
-    """The trials that finished, best first, judged on validation data alone."""
+    """The trials that finished, best first, by validation accuracy if there is one, then loss."""
     scores = []
     for job in rung:
         if job.status == "succeeded":
@@ -79,7 +79,7 @@ def _trial_jobs(
     spec = plan.entries[index].spec
     epochs = plan.rungs[rung].epochs
     return [
-        _job(plan, study_id, index, trial, spec.seed)
+        _job(plan, study_id, index, trial, seed=spec.seed, keep_weights=False)
         | {"rung": rung, "stop_after": epochs if epochs < spec.epochs else None}
         for trial in trials
     ]
@@ -88,15 +88,15 @@ def _trial_jobs(
 def _seed_jobs(
     plan: StudyPlan, study_id: int, index: int, winner: int | None
 ) -> list[dict[str, Any]]:
-    return [_job(plan, study_id, index, winner, seed) for seed in plan.seeds]
+    return [_job(plan, study_id, index, winner, seed=seed) for seed in plan.seeds]
 
 
 def _job(
-    plan: StudyPlan, study_id: int, index: int, trial: int | None, seed: int
+    plan: StudyPlan, study_id: int, index: int, trial: int | None, **changes: Any
 ) -> dict[str, Any]:
     entry = plan.entries[index]
     values = {} if trial is None else entry.trials[trial]
-    changes = {"seed": seed, "hyperparameters": with_values(entry.spec.hyperparameters, values)}
+    changes["hyperparameters"] = with_values(entry.spec.hyperparameters, values)
     return jobs.new_row(
         entry.spec.model_copy(update=changes),
         study_id=study_id,

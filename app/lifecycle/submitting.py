@@ -12,6 +12,7 @@ from app.lifecycle.routing import Router
 from app.lifecycle.studies import first_jobs
 from app.plugins.loader import Plugins
 from app.spec import JobRequest, JobSpec
+from app.spec.identity import without_neutral
 from app.spec.job import TrainingRequest
 from app.spec.study import StudyPlan, StudyRequest
 from app.store import jobs, tables
@@ -59,7 +60,8 @@ def _submit_once(
     store: Callable[[Router, Resolved, dict[str, Any]], int],
 ) -> int:
     """The id of the new row, or of the one that an earlier request with this key made."""
-    identity = {"idempotency_key": key, "request_digest": key and digest(request.model_dump())}
+    asked = key and digest(without_neutral(request.model_dump()))
+    identity = {"idempotency_key": key, "request_digest": asked}
 
     def earlier(connection: sa.Connection) -> int | None:
         query = sa.select(table.c.id, table.c.request_digest).filter_by(idempotency_key=key)

@@ -92,6 +92,7 @@ def _registered() -> dict[tuple[str, str], object]:
         "optimizer": {name: r.plugin for name, r in registry.recipes().items() if r.plugin},
         "model": registered("model"),
         "dataset": registered("dataset"),
+        "task": registered("task"),
     }
     return {(kind, name): plugin for kind in kinds for name, plugin in kinds[kind].items()}
 

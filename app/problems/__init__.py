@@ -1,27 +1,34 @@
-"""The data sets and models that a job can name. Imports neither torch nor NumPy."""
+"""The data sets, models and tasks that a job can name. Imports neither torch nor NumPy."""
 
 from app.problems.datasets import dataset_names, describe_dataset
-from app.problems.info import DatasetInfo, ModelInfo, ProblemError
-from app.problems.networks import check_fit, models
+from app.problems.fit import check_fit, count_examples, own_augment
+from app.problems.info import Augment, DatasetInfo, ModelInfo, ProblemError, TaskInfo
 from app.problems.plugins import (
     forget_plugins,
-    is_capturable,
+    models,
     plugin_of,
     register_dataset,
     register_model,
+    register_task,
+    tasks,
 )
 
 __all__ = [
+    "Augment",
     "DatasetInfo",
     "ModelInfo",
     "ProblemError",
+    "TaskInfo",
     "check_fit",
+    "count_examples",
     "dataset_names",
     "describe_dataset",
     "forget_plugins",
-    "is_capturable",
     "models",
+    "own_augment",
     "plugin_of",
     "register_dataset",
     "register_model",
+    "register_task",
+    "tasks",
 ]

@@ -1,6 +1,11 @@
-"""Descriptions of data sets and models, and those of the built-in ones."""
+"""Descriptions of data sets, models and tasks, and those of the built-in ones."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+DataKind = Literal["images", "text"]
+Augment = Literal["none", "crop-flip", "deepobs"]
 
 
 class ProblemError(ValueError):
@@ -11,11 +16,12 @@ class DatasetInfo(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    channels: int
-    height: int
-    width: int
-    classes: int
-    train_size: int  # before any examples are held out for validation
+    kind: DataKind = "images"
+    channels: int = 0
+    height: int = 0
+    width: int = 0
+    classes: int = Field(description="Of a text, how many different characters it has.")
+    train_size: int = Field(description="Images or characters, before any are held out.")
     test_size: int
     default_model: str
 
@@ -23,6 +29,34 @@ class DatasetInfo(BaseModel):
 class ModelInfo(BaseModel):
     name: str
     description: str
+    task: str = "classification"
+    augment: Augment = Field("none", description="What a job gets by default.")
+    steps_per_epoch: int | None = Field(None, description="By default at most this, or one pass.")
+    context: int | None = Field(None, description="How many characters a model of text reads.")
+    capturable: bool = True
+    revision: int = Field(1, description="Raised when its results change.")
+
+
+class TaskInfo(BaseModel):
+    name: str
+    description: str
+    data: DataKind
+    has_accuracy: bool = False
+    has_labels: bool = Field(True, description="Whether `label_smoothing` applies.")
+    revision: int = Field(1, description="Raised when its results change.")
+
+
+def text_info(name: str, alphabet: int, length: int) -> DatasetInfo:
+    """The last tenth is the test set, as it is nanoGPT's validation set."""
+    train_size = length * 9 // 10
+    return DatasetInfo(
+        name=name,
+        kind="text",
+        classes=alphabet,
+        train_size=train_size,
+        test_size=length - train_size,
+        default_model="gpt-mini",
+    )
 
 
 def dataset_info(
@@ -49,13 +83,59 @@ STANDARD_DATASETS = {
         dataset_info("cifar10", (3, 32, 32), 10, 50_000, 10_000),
         dataset_info("cifar100", (3, 32, 32), 100, 50_000, 10_000),
         dataset_info("mnist-mini", (1, 28, 28), 10, 6_000, 1_000),
+        text_info("shakespeare", 65, 1_115_394),
+    )
+}
+
+STANDARD_TASKS = {
+    info.name: info
+    for info in (
+        TaskInfo(
+            name="classification",
+            description="Name each image's class.",
+            data="images",
+            has_accuracy=True,
+        ),
+        TaskInfo(
+            name="reconstruction",
+            description="Give each image back, with the least squared error.",
+            data="images",
+            has_labels=False,
+        ),
+        TaskInfo(name="language", description="Predict each next character.", data="text"),
     )
 }
 
 STANDARD_MODELS = {
-    "logreg": "Multinomial logistic regression.",
-    "mlp": "Dense layers of 256 and 128 units with ReLU.",
-    "2c2d": "DeepOBS's two convolutions and two dense layers.",
-    "3c3d": "DeepOBS's three convolutions and three dense layers, with its augmentation.",
-    "resnet18": "ResNet-18 with a 3×3 stem for 32-pixel images.",
+    info.name: info
+    for info in (
+        ModelInfo(name="logreg", description="Multinomial logistic regression."),
+        ModelInfo(name="mlp", description="Dense layers of 256 and 128 units with ReLU."),
+        ModelInfo(name="2c2d", description="DeepOBS's two convolutions and two dense layers."),
+        ModelInfo(
+            name="3c3d",
+            description="DeepOBS's three convolutions and three dense layers, augmented.",
+            augment="deepobs",
+        ),
+        ModelInfo(name="resnet18", description="ResNet-18 with a 3×3 stem for 32-pixel images."),
+        ModelInfo(name="vit", description="A vision transformer of 4 layers and width 64."),
+        ModelInfo(
+            name="autoencoder",
+            description="A convolutional autoencoder with a code of 16 numbers.",
+            task="reconstruction",
+        ),
+        ModelInfo(
+            name="gpt-mini",
+            description="A transformer of 2 layers and width 48, for a quick study on a CPU.",
+            task="language",
+            context=16,
+            steps_per_epoch=30,
+        ),
+        ModelInfo(
+            name="gpt",
+            description="nanoGPT's size for a CPU: 4 layers of width 128.",
+            task="language",
+            context=64,
+        ),
+    )
 }

@@ -1,30 +1,56 @@
-"""Models and data sets that plug-in modules register."""
+"""Models, data sets and tasks that plug-in modules register."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from app.problems.info import STANDARD_DATASETS, STANDARD_MODELS, DatasetInfo, ProblemError
+from app.problems.info import (
+    STANDARD_DATASETS,
+    STANDARD_MODELS,
+    STANDARD_TASKS,
+    DatasetInfo,
+    ModelInfo,
+    ProblemError,
+    TaskInfo,
+)
 
-Kind = Literal["model", "dataset"]
+Kind = Literal["model", "dataset", "task"]
+DEFAULT_CONTEXT = 64
 
-_plugins: dict[Kind, dict[str, Callable[..., Any]]] = {"model": {}, "dataset": {}}
-_capturable: dict[str, bool] = {}  # by plug-in model
+_plugins: dict[Kind, dict[str, Callable[..., Any]]] = {"model": {}, "dataset": {}, "task": {}}
+_models: dict[str, ModelInfo] = {}
+_tasks: dict[str, TaskInfo] = {}
 
 
 def register_model(
-    name: str, factory: Callable[[DatasetInfo], Any], *, capturable: bool = False
+    name: str,
+    factory: Callable[[DatasetInfo], Any],
+    *,
+    task: str = "classification",
+    context: int = DEFAULT_CONTEXT,
+    capturable: bool = False,
 ) -> None:
-    """Add a model. `factory(dataset_info)` returns a torch module from images to logits.
+    """Add a model. `factory(dataset_info)` returns a torch module that suits the `task`.
 
-    A `capturable` one keeps no state in Python and reads no values, so a GPU may replay it.
+    A model of text reads `context` characters. A `capturable` one keeps no state in Python and
+    reads no values, so a GPU may replay it.
     """
-    _register("model", name, factory, STANDARD_MODELS)
-    _capturable[name.lower()] = capturable
-
-
-def is_capturable(model: str) -> bool:
-    return plugin_of("model", model) is None or _capturable[model.lower()]
+    if (known := tasks().get(task.lower())) is None:
+        choices = ", ".join(tasks())
+        raise ProblemError(
+            f"There is no task {task!r}: register it first, or choose from {choices}."
+        )
+    if context < 1:
+        raise ProblemError(f"A model's context must be at least 1, not {context}.")
+    name = _register("model", name, factory, STANDARD_MODELS)
+    _models[name] = ModelInfo(
+        name=name,
+        description=_first_line(factory.__doc__ or "A plug-in model."),
+        task=known.name,
+        context=context if known.data == "text" else None,
+        capturable=capturable,
+    )
 
 
 def register_dataset(name: str, loader: Callable[[], Any]) -> None:
@@ -32,9 +58,22 @@ def register_dataset(name: str, loader: Callable[[], Any]) -> None:
     _register("dataset", name, loader, STANDARD_DATASETS)
 
 
+def register_task(name: str, task_class: Any) -> None:
+    """Add a task: a subclass of one of `workers.training.tasks`."""
+    if not (isinstance(task_class, type) and hasattr(task_class, "info")):
+        raise ProblemError(
+            f"The task {name!r} must be a subclass of one of workers.training.tasks."
+        )
+    name = _register("task", name, task_class, STANDARD_TASKS)
+    own = {"name": name, "description": _first_line(task_class.__doc__ or "A plug-in task.")}
+    _tasks[name] = task_class.info.model_copy(update=own)
+
+
 def forget_plugins() -> None:
     for plugins in _plugins.values():
         plugins.clear()
+    _models.clear()
+    _tasks.clear()
 
 
 def plugin_of(kind: Kind, name: str) -> Callable[..., Any] | None:
@@ -45,9 +84,21 @@ def registered(kind: Kind) -> dict[str, Callable[..., Any]]:
     return dict(_plugins[kind])
 
 
+def models() -> dict[str, ModelInfo]:
+    return STANDARD_MODELS | _models
+
+
+def tasks() -> dict[str, TaskInfo]:
+    return STANDARD_TASKS | _tasks
+
+
+def _first_line(text: str) -> str:
+    return inspect.cleandoc(text).partition("\n")[0]
+
+
 def _register(
     kind: Kind, name: str, plugin: Callable[..., Any], built_in: Mapping[str, object]
-) -> None:
+) -> str:
     name = name.lower()
     if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
         raise ProblemError(f"A {kind}'s name is up to 64 letters, digits and ._+-, not {name!r}.")
@@ -56,3 +107,4 @@ def _register(
     if not callable(plugin):
         raise ProblemError(f"The {kind} {name!r} must be registered as a function or a class.")
     _plugins[kind][name] = plugin
+    return name

@@ -6,12 +6,20 @@ from typing import Any, get_args
 from pydantic import BaseModel, Field
 
 from app import problems
-from app.analysis.ranking.scores import RankBy
 from app.plugins.loader import Plugins
 from app.queries.common import MAX_PAGE_SIZE
 from app.settings import Settings
-from app.spec import Device, Implementation, JobRequest, Precision, Schedule
+from app.spec import Augment, Device, Implementation, JobRequest, Precision, Schedule
 from app.spec.job import MAX_BATCH_SIZE, MAX_EPOCHS
+from app.spec.metrics import (
+    METRICS,
+    Metric,
+    MetricName,
+    Objective,
+    RankBy,
+    metrics_of,
+    objective_of,
+)
 from app.spec.study import MAX_STUDY_ENTRIES, MAX_STUDY_JOBS, StudyRequest
 from optim import registry
 
@@ -25,10 +33,18 @@ class OptimizerInfo(BaseModel):
     fingerprint: str | None = Field(description="Of a plug-in's source.")
 
 
+class TaskInfo(problems.TaskInfo):
+    objective: Objective
+    metrics: list[MetricName]
+
+
 class Catalog(BaseModel):
     optimizers: list[OptimizerInfo]
     datasets: list[problems.DatasetInfo]
     models: list[problems.ModelInfo]
+    tasks: list[TaskInfo]
+    metrics: list[Metric] = list(METRICS.values())
+    augments: list[str] = list(get_args(Augment))
     precisions: list[str] = list(get_args(Precision))
     implementations: list[str] = list(get_args(Implementation))
     schedules: list[str] = list(get_args(Schedule))
@@ -58,6 +74,7 @@ def read_catalog(settings: Settings, plugins: Plugins) -> Catalog:
             ],
             datasets=datasets,
             models=list(problems.models().values()),
+            tasks=list(map(_describe_task, problems.tasks().values())),
             job_defaults=_defaults(JobRequest),
             study_defaults=_defaults(StudyRequest),
             limits={
@@ -71,6 +88,11 @@ def read_catalog(settings: Settings, plugins: Plugins) -> Catalog:
             plugin_errors=plugins.errors,
             dataset_errors=dataset_errors,
         )
+
+
+def _describe_task(task: problems.TaskInfo) -> TaskInfo:
+    objective = objective_of(task.has_accuracy)
+    return TaskInfo(**dict(task), objective=objective, metrics=metrics_of(objective))
 
 
 def _datasets(data_dir: Path) -> tuple[list[problems.DatasetInfo], dict[str, str]]:

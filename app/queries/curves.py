@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from statistics import fmean
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -15,11 +15,12 @@ from app.analysis.ranking.entrants import Entrants
 from app.analysis.ranking.scores import Conditions, Pool, pool_by_entry
 from app.analysis.ranking.statistics import Interval
 from app.analysis.summary import SUMMARY, Problem, Summary
-from app.errors import NotFoundError
+from app.errors import NotFoundError, QueryError
 from app.lifecycle.backend import Backend
 from app.queries.common import parse_id
 from app.spec import JobSpec
 from app.spec.fields import IgnoreCase, Text
+from app.spec.metrics import EpochMetric, why_unavailable
 from app.store import tables
 
 MAX_CURVES = 20
@@ -27,15 +28,15 @@ MAX_POINTS = 100
 MAX_SEEDS = 100
 EPOCH_BUDGET = 100_000  # long runs get fewer seeds, so that a request reads about this many epochs
 
-CurveMeasure = Literal["val_accuracy", "test_accuracy", "val_loss", "train_loss"]
-
 
 class CurveFilter(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     board: Text = Field(description="A board's key.")
     entry: list[Text] = Field(min_length=1, max_length=MAX_CURVES, description="Entries' keys.")
-    measure: Annotated[CurveMeasure, IgnoreCase] = "val_accuracy"
+    measure: Annotated[EpochMetric | None, IgnoreCase] = Field(
+        None, description="The objective by default."
+    )
     hardware: Text | None = Field(None, description="Whose times count; the most used by default.")
     study: Text | None = Field(None, description="Count only this study's jobs.")
 
@@ -56,7 +57,7 @@ class Curve(BaseModel):
 
 
 class Curves(BaseModel):
-    measure: CurveMeasure
+    measure: EpochMetric
     hardware: str | None
     curves: list[Curve] = Field(description="In the order asked for, less any that are not there.")
 
@@ -70,31 +71,38 @@ class History(NamedTuple):
 
 def read_curves(backend: Backend, wanted: CurveFilter) -> Curves:
     with backend.database.read() as connection:
-        pools = _pools(connection, wanted)
+        problem = _problem(connection, wanted.board)
+        measure = wanted.measure or problem.objective
+        if lacking := why_unavailable(measure, problem.objective):
+            raise QueryError(lacking, "measure")
+        pools = _pools(connection, problem, wanted)
         hardware = wanted.hardware or next(iter(Entrants(pools).hardware_by_use()), None)
         curves = []
         for pool in pools:
             seeds = min(MAX_SEEDS, max(5, EPOCH_BUDGET // (len(pools) * pool.problem.epochs)))
-            curves.append(_curve(connection, pool, wanted.measure, hardware, seeds))
-    return Curves(measure=wanted.measure, hardware=hardware, curves=curves)
+            curves.append(_curve(connection, pool, measure, hardware, seeds))
+    return Curves(measure=measure, hardware=hardware, curves=curves)
 
 
-def _pools(connection: sa.Connection, wanted: CurveFilter) -> list[Pool]:
-    problem = connection.scalar(sa.select(tables.boards.c.problem).filter_by(key=wanted.board))
-    if problem is None:
-        raise NotFoundError(f"there is no board {wanted.board[:70]!r}")
+def _problem(connection: sa.Connection, key: str) -> Problem:
+    if problem := connection.scalar(sa.select(tables.boards.c.problem).filter_by(key=key)):
+        return Problem(**problem)
+    raise NotFoundError(f"there is no board {key[:70]!r}")
+
+
+def _pools(connection: sa.Connection, problem: Problem, wanted: CurveFilter) -> list[Pool]:
     summary = tables.jobs.c.summary
     query = sa.select(summary).filter_by(board_key=wanted.board)
     if wanted.study:
         query = query.filter_by(study_id=parse_id("study", wanted.study))
     # Searching the text spares parsing the summaries of the whole board.
     query = query.where(sa.or_(*(summary.contains(key, autoescape=True) for key in wanted.entry)))
-    pools = pool_by_entry(Problem(**problem), map(SUMMARY.validate_json, connection.scalars(query)))
+    pools = pool_by_entry(problem, map(SUMMARY.validate_json, connection.scalars(query)))
     return [pools[key] for key in dict.fromkeys(wanted.entry) if key in pools]
 
 
 def _curve(
-    connection: sa.Connection, pool: Pool, measure: CurveMeasure, hardware: str | None, seeds: int
+    connection: sa.Connection, pool: Pool, measure: EpochMetric, hardware: str | None, seeds: int
 ) -> Curve:
     problem = pool.problem
     drawn = _latest(pool, seeds)
@@ -126,7 +134,7 @@ def _latest(pool: Pool, count: int) -> list[Summary]:
 
 
 def _histories(
-    connection: sa.Connection, runs: Sequence[Summary], measure: CurveMeasure
+    connection: sa.Connection, runs: Sequence[Summary], measure: EpochMetric
 ) -> dict[int, History]:
     epochs = tables.epochs.c
     query = sa.select(epochs.job_id, epochs[measure], epochs.seconds)
@@ -138,7 +146,7 @@ def _histories(
     return histories
 
 
-def _as_of(run: Summary, history: History, measure: CurveMeasure, epoch: int) -> Summary:
+def _as_of(run: Summary, history: History, measure: EpochMetric, epoch: int) -> Summary:
     """The run as if it had ended at `epoch`, so that the board's own scoring applies to it."""
     if epoch >= len(history.values):
         return run

@@ -1,15 +1,17 @@
 """An entry, as boards and studies show it."""
 
 from collections import Counter
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from app.analysis.ranking.order import Standing
-from app.analysis.ranking.scores import MEASURES, Conditions
+from app.analysis.ranking.scores import Conditions
 from app.analysis.ranking.statistics import Interval
 from app.queries.common import Id
 from app.spec import Implementation, JobSpec, Precision, Schedule
+from app.spec.fields import WholeAsInteger
+from app.spec.metrics import METRICS
 
 MAX_LISTED_JOBS = 100
 
@@ -24,18 +26,21 @@ class Entry(BaseModel):
     implementation: Implementation
     hyperparameters: dict[str, Any]
     schedule: Schedule
-    warmup_epochs: int
-    fingerprint: str | None = Field(None, description="Of a plug-in optimizer's source.")
+    warmup_epochs: Annotated[float, WholeAsInteger]
+    decay_biases: bool
+    fingerprint: str | None = Field(None, description="Of a plug-in's source, or a later revision.")
     seeds: int = 0
     diverged_seeds: int = 0
     missed_target_seeds: int = 0
     tuning_trials: int = Field(0, description="Trials of the study that chose its settings.")
     jobs: list[Id] = Field([], description=f"The latest {MAX_LISTED_JOBS}.")
     findings: dict[str, int] = Field({}, description="For each kind, how many seeds show it.")
+    notes: list[str] = Field([], description="What a reader of its results must know.")
     peak_memory_bytes: int | None = None
     val_accuracy: Interval = Interval()
     test_accuracy: Interval = Interval()
     val_loss: Interval = Interval()
+    test_loss: Interval = Interval()
     train_loss: Interval = Interval()
     seconds_per_epoch: Interval = Interval()
     steps_to_target: Interval = Interval()
@@ -59,6 +64,7 @@ def describe_entry(standing: Standing, spec: JobSpec, conditions: Conditions) ->
         tuning_trials=max(run.tuning_trials for run in pool.runs),
         jobs=[str(run.job_id) for run in pool.runs[-MAX_LISTED_JOBS:]],
         findings=Counter(kind for run in counted for kind in run.findings),
+        notes=sorted({note for run in counted for note in run.notes}),
         peak_memory_bytes=max(run.peak_memory_bytes or 0 for run in counted) or None,
-        **{name: pool.interval(name, conditions) for name in MEASURES},
+        **{name: pool.interval(name, conditions) for name in METRICS},
     )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from app.analysis.findings import Diagnosis
 from app.digest import digest
-from app.errors import ConflictError
+from app.errors import ConflictError, NotFoundError
 from app.lifecycle.backend import Backend
 from app.lifecycle.judging import default_baselines, judge
 from app.lifecycle.routing import Router
@@ -17,7 +17,8 @@ from app.queries.common import Id, Paging, parse_id
 from app.spec import JobSpec, Precision
 from app.spec.epoch import Environment, Epoch, Hardware, Launch
 from app.spec.fields import IgnoreCase, Text
-from app.store import jobs
+from app.spec.metrics import Objective
+from app.store import checkpoints, jobs
 from app.store.database import Row
 from app.store.jobs import Status
 from app.store.tables import jobs as table
@@ -42,6 +43,8 @@ class Job(BaseModel):
     versions: dict[str, str] | None = None
     fingerprints: dict[str, str] | None = None
     emulated: bool | None = None
+    task: str | None = None
+    objective: Objective | None = Field(None, description="Known once it has started.")
     launch: Launch | None = Field(None, description="How its steps reach the device.")
     created_at: datetime
     started_at: datetime | None
@@ -67,6 +70,7 @@ class Results(Diagnosis):
     id: Id
     status: Status
     emulated: bool | None
+    objective: Objective | None
     epochs: list[Epoch]
 
 
@@ -118,10 +122,25 @@ def read_results(backend: Backend, job_id: int, baseline_id: int | None = None) 
                 else default_baselines(connection, job)
             )
             diagnosis = judge(connection, job, epochs, others, job.status == "diverged")
-    emulated = job.environment["emulated"] if job.environment else None
+    environment = Environment(**job.environment) if job.environment else None
     return Results(
-        id=job.id, status=job.status, emulated=emulated, epochs=epochs, **dict(diagnosis)
+        id=job.id,
+        status=job.status,
+        emulated=environment and environment.emulated,
+        objective=environment and environment.objective,
+        epochs=epochs,
+        **dict(diagnosis),
     )
+
+
+def read_weights(backend: Backend, job_id: int) -> bytes:
+    with backend.database.read() as connection:
+        job = jobs.get(connection, job_id)
+        if not JobSpec(**job.spec).keep_weights:
+            raise NotFoundError(f"job {job_id} has no weights: it did not set keep_weights")
+        if job.status != "succeeded":
+            raise ConflictError(f"job {job_id} has no weights: it is {job.status}")
+        return checkpoints.read_whole(connection, job_id, checkpoints.WEIGHTS)
 
 
 def _baseline(connection: sa.Connection, job_id: int) -> Row:

@@ -1,7 +1,9 @@
 """Boards of entries that can be compared fairly."""
 
+import math
 import threading
 from collections import OrderedDict
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated
 
@@ -11,13 +13,15 @@ from pydantic import BaseModel, Field
 from app.analysis.ranking.entrants import Entrants
 from app.analysis.ranking.order import Ranking
 from app.analysis.ranking.profile import mean_profile, profile_scores
-from app.analysis.ranking.scores import Conditions, RankBy, pool_by_entry
+from app.analysis.ranking.scores import Conditions, pool_by_entry
 from app.analysis.summary import Algorithm, Problem
+from app.errors import QueryError
 from app.queries.common import MAX_OFFSET, MAX_PAGE_SIZE, Paging
 from app.queries.entries import Entry, describe_entry
-from app.spec import JobSpec, Precision
+from app.spec import Augment, JobSpec, Precision
 from app.spec.fields import IgnoreCase, Text
 from app.spec.job import MAX_BATCH_SIZE, MAX_EPOCHS
+from app.spec.metrics import METRICS, MetricName, Objective, RankBy, metrics_of, why_unavailable
 from app.store import boards, tables
 from app.store.database import Database, Row
 
@@ -26,11 +30,25 @@ MAX_CACHED_PAGES = 16  # for each board
 
 
 class Scoring(BaseModel):
-    rank_by: Annotated[RankBy, IgnoreCase] = "val_accuracy"
+    rank_by: Annotated[RankBy | None, IgnoreCase] = Field(
+        None, description="The problem's objective by default."
+    )
     target: float | None = Field(
-        None, gt=0, le=1, description="A validation accuracy; 99% of the best entry's by default."
+        None,
+        gt=0,
+        allow_inf_nan=False,
+        description="A value of the objective; by default 1% short of the best entry's.",
     )
     hardware: Text | None = Field(None, description="Whose times count; the most used by default.")
+
+    def check(self, objectives: Collection[Objective]) -> None:
+        """Refuses what suits none of the problems that were asked about."""
+        lacking = [why_unavailable(self.rank_by or each, each) for each in objectives]
+        if lacking and all(lacking):
+            raise QueryError(str(lacking[0]), "rank_by")
+        highest = max((METRICS[each].high or math.inf for each in objectives), default=1)
+        if self.target and self.target > highest:
+            raise QueryError("an accuracy must be less than or equal to 1, as in 0.97", "target")
 
 
 class EntryFilter(Scoring):
@@ -59,13 +77,20 @@ class Board(BaseModel):
     model: str
     epochs: int
     batch_size: int
+    steps_per_epoch: int
     l2: float
+    augment: Augment
+    label_smoothing: float
     validation_size: int
     train_size: int
     fingerprints: dict[str, str]
     updated_at: datetime
     job_count: int
     entry_count: int
+    task: str
+    objective: Objective
+    metrics: list[MetricName] = Field(description="Those that its entries have.")
+    rank_by: RankBy
     target: float | None
     hardware: str | None
     hardware_choices: list[str]
@@ -83,7 +108,7 @@ class ProfileScore(BaseModel):
 
 
 class Leaderboard(BaseModel):
-    rank_by: RankBy
+    rank_by: RankBy = Field(description="That of the first board.")
     boards: list[Board]
     profile: list[ProfileScore] = Field(description="AlgoPerf's score over this page's boards.")
     next_offset: int | None
@@ -92,11 +117,11 @@ class Leaderboard(BaseModel):
 Page = tuple[Board, dict[Algorithm, float]]
 
 
-def rank(entrants: Entrants, scoring: Scoring) -> Ranking:
+def rank(entrants: Entrants, scoring: Scoring, objective: Objective) -> Ranking:
     """With the scoring's defaults filled in."""
     hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
     conditions = Conditions(scoring.target or entrants.default_target(), hardware)
-    return Ranking(entrants, scoring.rank_by, conditions)
+    return Ranking(entrants, scoring.rank_by or objective, conditions)
 
 
 class CachedBoard:
@@ -132,14 +157,17 @@ class CachedBoard:
         entrants = self._entrants
         if wanted.optimizer or wanted.precision:
             entrants = Entrants(p for p in entrants.pools if wanted.admits(p.runs[0].algorithm))
-        ranking, entry_count = rank(entrants, wanted), len(entrants.pools)
+        objective = self._problem.objective
+        ranking, entry_count = rank(entrants, wanted, objective), len(entrants.pools)
         stop = wanted.entry_offset + wanted.entry_limit
         standings = ranking.standings(wanted.entry_offset, stop)
         ids = [standing.pool.runs[0].job_id for standing in standings]
         query = sa.select(tables.jobs.c.id, tables.jobs.c.spec).where(tables.jobs.c.id.in_(ids))
         specs = {job.id: JobSpec(**job.spec) for job in connection.execute(query)}
         board = Board(
-            **row._asdict() | row.problem,
+            **row._asdict() | dict(self._problem),
+            metrics=metrics_of(objective),
+            rank_by=ranking.rank_by,
             **ranking.conditions._asdict(),
             entry_count=entry_count,
             hardware_choices=entrants.hardware_by_use(),
@@ -180,11 +208,12 @@ class Leaderboards:
         # The lock comes first, so that no snapshot is older than the cache.
         with self._lock, self._database.read() as connection:
             rows, next_offset = wanted.fetch(connection, query)
+            wanted.check({Problem(**row.problem).objective for row in rows})
             pages = [self._cached(row).page(connection, row, wanted) for row in rows]
             while sum(board.job_count for board in self._boards.values()) > MAX_CACHED_JOBS:
                 self._boards.popitem(last=False)
         return Leaderboard(
-            rank_by=wanted.rank_by,
+            rank_by=pages[0][0].rank_by if pages else wanted.rank_by or "val_accuracy",
             boards=[board for board, _ in pages],
             profile=[
                 ProfileScore(**algorithm._asdict(), score=score, boards=entered)

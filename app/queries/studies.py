@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app.analysis.ranking.entrants import Entrants
-from app.analysis.ranking.scores import Pool, RankBy
+from app.analysis.ranking.scores import Pool
 from app.analysis.summary import SUMMARY, Problem
 from app.lifecycle.backend import Backend
 from app.lifecycle.routing import Router
@@ -25,6 +25,7 @@ from app.queries.study_entries import (
     entry_names,
 )
 from app.spec.fields import IgnoreCase
+from app.spec.metrics import MetricName, Objective, RankBy, metrics_of
 from app.spec.study import Rung, StudyPlan
 from app.store import studies, tables
 from app.store.database import Row
@@ -55,6 +56,8 @@ class Study(StudyHeader):
     progress: Progress
     waiting: str | None = Field(description="Why its jobs cannot start, if no worker fits.")
     board_key: str | None
+    objective: Objective
+    metrics: list[MetricName] = Field(description="Those that its entries have.")
     rank_by: RankBy
     target: float | None
     hardware: str | None
@@ -81,6 +84,7 @@ class Trial(BaseModel):
     epochs: int = Field(description="Fewer than the study's where halving cut the trial short.")
     status: Status
     val_accuracy: float | None
+    val_loss: float | None
     winner: bool
 
 
@@ -108,12 +112,13 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
         queued = next((job for job in jobs if job.status == "queued"), None)
         waiting = Router(backend, connection).why_waiting(queued) if queued else None
 
+    scoring.check([plan.objective])
     by_entry = defaultdict(list)
     for job in jobs:
         by_entry[job.entry].append(job)
     entries = [EntryJobs(plan, i, name, by_entry[i]) for i, name in enumerate(entry_names(plan))]
     owners = {Pool(Problem(**problem), runs): e for e in entries if (runs := e.runs_on(board_key))}
-    ranking = rank(Entrants(owners), scoring)
+    ranking = rank(Entrants(owners), scoring, plan.objective)
     described = [
         owners[standing.pool].describe(
             describe_entry(standing, owners[standing.pool].spec, ranking.conditions)
@@ -135,7 +140,9 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
         ),
         waiting=waiting,
         board_key=board_key,
-        rank_by=scoring.rank_by,
+        objective=plan.objective,
+        metrics=metrics_of(plan.objective),
+        rank_by=ranking.rank_by,
         entries=described,
         pairs=compare_pairs(ranking, {pool: entry.name for pool, entry in owners.items()}),
         warnings=[f"{entry.name}: {text}" for entry in described for text in entry.warnings],
@@ -146,6 +153,7 @@ def read_trials(backend: Backend, study_id: int) -> TrialList:
     with backend.database.read() as connection:
         _, plan, jobs = _load(connection, study_id)
     names = entry_names(plan)
+    runs = {job.id: SUMMARY.validate_json(job.summary) for job in jobs if job.summary}
     winners = {(job.entry, job.trial) for job in jobs if job.rung is None}
     return TrialList(
         trials=[
@@ -156,9 +164,8 @@ def read_trials(backend: Backend, study_id: int) -> TrialList:
                 values=plan.entries[job.entry].trials[job.trial],
                 epochs=plan.rungs[job.rung].epochs,
                 status=job.status,
-                val_accuracy=SUMMARY.validate_json(job.summary).val_accuracy
-                if job.summary
-                else None,
+                val_accuracy=runs[job.id].val_accuracy if job.summary else None,
+                val_loss=runs[job.id].val_loss if job.summary else None,
                 winner=(job.entry, job.trial) in winners,
             )
             for job in jobs

@@ -13,6 +13,7 @@ from app.analysis.ranking.scores import Conditions, Pool
 from app.analysis.ranking.statistics import Interval, difference
 from app.analysis.summary import SUMMARY, Summary
 from app.queries.entries import Entry
+from app.spec.metrics import ON_TEST, EpochMetric
 from app.spec.search import Range, with_values
 from app.spec.study import StudyPlan
 from app.store.database import Row
@@ -41,7 +42,9 @@ class Pair(BaseModel):
     second: str
     val_accuracy: Interval
     test_accuracy: Interval
-    distinguishable: bool = Field(description="On validation accuracy.")
+    val_loss: Interval
+    test_loss: Interval
+    distinguishable: bool = Field(description="On the study's objective.")
 
 
 def entry_names(plan: StudyPlan) -> list[str]:
@@ -114,24 +117,15 @@ class EntryJobs:
 
 
 def compare_pairs(ranking: Ranking, names: dict[Pool, str]) -> list[Pair]:
-    def gap(
-        first: Pool, second: Pool, measure: Literal["val_accuracy", "test_accuracy"]
-    ) -> Interval:
-        ours, theirs = first.sample(measure, Conditions()), second.sample(measure, Conditions())
+    def gap(first: Pool, second: Pool, name: EpochMetric) -> Interval:
+        ours, theirs = first.sample(name, Conditions()), second.sample(name, Conditions())
         return difference(ours, theirs, comparisons) if ours and theirs else Interval()
 
     pools = [standing.pool for standing in ranking.standings()]
     comparisons = math.comb(sum(len(pool.by_seed) > 1 for pool in pools), 2)
     pairs = []
     for first, second in combinations(pools, 2):
-        validation = gap(first, second, "val_accuracy")
-        pairs.append(
-            Pair(
-                first=names[first],
-                second=names[second],
-                val_accuracy=validation,
-                test_accuracy=gap(first, second, "test_accuracy"),
-                distinguishable=validation.excludes_zero(),
-            )
-        )
+        gaps = {name: gap(first, second, name) for pair in ON_TEST.items() for name in pair}
+        differ = gaps[first.problem.objective].excludes_zero()
+        pairs.append(Pair(first=names[first], second=names[second], distinguishable=differ, **gaps))
     return pairs

@@ -3,7 +3,15 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
+
+from app.spec.metrics import Objective
 
 # JSON has no NaN or infinity, so a value that is not finite is null.
 Reading = Annotated[
@@ -61,6 +69,7 @@ class Epoch(BaseModel):
     val_loss: Reading = None
     val_accuracy: Reading = None
     test_accuracy: Reading = None
+    test_loss: Reading = None  # only where there is no accuracy
     phases: Phases | None = None
     evidence: Evidence = Evidence()
 
@@ -73,17 +82,27 @@ class Hardware(BaseModel):
     threads: int
 
 
+def guessing_loss(fields: dict[str, Any]) -> float:
+    """The cross-entropy of guessing among the `classes`."""
+    return math.log(max(1, fields["classes"]))
+
+
 class Environment(BaseModel):
     """Where, and with what code and data, a job ran."""
 
     hardware: Hardware
     versions: dict[str, str]  # python, torch, numba, optbench, ...
-    # Hashes of content: always `data`; `optimizer` and `model` where they are plug-ins.
+    # Always a hash of the `data`. For the `optimizer`, `model` and `task`, a hash of a plug-in's
+    # source, or a built-in one's revision if that is not the first.
     fingerprints: dict[str, str]
     emulated: bool  # 16-bit arithmetic was emulated, so the times say nothing about it
     classes: int
     steps_per_epoch: int
     launch: Launch = "eager"
+    task: str = "classification"
+    objective: Objective = "val_accuracy"
+    untrained_loss: float = Field(default_factory=guessing_loss)
+    notes: list[str] = []  # what a reader of its results must know
 
     def times_like(self, other: "Environment") -> bool:
         return (self.hardware, self.launch) == (other.hardware, other.launch)

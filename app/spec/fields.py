@@ -4,12 +4,22 @@ import difflib
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from app.errors import FieldError
 
 IgnoreCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+# Stored keys hash a number's spelling, in which 2.0 is not 2.
+WholeAsInteger = PlainSerializer(lambda number: int(number) if number % 1 == 0 else number)
 # PostgreSQL cannot store or compare a NUL character.
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 

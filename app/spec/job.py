@@ -7,61 +7,67 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app import problems
 from app.errors import FieldError
-from app.spec.fields import IgnoreCase, Request, Text, choose
+from app.problems import Augment
+from app.spec.fields import IgnoreCase, Request, Text, WholeAsInteger, choose
 from optim import registry
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16", "bf16-master", "fp16-master"]
 Implementation = Literal["fused", "torch-loop", "torch-foreach", "torch-fused", "plugin"]
-Schedule = Literal["constant", "cosine", "linear", "step"]
+Schedule = Literal["constant", "cosine", "linear", "step", "wsd"]
 Device = Literal["any", "cpu", "cuda"]
 
 MAX_EPOCHS = 10_000
 MAX_BATCH_SIZE = 65_536
+MAX_EPOCH_STEPS = 1_000_000
+MAX_EPOCH_EXAMPLES = 50_000_000  # an epoch's rows are laid out before its first step
 MAX_PRIORITY = 1_000_000
 MAX_SEED = 2**32 - 1
 
 
-class JobSpec(BaseModel):
-    """A job with every default filled in: what is stored, and what training receives."""
-
-    dataset: str
-    model: str
-    optimizer: str
-    hyperparameters: dict[str, Any] = {}
-    precision: Precision = "fp32"
-    implementation: Implementation = "fused"
-    epochs: int = 10
-    batch_size: int = 128
-    seed: int = 0
-    schedule: Schedule = "constant"
-    warmup_epochs: int = 0
-    l2: float = 0.0
-    validation_size: int
-    train_size: int
-    device: Device = "any"
-    priority: int = 0
-    label: str | None = None
-
-
-class TrainingRequest(Request):
-    """The fields that a job and a study share."""
+class TrainingFields(BaseModel):
+    """The fields that jobs and studies share, with their defaults."""
 
     dataset: Text
-    model: Text | None = Field(None, description="`mlp` for grey images, `3c3d` for colour")
+    model: Text | None = Field(
+        None, description="`mlp` for grey images, `3c3d` for colour, `gpt-mini` for text"
+    )
     hyperparameters: dict[Text, Any] = Field({}, description="the optimizer's keywords")
     precision: Annotated[Precision, IgnoreCase] = "fp32"
     implementation: Annotated[Implementation, IgnoreCase] = "fused"
     epochs: int = Field(10, ge=1, le=MAX_EPOCHS)
     batch_size: int = Field(128, ge=1, le=MAX_BATCH_SIZE)
+    steps_per_epoch: int | None = Field(
+        None, ge=1, le=MAX_EPOCH_STEPS, description="one pass over the data by default"
+    )
     seed: int = Field(0, ge=0, le=MAX_SEED)
     schedule: Annotated[Schedule, IgnoreCase] = "constant"
-    warmup_epochs: int = Field(0, ge=0, le=MAX_EPOCHS)
+    warmup_epochs: Annotated[float, WholeAsInteger] = Field(0, ge=0, le=MAX_EPOCHS)
     l2: float = Field(0.0, ge=0, le=1e6)
+    decay_biases: bool = Field(True, description="false keeps weight decay off biases and norms")
+    augment: Annotated[Augment | None, IgnoreCase] = Field(
+        None, description="the model's own by default"
+    )
+    label_smoothing: float = Field(0.0, ge=0, le=1)
     validation_size: int | None = Field(None, ge=0, description="a tenth by default")
     train_size: int | None = Field(None, ge=1, description="all that is left by default")
+    keep_weights: bool = Field(False, description="for `GET /jobs/{id}/weights`")
     device: Annotated[Device, IgnoreCase] = "any"
     priority: int = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="higher runs first")
     label: Text | None = None
+
+
+class JobSpec(TrainingFields):
+    """A job with every default filled in: what is stored, and what training receives."""
+
+    model: str
+    optimizer: str
+    augment: Augment = Field(default_factory=lambda job: problems.own_augment(job["model"]))
+    validation_size: int
+    train_size: int
+
+
+class TrainingRequest(Request, TrainingFields):
+    pass
 
 
 class JobRequest(TrainingRequest):
@@ -84,7 +90,12 @@ class JobRequest(TrainingRequest):
             problems.check_fit(model, dataset, self.precision, self.batch_size, train_size)
         except problems.ProblemError as error:
             raise FieldError(str(error), "model") from None
+        info = problems.models()[model]
+        self._check_task(problems.tasks()[info.task], validation_size)
         resolved = {
+            "augment": self.augment or info.augment,
+            "label_smoothing": self.label_smoothing + 0.0,
+            "steps_per_epoch": self._steps_per_epoch(info, train_size),
             "dataset": dataset.name,
             "model": model,
             "optimizer": recipe.name,
@@ -96,6 +107,27 @@ class JobRequest(TrainingRequest):
             "device": self._device(gpu_is_live),
         }
         return JobSpec.model_validate(dict(self) | resolved)
+
+    def _check_task(self, task: problems.TaskInfo, validation_size: int) -> None:
+        if self.label_smoothing and not task.has_labels:
+            raise FieldError(f"{task.name} has no labels to smooth", "label_smoothing")
+        if task.data == "text" and self.augment not in (None, "none"):
+            raise FieldError("only images can be augmented", "augment")
+        if task.data == "text" and validation_size == 1:
+            raise FieldError("one character has no next one: hold out more", "validation_size")
+
+    def _steps_per_epoch(self, model: problems.ModelInfo, train_size: int) -> int | None:
+        """None where that is one pass and the default, so that saying so is the same work."""
+        examples = problems.count_examples(model, train_size)
+        size = min(self.batch_size, examples)
+        one_pass = examples // size
+        usual = min(model.steps_per_epoch or one_pass, one_pass)
+        steps = self.steps_per_epoch or usual
+        if steps == usual == one_pass:
+            return None
+        if steps > (most := MAX_EPOCH_EXAMPLES // size):
+            raise FieldError(f"must be at most {most} at this batch_size", "steps_per_epoch")
+        return steps
 
     def _dataset(self, data_dir: Path) -> problems.DatasetInfo:
         name = choose("dataset", self.dataset, problems.dataset_names(data_dir))

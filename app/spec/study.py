@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from app import problems
 from app.errors import FieldError
 from app.spec.fields import IgnoreCase, Request, Text, unknown
 from app.spec.job import (
@@ -18,6 +19,7 @@ from app.spec.job import (
     find_recipe,
     resolve_keywords,
 )
+from app.spec.metrics import Objective, objective_of
 from app.spec.search import GivenRange, Range, sample, with_values
 
 MAX_STUDY_JOBS = 10_000
@@ -44,6 +46,7 @@ class StudyPlan(BaseModel):
     entries: list[EntryPlan]
     rungs: list[Rung]
     seeds: list[int]
+    objective: Objective = "val_accuracy"
 
 
 class Contender(Request):
@@ -94,7 +97,9 @@ class StudyRequest(TrainingRequest):
                 entries.append(entry)
         first_seed = self.seed + 1  # tuning has used `seed`
         seeds = [seed % (MAX_SEED + 1) for seed in range(first_seed, first_seed + self.seeds)]
-        return StudyPlan(entries=entries, rungs=rungs, seeds=seeds)
+        task = problems.tasks()[problems.models()[entries[0].spec.model].task]
+        objective = objective_of(task.has_accuracy)
+        return StudyPlan(entries=entries, rungs=rungs, seeds=seeds, objective=objective)
 
     def _rungs(self) -> list[Rung]:
         rungs = [Rung(trials=self.trials, epochs=self.epochs)] if self.trials else []

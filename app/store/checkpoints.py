@@ -1,4 +1,4 @@
-"""Checkpoints, stored in parts so that no transaction is long enough to delay a heartbeat."""
+"""Checkpoints and weights, in parts so that no transaction is long enough to delay a heartbeat."""
 
 import sqlalchemy as sa
 
@@ -6,6 +6,7 @@ from app.store.database import upsert
 from app.store.tables import checkpoint_parts as parts
 
 PART_BYTES = 4 << 20
+WEIGHTS = "weights"  # the key of the final weights, which outlive the job
 
 
 def add_part(connection: sa.Connection, job_id: int, key: str, part: int, data: bytes) -> None:
@@ -16,6 +17,11 @@ def add_part(connection: sa.Connection, job_id: int, key: str, part: int, data: 
 def read_part(connection: sa.Connection, job_id: int, key: str, part: int) -> bytes | None:
     query = sa.select(parts.c.data).filter_by(job_id=job_id, key=key, part=part)
     return connection.scalar(query)  # type: ignore[no-any-return]
+
+
+def read_whole(connection: sa.Connection, job_id: int, key: str) -> bytes:
+    query = sa.select(parts.c.data).filter_by(job_id=job_id, key=key).order_by(parts.c.part)
+    return b"".join(connection.scalars(query))
 
 
 def drop(connection: sa.Connection, job_id: int, *, keep: str = "") -> None:

@@ -110,6 +110,7 @@ epochs = Table(
     Column("val_loss", Double),
     Column("val_accuracy", Double),
     Column("test_accuracy", Double),
+    Column("test_loss", Double),
     Column("phases", Json),
     Column("evidence", Json, nullable=False),
 )

@@ -1,4 +1,4 @@
-"""The claim that holds a running job, and the kinds of job that a worker runs eagerly."""
+"""The claim that holds a job, the kinds of job that a worker runs eagerly, and test losses."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,4 +9,5 @@ down_revision = "0001"
 
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("claim", sa.Text()))
+    op.add_column("epochs", sa.Column("test_loss", sa.Double()))
     op.add_column("workers", sa.Column("eager", sa.JSON(none_as_null=True)))

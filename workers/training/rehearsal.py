@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from app.problems import is_capturable
+from app.problems import models
 from app.spec import JobSpec
 from workers.training import process
 from workers.training.data.batches import Batches, Picks
@@ -45,7 +45,7 @@ class Rehearsal:
             size = 2 + FEWEST_TILED_PIXELS // images[0, 0].numel()
         learner.check_output(images[:size], self._batches.data.info.classes)
 
-        if lane is None or not is_capturable(self._spec.model):
+        if lane is None or not models()[self._spec.model].capturable:
             self._train(EagerStepper(*self._parts(learner)), picks.repeated(1, size))
             return Rehearsed(replays=False)
         learner, picks = self._begin()

@@ -28,6 +28,7 @@ def diagnose(
         *([SHARED_NOTE] if shared else slowdown(epochs, leaking=leak is not None)),
         *([leak] if leak else []),
         *compare(epochs, environment, baselines),
+        *(environment.notes if environment else []),
     ]
     findings = [item for item in report if isinstance(item, Finding)]
     timed = sum(bool(epoch.seconds) and not epoch.evidence.resumed for epoch in epochs)

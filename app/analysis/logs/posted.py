@@ -27,6 +27,7 @@ class LoggedEpoch(BaseModel):
     val_loss: float | None = None
     val_accuracy: float | None = None
     test_accuracy: float | None = None
+    test_loss: float | None = None
     phases: Phases | None = None
     evidence: Evidence | None = None
 

@@ -3,14 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from decimal import ROUND_CEILING, Context
 
 import numpy as np
 from numpy.typing import NDArray
 
-from app.analysis.ranking.scores import Conditions, Pool, RankBy
+from app.analysis.ranking.scores import Conditions, Pool
 from app.analysis.summary import Algorithm
+from app.spec.metrics import METRICS, RankBy
 
-DEFAULT_TARGET_SHARE = 0.99  # of the best entry's validation accuracy
+TARGET_MARGIN = 0.01
 MAX_KEPT_SCORINGS = 8
 # `mean` is NaN for an entry that has no such score, and `failed` is a share of its seeds.
 SCORE = np.dtype(
@@ -47,12 +49,22 @@ class Entrants:
         return sorted(+self._hardware, key=lambda name: (-self._hardware[name], name))
 
     def default_target(self) -> float | None:
-        best = np.fmax.reduce(self.scores("val_accuracy", Conditions())["mean"], initial=np.nan)
-        return None if np.isnan(best) else math.floor(1000 * DEFAULT_TARGET_SHARE * best) / 1000
+        """A hundredth short of the best entry's objective, rounded to be easier still."""
+        if not self.pools:
+            return None
+        metric = METRICS[self.pools[0].problem.objective]
+        means = self.scores(self.pools[0].problem.objective, Conditions())["mean"]
+        best = metric.sign * float(np.fmax.reduce(metric.sign * means, initial=np.nan))
+        if math.isnan(best):
+            return None
+        if metric.higher_is_better:
+            return math.floor(1000 * (1 - TARGET_MARGIN) * best) / 1000
+        digits = Context(prec=3, rounding=ROUND_CEILING)
+        return float(digits.create_decimal_from_float(best + TARGET_MARGIN * abs(best)))
 
     def scores(self, measure: RankBy, conditions: Conditions) -> NDArray[np.void]:
         """One `SCORE` for each pool."""
-        scoring = measure, conditions.for_measure(measure)
+        scoring = measure, conditions.for_metric(measure)
         known = self._scorings.pop(scoring, None)
         scores, stale = known or (np.empty(0, SCORE), set(range(len(self.pools))))
         if stale:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.analysis.ranking.entrants import Entrants
-from app.analysis.ranking.scores import TIMED, TO_TARGET, Conditions, Pool, RankBy
+from app.analysis.ranking.scores import Conditions, Pool
 from app.analysis.ranking.statistics import Sample, difference
+from app.spec.metrics import METRICS, ON_TEST, RankBy, why_unavailable
 
 # An entry is tested against this many of the best members of a tie, which bounds the work.
 TIE_WITNESSES = 16
@@ -26,9 +27,9 @@ class Ranking:
         self.entrants, self.rank_by, self.conditions = entrants, rank_by, conditions
         scores = entrants.scores(rank_by, conditions)
         # A failure's penalty is in the mean, but a short run can make a penalty in time look cheap.
-        is_cost = rank_by in TIMED or rank_by in TO_TARGET
+        is_cost = METRICS[rank_by].unit in ("seconds", "steps")
         failed = scores["failed"] if is_cost else scores["failed"] // 1
-        cost = -scores["mean"] if rank_by == "val_accuracy" else scores["mean"]
+        cost = -METRICS[rank_by].sign * scores["mean"]
         self._order = np.lexsort((scores["key"], cost, failed))  # NaN, which is unranked, goes last
         self.comparisons = math.comb(np.count_nonzero(scores["seeds"] > 1), 2)
 
@@ -71,8 +72,11 @@ class Ranking:
         return difference(better, worse, self.comparisons).excludes_zero()
 
     def _reason(self, pool: Pool) -> str:
-        if self.rank_by != "seconds_per_epoch" and not pool.problem.validation_size:
-            return "no validation data, and test accuracy never ranks"
+        objective = pool.problem.objective
+        if lacking := why_unavailable(self.rank_by, objective):
+            return lacking
+        if METRICS[self.rank_by].needs_validation and not pool.problem.validation_size:
+            return f"no validation data, and {METRICS[ON_TEST[objective]].label} never ranks"
         if pool.hardware:
             return "timed only on other hardware, or with steps launched another way"
         return "its runs were emulated, or disturbed by the machine"

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from app.analysis.ranking.entrants import Entrants
-from app.analysis.ranking.scores import Conditions, RankBy
+from app.analysis.ranking.scores import Conditions
 from app.analysis.summary import Algorithm
+from app.spec.metrics import RankBy
 
 
 def profile_scores(

@@ -1,37 +1,27 @@
-"""Turns the jobs that pool into one entry into a score per seed, for each measure."""
+"""Turns the jobs that pool into one entry into a score per seed, for each metric."""
 
 import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 from app.analysis.ranking.statistics import Interval, Sample
 from app.analysis.summary import Problem, Summary
+from app.spec.metrics import METRICS, MetricName, metrics_of
 
-RankBy = Literal[
-    "val_accuracy",
-    "val_loss",
-    "train_loss",
-    "seconds_per_epoch",
-    "steps_to_target",
-    "seconds_to_target",
-]
-Measure = RankBy | Literal["test_accuracy"]
-MEASURES: tuple[Measure, ...] = (*get_args(RankBy), "test_accuracy")
-TIMED = ("seconds_per_epoch", "seconds_to_target")
-TO_TARGET = ("steps_to_target", "seconds_to_target")
 MISS_PENALTY = 2  # a seed that misses the target is charged this many whole runs
 
 
 class Conditions(NamedTuple):
-    """The choices on which some measures depend."""
+    """The choices on which some metrics depend."""
 
-    target: float | None = None  # a validation accuracy
+    target: float | None = None  # a value of the objective
     hardware: str | None = None
 
-    def for_measure(self, measure: Measure) -> "Conditions":
-        return self if measure in TIMED or measure in TO_TARGET else Conditions()
+    def for_metric(self, name: MetricName) -> "Conditions":
+        metric = METRICS[name]
+        return self if metric.unit == "seconds" or metric.needs_target else Conditions()
 
 
 class Pool:
@@ -44,48 +34,51 @@ class Pool:
         self.runs = sorted(runs, key=lambda run: run.job_id)
         self.by_seed = _once_per_seed(self.runs)
         self.hardware = {run.hardware for run in self.runs if run.hardware}
-        self._samples: dict[Measure, tuple[Conditions, Sample | None]] = {}
+        self._samples: dict[MetricName, tuple[Conditions, Sample | None]] = {}
 
-    def sample(self, measure: Measure, conditions: Conditions) -> Sample | None:
-        conditions = conditions.for_measure(measure)
-        known = self._samples.get(measure)
+    def sample(self, name: MetricName, conditions: Conditions) -> Sample | None:
+        conditions = conditions.for_metric(name)
+        known = self._samples.get(name)
         if known is None or known[0] != conditions:
-            known = self._samples[measure] = conditions, self._score(measure, conditions)
+            known = self._samples[name] = conditions, self._score(name, conditions)
         return known[1]
 
-    def interval(self, measure: Measure, conditions: Conditions) -> Interval:
-        sample = self.sample(measure, conditions)
-        if sample is None or (measure in TO_TARGET and sample.failures == len(sample.values)):
+    def interval(self, name: MetricName, conditions: Conditions) -> Interval:
+        sample = self.sample(name, conditions)
+        metric = METRICS[name]
+        if sample is None or (metric.needs_target and sample.failures == len(sample.values)):
             return Interval()
-        return sample.interval().clipped(0, 1 if measure.endswith("accuracy") else math.inf)
+        return sample.interval().clipped(metric.low, metric.high or math.inf)
 
-    def _score(self, measure: Measure, conditions: Conditions) -> Sample | None:
-        if measure in TO_TARGET:
-            return self._to_target(measure, conditions)
-        if measure == "seconds_per_epoch":
+    def _score(self, name: MetricName, conditions: Conditions) -> Sample | None:
+        problem, metric = self.problem, METRICS[name]
+        lacks_data = metric.needs_validation and not problem.validation_size
+        if lacks_data or name not in metrics_of(problem.objective):
+            return None
+        if metric.needs_target:
+            return self._to_target(name, conditions)
+        if name == "seconds_per_epoch":
             runs = self._timed(conditions.hardware).values()
             times = {run.seed: run.seconds_per_epoch for run in runs if run.seconds_per_epoch}
             return Sample(times, failures=sum(run.diverged for run in runs)) if times else None
-        problem = self.problem
-        if measure.startswith("val_") and not problem.validation_size:
-            return None
-        chance = 1 / problem.classes if measure.endswith("accuracy") else math.log(problem.classes)
-        scores = {s: None if r.diverged else getattr(r, measure) for s, r in self.by_seed.items()}
+        chance = problem.untrained_score(metric)
+        scores = {s: None if r.diverged else getattr(r, name) for s, r in self.by_seed.items()}
         return Sample(
             {seed: chance if score is None else score for seed, score in scores.items()},
-            resolution=1 / problem.validation_size if measure == "val_accuracy" else 0,
+            resolution=1 / problem.validation_size if name == "val_accuracy" else 0,
             failures=sum(score is None for score in scores.values()),
         )
 
-    def _to_target(self, measure: Measure, conditions: Conditions) -> Sample | None:
-        in_steps = measure == "steps_to_target"
+    def _to_target(self, name: MetricName, conditions: Conditions) -> Sample | None:
+        in_steps = name == "steps_to_target"
         runs = self.by_seed if in_steps else self._timed(conditions.hardware)
-        if not runs or conditions.target is None or not self.problem.validation_size:
+        if not runs or conditions.target is None:
             return None
         costs, misses, per_epoch = {}, 0, 0.0
+        sign = METRICS[self.problem.objective].sign
         for seed, run in runs.items():
             per_epoch = self.problem.steps_per_epoch if in_steps else run.seconds_per_epoch or 0
-            first = bisect_left(run.records, (conditions.target,))
+            first = bisect_left(run.records, sign * conditions.target, key=lambda r: sign * r[0])
             if run.diverged or first == len(run.records):
                 misses += 1
                 costs[seed] = MISS_PENALTY * self.problem.epochs * per_epoch

@@ -5,14 +5,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from app.queries.curves import Curve, CurveMeasure, Curves
+from app.queries.curves import Curve, Curves
+from app.spec.metrics import EpochMetric
 from app.web.figures import parts
 from app.web.figures.parts import Json
 from app.web.formats import MEASURES, reading
 
 
 class CurveView(BaseModel):
-    measure: CurveMeasure = "val_accuracy"
+    measure: EpochMetric = "val_accuracy"
     against: Literal["epoch", "seconds"] = "epoch"
     scale: Literal["linear", "log"] = "linear"
 
