@@ -15,7 +15,7 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from workers.training.data.augment import DRAWS, augment, standardise_each
+from workers.training.data.augment import DRAWS, deepobs, standardise_each
 from workers.training.data.resident import load_dataset
 
 OPTIMIZERS = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__}
@@ -109,7 +109,7 @@ class Trial:
         for rows in torch.randperm(len(labels)).split(self.batch_size)[:steps]:
             batch = images.index_select(0, rows)
             if self.augmented:
-                batch = standardise_each(augment(batch, torch.rand(len(rows), DRAWS)))
+                batch = standardise_each(deepobs(batch, torch.rand(len(rows), DRAWS)))
             logits = self.model(batch.contiguous(memory_format=self.layout))
             loss = functional.cross_entropy(logits, labels[rows])
             self.optimizer.zero_grad()

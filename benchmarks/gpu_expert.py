@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks import expert
-from workers.training.data.augment import DRAWS, augment, standardise_each
+from workers.training.data.augment import DRAWS, deepobs, standardise_each
 
 BATCH_SIZE = 128
 
@@ -40,7 +40,7 @@ class Trial:
         images, labels = self.data.train
         batch = images.index_select(0, self.rows)
         if self.augmented:
-            batch = standardise_each(augment(batch, torch.rand(BATCH_SIZE, DRAWS, device="cuda")))
+            batch = standardise_each(deepobs(batch, torch.rand(BATCH_SIZE, DRAWS, device="cuda")))
         with torch.autocast("cuda", torch.bfloat16, self.in_bf16):
             logits = self.model(batch.contiguous(memory_format=self.layout))
             loss = functional.cross_entropy(logits, labels[self.rows])

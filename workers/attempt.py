@@ -89,8 +89,8 @@ class Attempt:
             match message:
                 case messages.Finished() | messages.Failed():
                     return message
-                case messages.Save() | messages.Load():
-                    self._child.send(messages.Stored(self._serve_checkpoint(message)))
+                case messages.Save() | messages.SaveWeights() | messages.Load():
+                    self._child.send(messages.Stored(self._use_store(message)))
             if silence > (patience := self._patience()):
                 error = (
                     f"The training process hung: no progress for {patience:g} s. "
@@ -157,12 +157,15 @@ class Attempt:
             else:
                 self._in_child[report.job_id] = not isinstance(report, messages.Stage)
 
-    def _serve_checkpoint(self, request: messages.Save | messages.Load) -> bytes | None:
+    def _use_store(self, request: messages.StoreRequest) -> bytes | None:
         if lease := self._held.get(request.job_id):
             if isinstance(request, messages.Load):
                 return lease.load_checkpoint()
             try:
-                lease.save_checkpoint(request.epoch, request.checkpoint, self._stopping.is_set)
+                if isinstance(request, messages.SaveWeights):
+                    lease.save_weights(request.weights)
+                else:
+                    lease.save_checkpoint(request.epoch, request.checkpoint, self._stopping.is_set)
             except LeaseLostError:
                 self._let_go({request.job_id})
         return None

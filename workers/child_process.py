@@ -14,6 +14,7 @@ from workers import messages
 SECRETS = ("OPTBENCH_TOKEN", "OPTBENCH_DATABASE_URL", "PGPASSWORD")
 GPU_DEFAULTS = {
     "CUDA_DEVICE_MAX_CONNECTIONS": "32",  # of 8 queues to the device, a cohort's streams would wait
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older torch demands it of repeatable kernels
     "TORCH_BLAS_PREFER_CUBLASLT": "1",  # cuBLAS takes 53 µs for a 10-class layer's fp32 gradient
 }
 

@@ -27,6 +27,7 @@ SHORT_JOB = {
     "validation_size": 600,
 }
 FEW_STEPS = {"epochs": 1, "train_size": 64, "batch_size": 16, "schedule": "cosine"}
+TEXT = {"dataset": "shakespeare", "train_size": 5000}
 
 
 class CheckError(Exception):
@@ -91,8 +92,9 @@ class Examination:
         return summary
 
     def _replay(self, model: str) -> str:
+        data = TEXT if STANDARD_MODELS[model].context else {}
         for precision in "fp32", "fp16":  # which every card has
-            self._train(FEW_STEPS | {"model": model, "precision": precision})
+            self._train(FEW_STEPS | data | {"model": model, "precision": precision})
         return "equals eager steps to the last bit, in fp32 and fp16"
 
     def _side_by_side(self) -> str:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -62,6 +63,7 @@ class Lease:
         self._backend, self.job = backend, job
         self._held = {"id": job.id, "claim": job.claim, "status": "running"}
         self._waited = job.stage == jobs.WAITING
+        self._checkpoint_key = job.checkpoint_key or ""
         self._attempt = job.attempt + self._waited
 
     def set_stage(self, stage: str, connection: sa.Connection | None = None) -> None:
@@ -134,8 +136,23 @@ class Lease:
             with database.write() as connection:
                 self._update(connection, checkpoint_key=key, checkpoint_epoch=epoch, failures=0)
                 checkpoints.drop(connection, self.job.id, keep=key)
+            self._checkpoint_key = key
         except sa.exc.SQLAlchemyError as error:
             log.warning("job %d: checkpoint not saved: %s", self.job.id, database.explain(error))
+
+    def save_weights(self, blob: bytes) -> None:
+        """Unlike a checkpoint they are a result, so this waits for the database."""
+
+        def work(start: int, connection: sa.Connection) -> None:
+            self._update(connection, stage="saving weights")
+            if not start:  # an earlier attempt may have left parts
+                checkpoints.drop(connection, self.job.id, keep=self._checkpoint_key)
+            data = blob[start : start + checkpoints.PART_BYTES]
+            part = start // checkpoints.PART_BYTES
+            checkpoints.add_part(connection, self.job.id, checkpoints.WEIGHTS, part, data)
+
+        for start in range(0, len(blob), checkpoints.PART_BYTES):
+            persist(self._backend, partial(work, start))
 
     def end(self, status: str, connection: sa.Connection | None = None) -> None:
         self._release(lambda c, job: end_job(self._backend, c, job, status), connection)

@@ -39,7 +39,7 @@ class Stop:
 
 @dataclass
 class Stored:
-    """Answers `Save` and `Load`. Training waits for it, which keeps its timings clean."""
+    """Answers a `StoreRequest`. Training waits for it, which keeps its timings clean."""
 
     checkpoint: bytes | None = None
 
@@ -90,8 +90,17 @@ class Save:
 
 
 @dataclass
+class SaveWeights:
+    job_id: int
+    weights: bytes
+
+
+@dataclass
 class Load:
     job_id: int
+
+
+StoreRequest = Save | SaveWeights | Load
 
 
 class Finished:

@@ -97,4 +97,4 @@ def test_the_doctor_passes_this_machine():
     devices = [line for line in done.stdout.splitlines() if line.startswith(("cpu", "cuda"))]
     assert devices == [*gpus.visible(), "cpu"]
     assert done.stdout.count("ok     short job: 9") == len(devices)
-    assert done.stdout.count("ok     replay") == 5 * len(gpus.visible())
+    assert done.stdout.count("ok     replay") == 9 * len(gpus.visible())

@@ -10,8 +10,8 @@ from workers.training import layers
 from workers.training.cpu import winograd
 from workers.training.cpu.dense import DensePasses
 from workers.training.cpu.gather import gather
-from workers.training.layers import Conv, ConvPool
 from workers.training.models import Perceptron
+from workers.training.models.layers import Conv, ConvPool
 
 
 @pytest.fixture(autouse=True, params=[1, 2])

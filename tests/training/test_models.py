@@ -11,9 +11,9 @@ from torch.nn import functional
 from app.problems import ProblemError, check_fit, models
 from app.problems.info import STANDARD_DATASETS, dataset_info
 from tests.training.support import DEVICES, noise
-from workers.training.data.augment import augment, standardise_each
-from workers.training.layers import ConvPool
+from workers.training.data.augment import deepobs, standardise_each
 from workers.training.models import ARCHITECTURES
+from workers.training.models.layers import ConvPool
 
 
 def build(model, dataset):
@@ -114,7 +114,7 @@ def test_inputs_are_scaled_for_the_model(start):
 def test_augmentation_follows_the_recipe_pixel_by_pixel():
     torch.manual_seed(0)
     images, draws = torch.randint(256, (12, 3, 6, 7), dtype=torch.uint8), torch.rand(12, 6)
-    actual = standardise_each(augment(images, draws))
+    actual = standardise_each(deepobs(images, draws))
     for image, draw, result in zip(images.numpy(), draws.tolist(), actual, strict=True):
         top, left = int(draw[0] * 5), int(draw[1] * 5)
         x = np.pad(image.transpose(1, 2, 0), [(2, 2), (2, 2), (0, 0)])[top:, left:][:6, :7]

@@ -6,7 +6,7 @@ from torch.nn import functional
 from tests.training.support import DEVICES, noise
 from workers.training import precision as precision_module
 from workers.training import process
-from workers.training.layers import ConvPool
+from workers.training.models.layers import ConvPool
 from workers.training.precision import EmulatedProducts
 
 SIXTEEN_BIT = ["bf16", "fp16", "bf16-master", "fp16-master"]

@@ -29,7 +29,7 @@ class Link:
     def receive(self) -> object:
         return self._inbox.get()
 
-    def ask_store(self, request: messages.Save | messages.Load) -> bytes | None:
+    def ask_store(self, request: messages.StoreRequest) -> bytes | None:
         self.send(request)
         answer = self.receive()
         assert isinstance(answer, messages.Stored)

@@ -27,9 +27,11 @@ class JobPlugins:
             raise TrainingError(
                 f"No plug-in on this worker provides {spec.optimizer} on {spec.model}.{errors}"
             )
+        task = problems.models()[spec.model].task
+        used = {"optimizer": spec.optimizer, "model": spec.model, "task": task}
         found = {
             kind: plugins.fingerprints[kind, name]
-            for kind, name in (("optimizer", spec.optimizer), ("model", spec.model))
+            for kind, name in used.items()
             if (kind, name) in plugins.fingerprints
         }
         self._used |= bool(found)

@@ -156,6 +156,8 @@ class Turns:
         except Stopped:
             send(messages.Ended(job.id, "cancelled"))
         else:
+            if run.spec.keep_weights and not run.diverged:
+                self._link.ask_store(messages.SaveWeights(job.id, run.weights()))
             send(messages.Ended(job.id, "diverged" if run.diverged else "succeeded"))
 
     def _save(self, job_id: int, run: Run) -> None:

@@ -4,37 +4,37 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from workers.training import cpu
 from workers.training.cpu.dense import DensePasses
-from workers.training.models import Perceptron
+from workers.training.models.dense import Perceptron
 from workers.training.precision import Arithmetic
+from workers.training.tasks import Classification, Task
 
 
 class Passes(Protocol):
-    def logits(self, images: Tensor) -> Tensor: ...
+    def outputs(self, inputs: Tensor) -> Tensor: ...
 
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
-        """The mean cross-entropy."""
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor | float:
+        """The task's loss."""
 
     def backward(self, scale: Tensor | None) -> None:
         """Replaces each parameter's gradient with that of the last loss, times `scale`."""
 
 
 class Autograd:
-    def __init__(self, model: nn.Module, arithmetic: Arithmetic) -> None:
+    def __init__(self, model: nn.Module, arithmetic: Arithmetic, task: Task) -> None:
         self.model = model
         self.parameters = list(model.parameters())
-        self.arithmetic = arithmetic
+        self.arithmetic, self.task = arithmetic, task
 
-    def logits(self, images: Tensor) -> Tensor:
-        return self.arithmetic.logits(self.model, images)
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return self.arithmetic.outputs(self.model, inputs)
 
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         for parameter in self.parameters:
             parameter.grad = None
-        self.loss = functional.cross_entropy(self.logits(images), labels)
+        self.loss = self.task.loss(self.outputs(inputs), targets)
         return self.loss.detach().double()  # an epoch's sum would round in fp32
 
     def backward(self, scale: Tensor | None) -> None:
@@ -70,8 +70,9 @@ def has_gradient_hooks(model: nn.Module) -> bool:
     return any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
 
 
-def passes_for(model: nn.Module, arithmetic: Arithmetic) -> Passes:
+def passes_for(model: nn.Module, arithmetic: Arithmetic, task: Task) -> Passes:
     in_fp32_on_cpu = arithmetic.dtype == torch.float32 and cpu.has_kernels(arithmetic.device)
-    if type(model) is Perceptron and in_fp32_on_cpu and not has_gradient_hooks(model):
+    is_plain = type(task) is Classification and not task.spec.label_smoothing
+    if type(model) is Perceptron and is_plain and in_fp32_on_cpu and not has_gradient_hooks(model):
         return DensePasses(model)
-    return Autograd(model, arithmetic)
+    return Autograd(model, arithmetic, task)

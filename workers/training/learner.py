@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from app.problems import DatasetInfo
 from app.spec import JobSpec
 from optim.masters import MasterWeights
 from optim.registry import recipes
@@ -18,17 +16,19 @@ from workers.training.errors import TrainingError
 from workers.training.gradients import Penalty, has_gradient_hooks, passes_for
 from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
+from workers.training.tasks import Task
 
 
 class Learner:
-    def __init__(self, spec: JobSpec, data: DatasetInfo, arithmetic: Arithmetic) -> None:
-        model = architecture_of(spec.model).build(data)
+    def __init__(self, task: Task, arithmetic: Arithmetic) -> None:
+        self.task, spec = task, task.spec
+        model = architecture_of(spec.model).build(task.data.info)
         if not isinstance(model, nn.Module):
             raise TrainingError(f"The model {spec.model} must be a torch.nn.Module, not {model!r}.")
         self.model = arithmetic.place(model)
         self.arithmetic = arithmetic
         self.optimizer = _optimizer(spec, self.model)
-        self.passes = passes_for(self.model, arithmetic)
+        self.passes = passes_for(self.model, arithmetic, task)
         self.penalty = Penalty(self.model, spec.l2) if spec.l2 else None
         self.scaler = torch.amp.GradScaler(
             arithmetic.device.type, enabled=arithmetic.dtype == torch.float16
@@ -68,14 +68,12 @@ class Learner:
         return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
 
     @torch.no_grad()
-    def check_output(self, images: Tensor, classes: int) -> None:
+    def check_output(self, inputs: Tensor, targets: Tensor) -> None:
         self.model.eval()
-        shape = tuple(self.passes.logits(images).shape)
-        if shape != (len(images), classes):
-            raise TrainingError(
-                f"The model must give one logit for each image and class, "
-                f"{(len(images), classes)} here, but it gave {shape}."
-            )
+        shape, wanted = tuple(self.passes.outputs(inputs).shape), self.task.output_shape(targets)
+        if shape != wanted:
+            what = "one logit for each target and class" if self.task.info.has_labels else "images"
+            raise TrainingError(f"The model must give {what}, {wanted} here, but it gave {shape}.")
 
     def set_training(self, training: bool) -> None:
         self.model.train(training)
@@ -83,11 +81,11 @@ class Learner:
             getattr(self.optimizer, "train" if training else "eval")()
 
     def differentiate(
-        self, images: Tensor, labels: Tensor, mark: Callable[[], None]
+        self, inputs: Tensor, targets: Tensor, mark: Callable[[], None]
     ) -> Tensor | float:
         """Returns the loss. Calls `mark` after the forward pass and after the backward."""
-        self._batch = images, labels
-        loss = self.passes.forward(images, labels)
+        self._batch = inputs, targets
+        loss = self.passes.forward(inputs, targets)
         if self.penalty:
             loss = loss + self.penalty.value()
         mark()
@@ -122,16 +120,16 @@ class Learner:
 
     @torch.no_grad()
     def score(self, batches: Iterable[Batch], tick: Callable[[], None]) -> Tensor:
-        """Mean cross-entropy and accuracy, still on the device."""
+        """Mean loss and accuracy, still on the device."""
         totals = torch.zeros(2, dtype=torch.float64, device=self.arithmetic.device)
         loss, correct = totals
         count = 0
-        for images, labels in batches:
+        for inputs, targets in batches:
             tick()
-            logits = self.passes.logits(images)
-            loss += functional.cross_entropy(logits, labels, reduction="sum")
-            correct += (logits.argmax(1) == labels).sum()
-            count += len(labels)
+            outputs = self.passes.outputs(inputs)
+            loss += self.task.total_loss(outputs, targets)
+            correct += self.task.correct(outputs, targets)
+            count += len(targets)
         # A GPU divides by a plain number as a product with its reciprocal, which rounds twice.
         return totals / totals.new_full((), count)
 

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from app.spec import Precision
 from workers.training.errors import TrainingError
+from workers.training.process import repeatable_kernels
 
 SIXTEEN_BIT = {"bf16": torch.bfloat16, "fp16": torch.float16}
 PRODUCTS = {
@@ -56,9 +57,12 @@ class EmulatedProducts(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
 
 class Arithmetic:
-    def __init__(self, precision: Precision, device: torch.device) -> None:
+    def __init__(
+        self, precision: Precision, device: torch.device, has_attention: bool = False
+    ) -> None:
         name = precision.removesuffix("-master")
         self.device = device
+        self._must_choose_kernels = has_attention and device.type == "cuda"
         self.dtype = SIXTEEN_BIT.get(name, torch.float32)
         self.weight_dtype = self.dtype if name != precision else torch.float32
         self.emulated = device.type == "cpu" and is_emulated(self.dtype)
@@ -79,14 +83,16 @@ class Arithmetic:
 
     def products(self) -> AbstractContextManager[Any]:
         """Surrounds the forward and the backward pass."""
+        if self._must_choose_kernels:
+            return repeatable_kernels()
         return EmulatedProducts() if self.emulated else contextlib.nullcontext()  # type: ignore[no-untyped-call]
 
-    def logits(self, model: nn.Module, images: Tensor) -> Tensor:
+    def outputs(self, model: nn.Module, inputs: Tensor) -> Tensor:
         mixed = self.dtype != self.weight_dtype
         casts = torch.autocast(self.device.type, self.dtype) if mixed else contextlib.nullcontext()
         with self.products(), casts:
-            logits: Tensor = model(images.to(self.weight_dtype))
-        return logits.float()
+            outputs: Tensor = model(self._narrowed(inputs))
+        return outputs.float()
 
     def _narrowed(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.weight_dtype) if tensor.is_floating_point() else tensor

@@ -2,6 +2,8 @@
 
 import functools
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -63,17 +65,31 @@ def set_fp32_products(tf32: bool) -> None:
     backends.mkldnn.matmul.fp32_precision = "ieee"  # type: ignore[attr-defined]
 
 
-def seed_everything(seed: int, epoch: int, device: torch.device) -> np.random.Generator:
-    """Seeds the global generators, and returns a separate one for the data.
-
-    Each epoch has its own seeds, so a checkpoint needs no generator's state, and what a model or
-    an optimizer draws cannot change the data.
-    """
-    for_globals, for_data = np.random.SeedSequence([seed % 2**64, epoch]).spawn(2)
-    for_torch, for_numpy, for_python = for_globals.generate_state(3).tolist()
+def seed_everything(seed: int, epoch: int, device: torch.device) -> None:
+    """Each epoch has its own seeds, so a checkpoint needs no generator's state."""
+    for_torch, for_numpy, for_python = _seeds(seed, epoch, 0).generate_state(3).tolist()
     torch.default_generator.manual_seed(for_torch)
     if device.type == "cuda":
         torch.cuda.manual_seed(for_torch)
     np.random.seed(for_numpy)
     random.seed(for_python)
-    return np.random.default_rng(for_data)
+
+
+def data_generator(seed: int, number: int) -> np.random.Generator:
+    """For one pass. It is apart, so what a model or an optimizer draws cannot change the data."""
+    return np.random.default_rng(_seeds(seed, number, 1))
+
+
+@contextmanager
+def repeatable_kernels() -> Iterator[None]:
+    """Only for our own passes: the switch would make some of a plug-in's operators raise."""
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.set_deterministic_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode("default")
+
+
+def _seeds(seed: int, number: int, stream: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence([seed, number], spawn_key=[stream])

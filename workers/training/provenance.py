@@ -12,7 +12,10 @@ import numpy as np
 import torch
 
 import optim
+from app.problems import models, tasks
+from app.spec import JobSpec
 from app.spec.epoch import Hardware
+from optim.registry import recipes
 
 
 def _source_hash() -> str:
@@ -51,6 +54,14 @@ PROCESSOR = _processor()
 def hardware(device: torch.device, threads: int) -> Hardware:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else PROCESSOR
     return Hardware(device=device.type, name=name, threads=threads)
+
+
+def revisions(spec: JobSpec) -> dict[str, str]:
+    """Of the job's built-in parts whose results have changed since their first."""
+    model = models()[spec.model]
+    parts = {"model": model, "task": tasks()[model.task], "optimizer": recipes()[spec.optimizer]}
+    found = {name: getattr(part, "revision", 1) for name, part in parts.items()}
+    return {name: f"revision {number}" for name, number in found.items() if number > 1}
 
 
 def versions(device: torch.device) -> dict[str, str]:

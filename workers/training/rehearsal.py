@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 from app.problems import models
-from app.spec import JobSpec
 from workers.training import process
-from workers.training.data.batches import Batches, Picks
+from workers.training.data.batches import Picks
 from workers.training.errors import ReplayError, blamed_on_replay
-from workers.training.layers import FEWEST_TILED_PIXELS
 from workers.training.learner import Learner
-from workers.training.models import Perceptron
+from workers.training.models.dense import Perceptron
+from workers.training.models.layers import FEWEST_TILED_PIXELS
 from workers.training.precision import Arithmetic
-from workers.training.schedule import Scheduler
 from workers.training.stepping.eager import EagerStepper
 from workers.training.stepping.lanes import Lane
 from workers.training.stepping.replayed import ReplayedStepper
 from workers.training.stepping.step import Stepper
+from workers.training.tasks import Task
 
 COMPARED_STEPS = 4  # state that is kept in Python shows at the second replay, the third step
 
@@ -30,47 +29,42 @@ class Rehearsed(NamedTuple):
 
 
 class Rehearsal:
-    def __init__(
-        self, spec: JobSpec, batches: Batches, arithmetic: Arithmetic, tick: Callable[[], None]
-    ) -> None:
-        self._spec, self._batches, self._arithmetic, self._tick = spec, batches, arithmetic, tick
+    def __init__(self, task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> None:
+        self._task, self._arithmetic, self._tick = task, arithmetic, tick
 
     def run(self, lane: Lane | None) -> Rehearsed:
         """Raises `ReplayError` if steps that should replay cannot, or give other results."""
-        learner, picks = self._begin()
-        images, _ = self._batches.batch(next(picks.each_step()))
+        learner, batches = self._new_learner(), self._task.batches
+        picks = batches.shuffle(process.data_generator(0, 0))
         # cuDNN plans for each shape, and the dense layers choose their kernels by it.
-        size = len(images)
-        if lane is None and images.is_cpu and not isinstance(learner.model, Perceptron):
-            size = 2 + FEWEST_TILED_PIXELS // images[0, 0].numel()
-        learner.check_output(images[:size], self._batches.data.info.classes)
+        size = batches.size
+        if lane is None and picks.examples.is_cpu and not isinstance(learner.model, Perceptron):
+            size = 2 + FEWEST_TILED_PIXELS // batches.pixels
+        first = picks.select([0], size)
+        learner.check_output(*batches.batch(next(first.each_step())))
 
-        if lane is None or not models()[self._spec.model].capturable:
-            self._train(EagerStepper(*self._parts(learner)), picks.repeated(1, size))
+        if lane is None or not models()[self._task.spec.model].capturable:
+            self._train(EagerStepper(learner), first)
             return Rehearsed(replays=False)
-        learner, picks = self._begin()
-        picks = picks.repeated(COMPARED_STEPS, size)
-        expected = self._train(EagerStepper(*self._parts(learner)), picks)
+        learner = self._new_learner()
+        picks = picks.select([step % batches.steps_per_pass for step in range(COMPARED_STEPS)])
+        expected = self._train(EagerStepper(learner), picks)
         if learner.needs_python:
             return Rehearsed(replays=False)
 
-        learner, _ = self._begin()
+        learner = self._new_learner()
         before = lane.reserved_bytes()
         with blamed_on_replay():
-            found = self._train(ReplayedStepper(*self._parts(learner), lane), picks)
+            found = self._train(ReplayedStepper(learner, lane), picks)
         if not all(map(_identical, found, expected)):
             raise ReplayError(f"{COMPARED_STEPS} replayed steps gave other results than eager ones")
         weights = sum(param.nbytes for param in learner.model.parameters())
         return Rehearsed(True, lane.reserved_bytes() - before + weights)
 
-    def _begin(self) -> tuple[Learner, Picks]:
+    def _new_learner(self) -> Learner:
         self._tick()
-        random = process.seed_everything(0, 0, self._arithmetic.device)
-        learner = Learner(self._spec, self._batches.data.info, self._arithmetic)
-        return learner, self._batches.shuffle(random)
-
-    def _parts(self, learner: Learner) -> tuple[Learner, Batches, Scheduler]:
-        return learner, self._batches, Scheduler(learner.optimizer, self._spec, self._batches.steps)
+        process.seed_everything(0, 0, self._arithmetic.device)
+        return Learner(self._task, self._arithmetic)
 
     def _train(self, stepper: Stepper, picks: Picks) -> list[Tensor]:
         """The summed loss, and the model as it ends."""

@@ -9,27 +9,30 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+import safetensors.torch
 import torch
 
-from app.problems import ProblemError, check_fit, plugin_of
+from app.problems import ProblemError, check_fit, models, plugin_of
 from app.spec import JobSpec
 from app.spec.epoch import Environment, Epoch, Evidence
+from app.spec.identity import work
+from app.spec.metrics import metrics_of, objective_of
 from workers.training import cpu, process, provenance
-from workers.training.data.batches import Batches
-from workers.training.data.resident import Dataset, load_dataset
+from workers.training.data.resident import Dataset, Text, load_dataset
 from workers.training.errors import TrainingError
 from workers.training.heap import gauge_for
 from workers.training.instruments import Instruments
 from workers.training.learner import Learner
-from workers.training.models import Perceptron, architecture_of
+from workers.training.models import architecture_of
+from workers.training.models.dense import Perceptron
 from workers.training.precision import Arithmetic
 from workers.training.rehearsal import Rehearsal, Rehearsed
-from workers.training.schedule import Scheduler
 from workers.training.stepping import lanes
 from workers.training.stepping.clock import phase_totals, step_quantiles
 from workers.training.stepping.eager import EagerStepper
 from workers.training.stepping.replayed import ReplayedStepper
 from workers.training.subnormals import subnormal_share
+from workers.training.tasks import task_of
 
 __all__ = ["Run", "TrainingError", "warm_up"]
 
@@ -75,8 +78,10 @@ class Run:
             check_fit(spec.model, self.data.info, spec.precision, spec.batch_size, spec.train_size)
         except ProblemError as error:
             raise TrainingError(str(error)) from error
-        self.batches = Batches(self.data, spec, architecture_of(spec.model).inputs)
-        self.arithmetic = Arithmetic(spec.precision, self.device)
+        self.task = task_of(spec.model)(self.data, spec)
+        self.batches = self.task.batches
+        has_attention = architecture_of(spec.model).has_attention
+        self.arithmetic = Arithmetic(spec.precision, self.device, has_attention)
         has_plugin = spec.implementation == "plugin" or plugin_of("model", spec.model)
         kind = None if has_plugin else self._kind()
         self.rehearsed = _rehearsed.get(kind) or self._rehearse(kind, on_stage)
@@ -86,21 +91,19 @@ class Run:
 
         self._start_afresh(spec.seed)
         self.instruments = Instruments(self.device, gauge)
-        self.learner = Learner(spec, self.data.info, self.arithmetic)
-        parts = (
-            self.learner,
-            self.batches,
-            Scheduler(self.learner.optimizer, spec, self.batches.steps),
-        )
-        self.stepper = ReplayedStepper(*parts, self.lane) if self.lane else EagerStepper(*parts)
+        self.learner = learner = Learner(self.task, self.arithmetic)
+        self.stepper = ReplayedStepper(learner, self.lane) if self.lane else EagerStepper(learner)
         self.environment = Environment(
             hardware=provenance.hardware(self.device, threads),
             versions=provenance.versions(self.device),
-            fingerprints={"data": self.data.fingerprint},
+            fingerprints={"data": self.data.fingerprint} | provenance.revisions(spec),
             emulated=self.arithmetic.emulated,
-            classes=self.data.info.classes,
+            classes=self.task.classes,
             steps_per_epoch=self.batches.steps,
             launch="replayed" if self.lane else "eager",
+            task=models()[spec.model].task,
+            objective=objective_of(self.task.info.has_accuracy),
+            untrained_loss=self.task.untrained_loss,
         )
 
     @property
@@ -148,9 +151,20 @@ class Run:
         self.finished_epochs, self.diverged = state["epochs"], state["diverged"]
         self._resumed = True
 
+    def weights(self) -> bytes:
+        """The model as it was last evaluated, as a safetensors file."""
+        tensors = {  # copies, since the format refuses tied weights
+            name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, value in self.learner.model.state_dict().items()
+            if isinstance(value, torch.Tensor)
+        }
+        metadata = {"spec": self.spec.model_dump_json()}
+        if isinstance(self.data, Text):
+            metadata["alphabet"] = self.data.alphabet
+        return safetensors.torch.save(tensors, metadata)
+
     def _identity(self) -> list[object]:
-        settings = self.spec.model_dump(mode="json", exclude={"device", "priority", "label"})
-        return [settings, self.data.fingerprint]
+        return [work(self.spec), self.data.fingerprint]
 
     def _start_afresh(self, seed: int) -> None:
         if self.lane:
@@ -172,15 +186,16 @@ class Run:
             for name, value in spec.hyperparameters.items()
         )
         optimizer = spec.optimizer, spec.implementation, options
-        extras = bool(spec.l2), spec.schedule != "constant" or bool(spec.warmup_epochs)
+        extras = spec.augment, spec.decay_biases, bool(spec.label_smoothing), bool(spec.l2)
+        scheduled = spec.schedule != "constant" or bool(spec.warmup_epochs)
         model = spec.model, spec.precision, self.data.info, self.batches.size
-        return self.device, self.lane is None, model, optimizer, extras
+        return self.device, self.lane is None, model, optimizer, extras, scheduled
 
     def _rehearse(self, kind: Hashable | None, on_stage: Callable[[str], None]) -> Rehearsed:
         on_stage("compiling")
         if self.lane:
             self.lane.release_memory()  # or the rehearsal would seem to need none
-        rehearsed = Rehearsal(self.spec, self.batches, self.arithmetic, self.tick).run(self.lane)
+        rehearsed = Rehearsal(self.task, self.arithmetic, self.tick).run(self.lane)
         if self.lane:
             self.lane.release_memory()
         if kind is not None:
@@ -191,8 +206,8 @@ class Run:
         """The next epoch's steps."""
         self._take_process_back()
         first, steps = self.finished_epochs * self.batches.steps, self.batches.steps
-        random = process.seed_everything(self.spec.seed, self.finished_epochs + 1, self.device)
-        picks = self.batches.shuffle(random)
+        process.seed_everything(self.spec.seed, self.finished_epochs + 1, self.device)
+        picks = self.batches.epoch(self.spec.seed, self.finished_epochs + 1)
         self.learner.set_training(True)
         if self.environment.launch != "shared":
             self.instruments.start()
@@ -230,14 +245,20 @@ class Run:
         learner, size = self.learner, self._evaluation_size()
         learner.set_training(False)
         if learner.evaluates_other_weights:
-            batches = self.batches.training(process.seed_everything(self.spec.seed, 0, self.device))
+            process.seed_everything(self.spec.seed, 0, self.device)
+            batches = self.batches.training(process.data_generator(self.spec.seed, 0))
             learner.refresh_norms(itertools.islice(batches, NORM_REFRESH_BATCHES), self.tick)
-        test_loss, test_accuracy = learner.score(self.batches.test(size), self.tick).tolist()
-        scores = {"test_accuracy": test_accuracy}
+        parts = {"test": self.batches.test}
         if self.spec.validation_size:
-            validation = learner.score(self.batches.validation(size), self.tick)
-            scores["val_loss"], scores["val_accuracy"] = validation.tolist()
-        return scores if all(map(math.isfinite, [test_loss, *scores.values()])) else None
+            parts["val"] = self.batches.validation
+        scores: dict[str, float] = {}
+        for part, batches_of in parts.items():
+            loss, accuracy = learner.score(batches_of(size), self.tick).tolist()
+            scores |= {f"{part}_loss": loss, f"{part}_accuracy": accuracy}
+        if not all(map(math.isfinite, scores.values())):
+            return None
+        kept = metrics_of(self.environment.objective)
+        return {name: score for name, score in scores.items() if name in kept}
 
     def _evaluation_size(self) -> int:
         """Batches that fit a CPU's caches, or keep a GPU busy. A plug-in's needs are unknown."""
@@ -245,10 +266,7 @@ class Run:
         size = 512 if is_dense else max(self.batches.size, 32)
         if cpu.has_kernels(self.device) or plugin_of("model", self.spec.model):
             return size
-        info = self.data.info
-        return max(
-            size, (GPU_DENSE_PIXELS if is_dense else GPU_PIXELS) // (info.height * info.width)
-        )
+        return max(size, (GPU_DENSE_PIXELS if is_dense else GPU_PIXELS) // self.batches.pixels)
 
 
 def warm_up(device: str, threads: int) -> None:

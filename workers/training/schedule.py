@@ -9,12 +9,14 @@ from torch.optim import Optimizer
 from app.spec import JobSpec, Schedule
 from workers.training.errors import TrainingError
 
+WSD_DECAY_SHARE = 0.2  # of the steps after the warm-up
 # Functions of the share of steps taken since the warm-up ended.
 DECAYS: dict[Schedule, Callable[[float], float]] = {
     "constant": lambda progress: 1.0,
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
     "linear": lambda progress: 1 - progress,
     "step": lambda progress: 0.1 ** ((progress >= 0.5) + (progress >= 0.75)),
+    "wsd": lambda progress: min(1.0, (1 - progress) / WSD_DECAY_SHARE),
 }
 
 
@@ -24,7 +26,9 @@ class Scheduler:
     def __init__(self, optimizer: Optimizer, spec: JobSpec, steps_per_epoch: int) -> None:
         self.optimizer = optimizer
         self.decay = DECAYS[spec.schedule]
-        self.warmup_steps = spec.warmup_epochs * steps_per_epoch
+        self.warmup_steps = max(
+            round(spec.warmup_epochs * steps_per_epoch), int(spec.warmup_epochs > 0)
+        )
         self.total_steps = spec.epochs * steps_per_epoch
         # Without a schedule the rate is left alone, for optimizers that set their own.
         self.base_rates: list[float] = []

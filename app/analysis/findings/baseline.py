@@ -9,13 +9,13 @@ from app.analysis.findings.finding import Finding, Report, figure, increase
 from app.analysis.findings.machine import BUSY, Pace, Timings, lagging_phase, slowest_phase
 from app.analysis.findings.series import (
     Series,
-    accuracy_field,
     jitter,
     last_stretch,
     median,
     series,
 )
 from app.spec.epoch import Environment, Epoch
+from app.spec.metrics import METRICS, ON_TEST
 
 SHARED_EPOCHS = 2
 # Identical runs on one shared machine differ this much in every phase, with no counter to show it.
@@ -140,7 +140,7 @@ def _quality(
     verdicts = [_worse(epochs, environment, baseline) for baseline in baselines]
     compared = [verdict for verdict in verdicts if not isinstance(verdict, str)]
     if not compared:
-        yield f"Accuracy was not compared with job {baselines[0].job_id}: {verdicts[0]}."
+        yield f"Results were not compared with job {baselines[0].job_id}: {verdicts[0]}."
     elif all(compared):
         yield next(filter(None, compared))
 
@@ -148,38 +148,40 @@ def _quality(
 def _worse(
     epochs: Sequence[Epoch], environment: Environment | None, baseline: Baseline
 ) -> Finding | str | None:
-    if environment and environment.classes != baseline.environment.classes:
-        return "its data has another number of classes"
-    field = accuracy_field(epochs)
-    if accuracy_field(baseline.epochs) != field:
-        field = "test_accuracy"
-    ours, theirs = _paired(epochs, baseline.epochs, field)
+    other = baseline.environment
+    if environment and (environment.classes, environment.task) != (other.classes, other.task):
+        return "it has another task, or its data has another number of classes"
+    on_test = ON_TEST[other.objective]
+    validated = all(series(run, other.objective).epochs for run in (epochs, baseline.epochs))
+    metric = METRICS[other.objective if validated else on_test]
+    ours, theirs = _paired(epochs, baseline.epochs, metric.name)
     if not ours.epochs:
-        return "no epoch has an accuracy in both"
-    accuracy, expected = median(ours.values[-3:]), median(theirs.values[-3:])
-    gaps = theirs.values - ours.values
+        return f"no epoch has a {metric.label} in both"
+    score, expected = median(ours.values[-3:]), median(theirs.values[-3:])
+    gaps = metric.sign * (theirs.values - ours.values)
     # Another seed or rounding moves the error rate by a tenth, and by more in the first epochs.
-    relative = 0.15 if len(gaps) >= 3 else 0.4
-    margin = max(0.01, relative * min(expected, 1 - expected), 3 * jitter(gaps[-10:]))
-    if expected - accuracy <= margin or gaps[-3:].min() <= margin / 2:
+    relative, scale, style = 0.15 if len(gaps) >= 3 else 0.4, 1.0, ".2%"
+    if metric.unit == "loss":  # which has no jumps from one example to the next, and moves less
+        relative, scale, style = relative / 3, other.untrained_loss, ".4g"
+    margin = max(0.01 * scale, relative * min(expected, scale - expected), 3 * jitter(gaps[-10:]))
+    if metric.sign * (expected - score) <= margin or gaps[-3:].min() <= margin / 2:
         return None
     # A small validation set has luck of its own, so the test set must not contradict it.
-    our_test, their_test = _paired(epochs, baseline.epochs, "test_accuracy")
-    if median((their_test.values - our_test.values)[-3:]) <= margin / 2:
+    our_test, their_test = _paired(epochs, baseline.epochs, on_test)
+    if median(metric.sign * (their_test.values - our_test.values)[-3:]) <= margin / 2:
         return None
-    changes = _changes(environment, baseline.environment)
+    changes = _changes(environment, other)
     return Finding(
         kind="worse_than_baseline",
         first_epoch=ours.epochs[last_stretch(gaps > margin / 2)],
         message=(
-            f"By epoch {ours.epochs[-1]}, {'validation' if field == 'val_accuracy' else 'test'} "
-            f"accuracy is {accuracy:.2%} against {expected:.2%} in job {baseline.job_id}. "
-            f"{_advice(changes)}"
+            f"By epoch {ours.epochs[-1]}, {metric.label} is {score:{style}} against "
+            f"{expected:{style}} in job {baseline.job_id}. {_advice(changes)}"
         ),
         evidence={
             "baseline": baseline.job_id,
-            field: figure(accuracy),
-            f"baseline_{field}": figure(expected),
+            metric.name: figure(score),
+            f"baseline_{metric.name}": figure(expected),
             "changed": list(changes),
         },
     )

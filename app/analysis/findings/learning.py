@@ -29,13 +29,13 @@ def learning(
     epochs: Sequence[Epoch], environment: Environment | None, diverged_at: int | None
 ) -> Report:
     """At most one finding on the loss, the gravest, since each would explain the next."""
-    loss, classes = series(epochs, "train_loss"), environment.classes if environment else None
+    loss = series(epochs, "train_loss")
     if diverged_at is not None:
         yield _not_finite(loss, diverged_at)
     elif finding := (
         _explosion(loss)
-        or _stalled(loss, series(epochs, accuracy_field(epochs)), classes)
-        or _loss_regression(loss, classes)
+        or _stalled(loss, series(epochs, accuracy_field(epochs)), environment)
+        or _loss_regression(loss, environment)
         or _overfitting(loss, series(epochs, "val_loss"))
     ):
         yield finding
@@ -76,9 +76,9 @@ def _explosion(loss: Series) -> Finding | None:
     )
 
 
-def _stalled(loss: Series, accuracy: Series, classes: int | None) -> Finding | None:
+def _stalled(loss: Series, accuracy: Series, environment: Environment | None) -> Finding | None:
     longest = max(loss.epochs, accuracy.epochs, key=len)
-    if len(longest) < LASTING_EPOCHS or not _at_chance(loss.values, accuracy.values, classes):
+    if len(longest) < LASTING_EPOCHS or not _at_chance(loss.values, accuracy.values, environment):
         return None
     readings = {"loss": loss.values, "accuracy": accuracy.values}
     last = {name: figure(values[-1]) for name, values in readings.items() if len(values)}
@@ -95,10 +95,12 @@ def _stalled(loss: Series, accuracy: Series, classes: int | None) -> Finding | N
     )
 
 
-def _at_chance(loss: Floats, accuracy: Floats, classes: int | None) -> bool:
+def _at_chance(loss: Floats, accuracy: Floats, environment: Environment | None) -> bool:
     """Guessing among k classes is right one time in k, with a loss of ln k or more."""
     unmoved = not len(accuracy) or accuracy.max() - accuracy[0] < 0.02
-    if classes is None:
+    if environment:
+        classes, untrained = environment.classes, environment.untrained_loss
+    else:
         # A log does not name its classes, and a level loss may have converged: it must sit at ln k.
         guessing = bool(len(accuracy) and unmoved and accuracy.max() < 0.13)
         if not len(loss):
@@ -108,8 +110,9 @@ def _at_chance(loss: Floats, accuracy: Floats, classes: int | None) -> bool:
         if not at_chance and not guessing:
             return False
         classes = nearest if at_chance else 10
+        untrained = math.log(classes)
     chance = 1 / max(classes, 1)
-    if len(loss) and loss.min() < -0.98 * math.log(chance):
+    if len(loss) and loss.min() < 0.98 * untrained:
         return False
     if len(accuracy) and accuracy.max() < chance + min(0.05, chance):
         return True
@@ -138,13 +141,13 @@ def _lasting_rise(values: Floats, margin: float) -> tuple[int, float, float] | N
     return start, float(values[:start].min()), median(recent)
 
 
-def _loss_regression(loss: Series, classes: int | None) -> Finding | None:
+def _loss_regression(loss: Series, environment: Environment | None) -> Finding | None:
     if not loss.epochs:
         return None
     # Near zero a loss doubles and halves freely, so a rise must also undo part of the progress.
     lowest = loss.values.min()
-    untrained = math.log(classes) if classes else loss.values[0]
-    margin = max(0.2 * abs(lowest), (0.035 if classes else 0.05) * (untrained - lowest))
+    untrained = environment.untrained_loss if environment else loss.values[0]
+    margin = max(0.2 * abs(lowest), (0.035 if environment else 0.05) * (untrained - lowest))
     rise = _lasting_rise(loss.values, margin)
     if rise is None:
         return None

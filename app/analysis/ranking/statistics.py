@@ -24,8 +24,8 @@ class Interval(BaseModel):
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
     def clipped(self, floor: float, ceiling: float) -> "Interval":
-        if self.low is None or self.high is None:
-            return self
+        if self.low is None or self.high is None or (self.mean or 0) < floor:
+            return self  # a plug-in's loss may be negative
         return Interval(mean=self.mean, low=max(self.low, floor), high=min(self.high, ceiling))
 
 

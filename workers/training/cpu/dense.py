@@ -21,8 +21,8 @@ class DensePasses:
         self.layers: list[tuple[Any, Any]] = [(layer.weight, layer.bias) for layer in model]
 
     @torch.no_grad()
-    def logits(self, images: Tensor) -> Tensor:
-        self.inputs = [images.flatten(1)]
+    def outputs(self, inputs: Tensor) -> Tensor:
+        self.inputs = [inputs.flatten(1)]
         self.sparse = SparseBatch.of(self.inputs[0], self.layers[0][0])
         for depth, (weight, bias) in enumerate(self.layers, 1):
             if self.sparse and depth == 1:
@@ -34,9 +34,9 @@ class DensePasses:
                 self.inputs.append(output)
         return output.add_(bias)
 
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor | float:
-        self.d_logits = self.logits(images)
-        loss: float = _cross_entropy(self.d_logits.numpy(), labels.numpy())
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor | float:
+        self.d_logits = self.outputs(inputs)
+        loss: float = _cross_entropy(self.d_logits.numpy(), targets.numpy())
         return loss
 
     @torch.no_grad()

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from app.problems import DatasetInfo, plugin_of
 from app.problems.arrays import Arrays, call_loader
+from app.problems.datasets import text_of
 from app.problems.folders import file_stamps
+from app.problems.texts import describe_text, read_text
 from workers.training.data.download import TICK_SECONDS
 from workers.training.data.sources import Source, Tick, source_of
 
@@ -27,15 +29,24 @@ SPLIT_SEED = 0
 class Dataset:
     info: DatasetInfo
     fingerprint: str
+
+
+@dataclass(frozen=True)
+class Text(Dataset):
+    alphabet: str  # in the order of its characters' numbers
+    train: Tensor  # jobs train on its head, and validate on its tail
+    test: Tensor
+
+
+@dataclass(frozen=True)
+class Images(Dataset):
     train_images: Tensor  # N×C×H×W, from 0 to 255
     train_labels: Tensor
     test_images: Tensor
     test_labels: Tensor
     mean: Tensor  # of each channel of the training images, C×1×1
     deviation: Tensor
-    order: (
-        Tensor  # a fixed shuffle of the training set: jobs train on its head, validate on its tail
-    )
+    order: Tensor  # a fixed shuffle of the training set, whose head trains and whose tail validates
 
 
 # One data set only, so that a job's memory reading does not depend on the jobs before it.
@@ -57,6 +68,13 @@ def load_dataset(
         if key not in _resident:
             _resident.clear()
             _resident[key] = _place(name, arrays, device, tick)
+        return _resident[key]
+
+    if file := text_of(name, data_dir):
+        key = name, f"{file}{file_stamps([file])}", device
+        if key not in _resident:
+            _resident.clear()
+            _resident[key] = _place_text(name, read_text(file), device)
         return _resident[key]
 
     source = source_of(name, data_dir)
@@ -131,12 +149,21 @@ def _write_cache(path: Path, stamp: str, arrays: Arrays) -> None:
             path.unlink()
 
 
-def _place(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Dataset:
+def _place(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Images:
     mean, deviation = _channel_moments(torch.from_numpy(arrays.train_images), tick)
     # RandomState's stream is frozen, so the split outlives NumPy's and torch's releases.
     order = np.random.RandomState(SPLIT_SEED).permutation(len(arrays.train_labels))
     tensors = (torch.as_tensor(part, device=device) for part in (*arrays, mean, deviation, order))
-    return Dataset(arrays.describe(name), _fingerprint(arrays), *tensors)
+    return Images(arrays.describe(name), _fingerprint(arrays), *tensors)
+
+
+def _place_text(name: str, text: str, device: torch.device) -> Text:
+    info, alphabet = describe_text(name, text), "".join(sorted(set(text)))
+    numbers = np.zeros(ord(alphabet[-1]) + 1, np.int16)
+    numbers[list(map(ord, alphabet))] = range(len(alphabet))
+    coded = torch.as_tensor(numbers[np.frombuffer(text.encode("utf-32-le"), "<u4")], device=device)
+    fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
+    return Text(info, fingerprint, alphabet, coded[: info.train_size], coded[info.train_size :])
 
 
 def _channel_moments(images: Tensor, tick: Tick) -> tuple[Tensor, Tensor]:

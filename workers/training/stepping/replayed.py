@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workers.training.data.batches import Batches, Picks
+from workers.training.data.batches import Picks
 from workers.training.errors import blamed_on_replay
 from workers.training.learner import Learner
-from workers.training.schedule import Scheduler
 from workers.training.stepping.clock import PHASES
 from workers.training.stepping.handover import Handover
 from workers.training.stepping.lanes import Lane
@@ -26,13 +25,11 @@ class ReplayedStepper(Stepper):
 
     loss: Tensor
 
-    def __init__(
-        self, learner: Learner, batches: Batches, scheduler: Scheduler, lane: Lane
-    ) -> None:
-        super().__init__(learner, batches, scheduler)
+    def __init__(self, learner: Learner, lane: Lane) -> None:
+        super().__init__(learner)
         self._lane = lane
         self._whole = learner.optimizer_is_capturable  # or else Python steps it between replays
-        self._rates_on_device = self._whole and bool(scheduler.base_rates)
+        self._rates_on_device = self._whole and bool(self.scheduler.base_rates)
         self._replay: Callable[[], None] | None = None
         self._burst = 1
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from workers.training.data.batches import Batches, Picks
+from workers.training.data.batches import Picks
 from workers.training.learner import Learner
 from workers.training.schedule import Scheduler
 
@@ -16,8 +16,9 @@ class Stepper(ABC):
     loss: Tensor | float  # summed over the last `take`
     seconds: NDArray[np.float64]  # of the last `take`, steps × phases
 
-    def __init__(self, learner: Learner, batches: Batches, scheduler: Scheduler) -> None:
-        self.learner, self.batches, self.scheduler = learner, batches, scheduler
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.batches = learner, learner.task.batches
+        self.scheduler = Scheduler(learner.optimizer, learner.task.spec, self.batches.steps)
 
     @abstractmethod
     def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
@@ -33,6 +34,6 @@ class Stepper(ABC):
 
     def _differentiate(self) -> None:
         """The data, forward and backward phases. `learner.update()` is the fourth."""
-        images, labels = self.batches.batch(self._next_picks())
+        inputs, targets = self.batches.batch(self._next_picks())
         self._mark()
-        self.loss += self.learner.differentiate(images, labels, self._mark)
+        self.loss += self.learner.differentiate(inputs, targets, self._mark)

@@ -1,0 +1,28 @@
+from torch import Tensor
+from torch.nn import functional
+
+from app.problems.info import STANDARD_TASKS
+from workers.training.data.batches import Batch
+from workers.training.tasks.base import OnImages
+
+
+class Reconstruction(OnImages):
+    """From images, with pixels from 0 to 1, to the same. The loss is a pixel's squared error."""
+
+    info = STANDARD_TASKS["reconstruction"]
+    scaling = "unit"
+
+    @property
+    def untrained_loss(self) -> float:
+        """That of a grey image, which is what a sigmoid gives at first."""
+        mean, deviation = self.data.mean / 255, self.data.deviation / 255
+        return float(((mean - 0.5).square() + deviation.square()).mean())
+
+    def pair(self, images: Tensor, labels: Tensor) -> Batch:
+        return images, images
+
+    def output_shape(self, targets: Tensor) -> tuple[int, ...]:
+        return tuple(targets.shape)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs, targets)
