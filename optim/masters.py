@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from optim.clipping import clip_before_each_step, clip_gradients
+
 HALF_TYPES = (torch.bfloat16, torch.float16)
 
 
@@ -16,11 +18,18 @@ class Part(NamedTuple):
     flatten: bool = False  # show filters to the optimizer as matrices
 
 
-def with_masters(params: list[Tensor], make: Callable[[list[Tensor]], Optimizer]) -> Optimizer:
-    """`make(params)`, wrapped only if some of them have 16 bits."""
+def with_masters(
+    params: list[Tensor],
+    make: Callable[[list[Tensor]], Optimizer],
+    max_grad_norm: float | None = None,
+) -> Optimizer:
+    """`make(params)`, wrapped only if some of them have 16 bits, and clipping if asked to."""
     if any(param.dtype in HALF_TYPES for param in params):
-        return MasterWeights([Part(params, make)])
-    return make(params)
+        return MasterWeights([Part(params, make)], max_grad_norm)
+    optimizer = make(params)
+    if max_grad_norm is not None:
+        clip_before_each_step(optimizer, max_grad_norm)
+    return optimizer
 
 
 def _settings(group: dict[str, Any]) -> dict[str, Any]:
@@ -32,7 +41,8 @@ class MasterWeights(Optimizer):
 
     _step_supports_amp_scaling = True
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], max_grad_norm: float | None = None) -> None:
+        self.max_grad_norm = max_grad_norm
         self.masters: dict[Tensor, Tensor] = {}
         self.inner = [
             part.make([self._stand_in(param, part.flatten) for param in part.params])
@@ -109,6 +119,8 @@ class MasterWeights(Optimizer):
             params = (param for group in self._inner_groups() for param in group["params"])
             if grads := [param.grad for param in params if param.grad is not None]:
                 torch._foreach_div_(grads, float(scale))
+        if self.max_grad_norm is not None:  # on the float32 copies, which it does not round
+            clip_gradients(self._inner_groups(), self.max_grad_norm)
         for optimizer in self.inner:
             optimizer.step()
         self._write_weights()

@@ -18,7 +18,7 @@ from torch.optim.optimizer import (
 )
 
 from optim import capture
-from optim.plan import Plan
+from optim.engine.plan import Plan
 from optim.rules.base import Rule
 
 
@@ -95,8 +95,8 @@ class FusedOptimizer(Optimizer):
             if not self._plan.refresh(self):
                 raise RuntimeError("the parameters or their gradients changed during step()")
         if capture.underway():
-            for batch in self._plan.batches:
-                batch.join_graph()
+            for bundle in self._plan.bundles:
+                bundle.join_graph()
             self._captured |= {self._plan}
         scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         self._plan.run(self.param_groups, scale, found_inf)

@@ -5,21 +5,21 @@ import importlib.util
 import torch
 from torch import Tensor, nn
 
-from optim.backends.batch import Batch
-from optim.backends.tensor import TensorBatch
+from optim.backends.bundle import Bundle
+from optim.backends.tensor import TensorBundle
 
 
-def choose(param: Tensor) -> type[Batch]:
+def choose(param: Tensor) -> type[Bundle]:
     """The back end for one parameter. Compilers are imported only when they are needed."""
     if type(param) not in (Tensor, nn.Parameter):  # a subclass may have no memory of its own
-        return TensorBatch
+        return TensorBundle
     if param.is_cpu:
         from optim.backends import cpu
 
         if param.dtype != torch.float16 or cpu.converts_float16():
-            return cpu.CpuBatch
+            return cpu.CpuBundle
     if param.is_cuda and importlib.util.find_spec("triton"):
-        from optim.backends.cuda import CudaBatch
+        from optim.backends.cuda import CudaBundle
 
-        return CudaBatch
-    return TensorBatch
+        return CudaBundle
+    return TensorBundle

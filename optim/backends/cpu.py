@@ -15,10 +15,10 @@ from llvmlite import binding
 from torch import Tensor
 
 from optim.backends import cpu_kernels as kernels
-from optim.backends.batch import Member
+from optim.backends.bundle import Member
 from optim.backends.llvm import IS_X86
-from optim.backends.table import FIRST_CHUNK, SIZE, TableBatch
-from optim.program import SIGNALS, Program, Stage
+from optim.backends.table import FIRST_CHUNK, SIZE, TableBundle
+from optim.engine.program import SIGNALS, Program, Stage
 
 FOUND_INF = SIGNALS.index("found_inf")
 ELEMENTS_PER_THREAD = 16_384  # fewer do not repay waking one
@@ -45,7 +45,7 @@ def _load(program: Program, stage: Stage) -> tuple[Any, Any]:
     return Kernel(prepare.address), Kernel(sweep.address)
 
 
-class CpuBatch(TableBatch):
+class CpuBundle(TableBundle):
     chunk = kernels.CHUNK
 
     def __init__(self, program: Program, members: list[Member]) -> None:

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from optim.backends import llvm, table
 from optim.backends.table import ACTIVE, FIRST_CHUNK, GROUP, SIZE
-from optim.program import Code, Program
+from optim.engine.program import Code, Program
 
 CHUNK = 8192
 (

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from optim import capture
 from optim.backends import cuda_kernels as kernels
-from optim.backends.batch import Member
+from optim.backends.bundle import Member
 from optim.backends.cuda_source import constants
-from optim.backends.table import TableBatch
-from optim.program import SIGNALS, Program, Stage
+from optim.backends.table import TableBundle
+from optim.engine.program import SIGNALS, Program, Stage
 
 PREPARE_WARPS = 1  # in step with each other, so that all read a counter before one writes it
 SWEEP_WARPS = 8
@@ -36,7 +36,7 @@ class Launch:
             self._compiled = compiled[self._grid]
 
 
-class CudaBatch(TableBatch):
+class CudaBundle(TableBundle):
     chunk = kernels.CHUNK
 
     def __init__(self, program: Program, members: list[Member]) -> None:

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from optim.backends import table
-from optim.program import SIGNALS
+from optim.engine.program import SIGNALS
 
 CHUNK = 2048
 BLOCK = tl.constexpr(CHUNK)

@@ -8,7 +8,7 @@ from typing import Any
 import triton
 
 from optim.backends import cuda_kernels, table
-from optim.program import Code, Program, Stage
+from optim.engine.program import Code, Program, Stage
 
 EXPRESSIONS = {
     "add": "{0} + {1}",

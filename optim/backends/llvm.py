@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from optim.backends import table
-from optim.program import Code, Program, replay
+from optim.engine.program import Code, Program, replay
 
 LANES = 16
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")

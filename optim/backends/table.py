@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from optim.backends.batch import Batch, Member
-from optim.program import Program
+from optim.backends.bundle import Bundle, Member
+from optim.engine.program import Program
 
 # A row holds these, then an address for each of the program's columns.
 SIZE, ROWS, GROUP, FIRST_CHUNK, CHUNKS, ACTIVE, ADDRESSES = range(7)
@@ -19,7 +19,7 @@ def column(program: Program, name: str) -> int:
     return ADDRESSES + program.columns.index(name)
 
 
-class TableBatch(Batch):
+class TableBundle(Bundle):
     chunk: ClassVar[int]  # elements; fixed, so that sums do not depend on the number of threads
 
     def __init__(self, program: Program, members: list[Member]) -> None:

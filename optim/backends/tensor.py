@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optim.backends.batch import Batch, Member
-from optim.program import SIGNALS, Program, Stage, replay
+from optim.backends.bundle import Bundle, Member
+from optim.engine.program import SIGNALS, Program, Stage, replay
 
 Operations: TypeAlias = dict[str, Callable[..., Any]]
 ARITHMETIC: Operations = {
@@ -27,7 +27,7 @@ ON_NUMBERS: Operations = {**ARITHMETIC, "sqrt": np.sqrt, "where": np.where}
 ON_TENSORS: Operations = {**ARITHMETIC, "sqrt": torch.sqrt, "where": torch.where}
 
 
-class TensorBatch(Batch):
+class TensorBundle(Bundle):
     uses_addresses = False
 
     def __init__(self, program: Program, members: list[Member]) -> None:

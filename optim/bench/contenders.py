@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from optim.bench.results import SUBJECTS, YARDSTICK
-from optim.build import factory
 from optim.masters import with_masters
-from optim.recipe import BuiltIn, Recipe, as_keywords
+from optim.registry.build import factory
+from optim.registry.recipe import BuiltIn, Recipe, as_keywords
 from optim.rules.checks import HyperparameterError
 
 Factory: TypeAlias = Callable[[list[Tensor]], Optimizer]
@@ -56,7 +56,7 @@ def contenders(
     """The wanted implementations that exist for this optimizer and these hyperparameters."""
     subject = recipe.implementations[0]
     resolved = recipe.resolve(hyperparameters, subject)
-    found = {subject: factory(recipe, resolved, subject)}
+    found: dict[str, Factory] = {subject: factory(recipe, resolved, subject)}
     for form in recipe.implementations[1:]:
         try:
             found[form] = factory(recipe, recipe.resolve(hyperparameters, form), form)
@@ -75,10 +75,12 @@ def contenders(
     chosen = {name: make for name, make in found.items() if is_wanted(name)}
     if not any(name in chosen for name in recipe.implementations if name not in SUBJECTS):
         chosen[YARDSTICK] = partial(torch.optim.Adam, fused=True)
-    return {
-        name: make if name == "fused" else partial(with_masters, make=make)
-        for name, make in chosen.items()
-    }
+
+    def complete(name: str, make: Factory) -> Factory:
+        limit = None if name == YARDSTICK else recipe.added_clipping(resolved, name)
+        return make if name == "fused" else partial(with_masters, make=make, max_grad_norm=limit)
+
+    return {name: complete(name, make) for name, make in chosen.items()}
 
 
 def _other_libraries(

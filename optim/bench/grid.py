@@ -19,7 +19,7 @@ from optim.bench.contenders import contenders
 from optim.bench.measure import copy_bandwidth, measure
 from optim.bench.results import Cell, Run, title
 from optim.bench.shapes import Shape, elements
-from optim.recipe import Recipe
+from optim.registry.recipe import Recipe
 
 BYTES_PER_ELEMENT = 24  # roughly, for each contender: weight, gradient, state and temporaries
 

@@ -47,6 +47,7 @@ class Rule:
     capturable: bool = False
     differentiable: bool = False
 
+    revision: ClassVar[int] = 1  # a rule raises its own when its results change
     lr_range: ClassVar[tuple[float, float]]  # where studies search
     counters: ClassVar[Mapping[str, float]] = {"step": 0.0}  # one number a tensor, and its start
     switches: ClassVar[tuple[str, ...]] = ()  # numbers that add state unless they are zero
@@ -87,8 +88,7 @@ class Rule:
         if not all(0 <= beta < 1 for beta in plain.get("betas", ())):
             raise refusal("betas", "two numbers, each at least 0 and below 1", plain["betas"])
         for name in ("clip_gradient", "max_grad_norm"):
-            if plain[name] == 0:
-                raise refusal(name, "above 0, or left out for no clipping", plain[name])
+            checks.check_limit(name, plain[name])
         self.check()
         return plain
 

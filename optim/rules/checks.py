@@ -44,6 +44,13 @@ def check_number(name: str, value: object, *, signed: bool = False) -> float:
     return number
 
 
+def check_limit(name: str, value: object) -> float | None:
+    limit = None if value is None else check_number(name, value)
+    if limit == 0:
+        raise refusal(name, "above 0, or left out for no clipping", limit)
+    return limit
+
+
 def check_numbers(name: str, value: object, count: int) -> list[float]:
     numbers = list(map(as_finite, value)) if isinstance(value, list | tuple) else []
     if len(numbers) != count or None in numbers:

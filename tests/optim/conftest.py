@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from optim import backends, registry
-from optim.backends.tensor import TensorBatch
+from optim.backends.tensor import TensorBundle
 
 # Triton chooses its interpreter at import, so test_triton.py starts a second pytest for it.
 if os.environ.get("TRITON_INTERPRET"):
@@ -18,11 +18,11 @@ else:
 @pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
     if request.param == "tensor":
-        monkeypatch.setattr(backends, "choose", lambda param: TensorBatch)
+        monkeypatch.setattr(backends, "choose", lambda param: TensorBundle)
     if request.param == "interpreter":
-        from optim.backends.cuda import CudaBatch
+        from optim.backends.cuda import CudaBundle
 
-        monkeypatch.setattr(backends, "choose", lambda param: CudaBatch)
+        monkeypatch.setattr(backends, "choose", lambda param: CudaBundle)
     return request.param
 
 

@@ -20,7 +20,7 @@ from tests.optim.oracles import KEYWORDS, Pair, every_class, give_gradients, par
 @every_class
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_elements_are_updated_in_float32_vectors(name, dtype):
-    program = Pair(name, parameters("cpu", dtype=dtype)).run().optimizer._plan.batches[0].program
+    program = Pair(name, parameters("cpu", dtype=dtype)).run().optimizer._plan.bundles[0].program
     for stage in program.stages:
         function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [llvm.WORD] * 5), "f")
         builder = ir.IRBuilder(function.append_basic_block())
@@ -41,7 +41,7 @@ def test_results_do_not_depend_on_the_threads_which_stay_as_set(name):
             torch.set_num_threads(count)
             give_gradients(params)
             optimizer.step()
-            assert torch.get_num_threads() == optimizer._plan.batches[0].team == count
+            assert torch.get_num_threads() == optimizer._plan.bundles[0].team == count
         results.append(torch.cat([param.flatten() for param in params]))
     assert all(torch.equal(results[0], result) for result in results)
 

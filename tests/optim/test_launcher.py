@@ -55,7 +55,7 @@ def driver(request, monkeypatch):
         ),
     )
     monkeypatch.setattr(triton.runtime.driver, "_active", stand_in)
-    monkeypatch.setattr(backends, "choose", lambda param: cuda.CudaBatch)
+    monkeypatch.setattr(backends, "choose", lambda param: cuda.CudaBundle)
     with monkeypatch.context() as patch:  # so that the kernels are unloaded from the stand-in
         for kernel in cuda_kernels.prepare, cuda_kernels.sweep:
             patch.setattr(kernel, "device_caches", defaultdict(kernel.create_binder))

@@ -146,8 +146,8 @@ def test_hundreds_of_groups_with_their_own_rates_share_one_launch(name, device, 
         {"params": parameters(device, (2, 3)), "lr": 0.01 + n / 1e4, "weight_decay": n % 3 / 10}
         for n in range(count)
     ]
-    batches = Pair(name, groups).run().optimizer._plan.batches
-    assert len(batches) == (count if backend == "tensor" else 1)
+    bundles = Pair(name, groups).run().optimizer._plan.bundles
+    assert len(bundles) == (count if backend == "tensor" else 1)
 
 
 def test_one_gradient_given_to_two_parameters(device):

@@ -12,6 +12,7 @@ from torch import nn
 import optim
 from optim import registry
 from optim.registry import HyperparameterError, recipes
+from optim.registry.build import build
 from optim.rules import all_rules
 
 HOSTILE = [
@@ -43,12 +44,13 @@ def test_any_json_is_resolved_for_good_or_refused_by_name(name):
     recipe = recipes()[name]
     form = recipe.implementations[0]
     assert recipe.resolve({}, form) == recipe.defaults
-    for key in recipe.defaults:
+    known = (*recipe.defaults, *recipe.optional_keywords)
+    for key in known:
         for value in HOSTILE:
             try:
                 resolved = recipe.resolve({key: value}, form)
             except HyperparameterError as error:
-                assert error.name in recipe.defaults
+                assert error.name in known
                 assert len(str(error).encode()) < 600
             else:
                 text = json.dumps(resolved, allow_nan=False)
@@ -65,7 +67,8 @@ def test_any_json_is_resolved_for_good_or_refused_by_name(name):
         ("adam", {"lr": "0.1"}, "fused", "lr", "number"),
         ("adam", {"betas": [0.9, 1]}, "fused", "betas", "below 1"),
         ("adam", {"amsgrad": 1}, "fused", "amsgrad", "true or false"),
-        ("adam", {"max_grad_norm": 1}, "torch-fused", "max_grad_norm", "choose fused"),
+        ("adam", {"clip_gradient": 1}, "torch-fused", "clip_gradient", "choose fused"),
+        ("adam", {"max_grad_norm": 0}, "torch-fused", "max_grad_norm", "above 0"),
         ("nadam", {}, "torch-fused", "implementation", "torch-foreach"),
         ("sgd", {"nesterov": True}, "fused", "nesterov", "momentum"),
         ("lamb", {"lower_bound": 2, "upper_bound": 1}, "fused", "lower_bound", "upper_bound"),
@@ -95,7 +98,7 @@ def test_implementations_agree(name, dtype):
     results = []
     for form in recipe.implementations:
         trained = copy.deepcopy(model)
-        optimizer = recipe.build(trained, {"weight_decay": 0.1}, form)
+        optimizer = build(recipe, trained, {"weight_decay": 0.1}, form)
         for lr in (0.5, 1.5) if name == "adadelta" else (0.01, 0.03):
             for group in optimizer.param_groups:
                 group["lr"] = lr
@@ -111,7 +114,7 @@ def test_implementations_agree(name, dtype):
 
 def test_muon_as_a_job_leaves_biases_norms_and_the_output_layer_to_adamw():
     model = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3), nn.Linear(4, 5), nn.Linear(5, 3))
-    hidden, rest = copy.deepcopy(recipes()["muon"].build(model, {}, "fused")).param_groups
+    hidden, rest = copy.deepcopy(build(recipes()["muon"], model, {}, "fused")).param_groups
     assert [tuple(param.shape) for param in hidden["params"]] == [(3, 2, 2, 2), (5, 4)]
     assert (len(rest["params"]), rest["use_muon"]) == (6, False)
     assert hidden["adjust_lr_fn"] == "match_rms_adamw"
@@ -137,7 +140,7 @@ def test_a_plugin_is_read_from_its_signature():
         **{"weight_decay": 0.0, "maximize": False},
     }
     assert recipe.ranges["lr"] == pytest.approx((1e-5, 0.1))
-    built = recipe.build(nn.Linear(2, 2), {"weight_decay": 0.5}, "plugin")
+    built = build(recipe, nn.Linear(2, 2), {"weight_decay": 0.5}, "plugin")
     assert (type(built), built.defaults["weight_decay"]) == (Mine, 0.5)
     with pytest.raises(HyperparameterError, match="zero dampening") as caught:
         recipe.resolve({"lr": 1, "dampening": 0.5}, "plugin")

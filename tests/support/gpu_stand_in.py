@@ -9,20 +9,20 @@ import torch
 from optim import backends, capture
 from optim.backends import cpu as cpu_backend
 from optim.backends import cpu_kernels
-from optim.backends.cuda import CudaBatch
+from optim.backends.cuda import CudaBundle
 from tests.support import recording
 from workers.training import cpu, precision
 from workers.training.stepping import lanes
 
 
-class NumbaOnCudaTables(CudaBatch):
+class NumbaOnCudaTables(CudaBundle):
     """The CUDA back end, whose tables Numba's kernels read: Triton's interpreter is too slow."""
 
     chunk = cpu_kernels.CHUNK
 
     def __init__(self, program, members):
         super().__init__(program, members)
-        self.twin = cpu_backend.CpuBatch(program, members)
+        self.twin = cpu_backend.CpuBundle(program, members)
         self.twin.signals = self.signals.numpy()  # a job takes no other step after its capture
         for slot, table in (
             (cpu_kernels.ROWS, self.device_rows),

@@ -12,6 +12,7 @@ from app.problems import DatasetInfo
 from app.spec import JobSpec
 from optim.masters import MasterWeights
 from optim.registry import recipes
+from optim.registry.build import build
 from workers.training import process
 from workers.training.data.batches import Batch
 from workers.training.errors import TrainingError
@@ -159,6 +160,6 @@ def _optimizer(spec: JobSpec, model: nn.Module) -> torch.optim.Optimizer:
     if recipe is None:
         raise TrainingError(f"This worker has no optimizer {spec.optimizer!r}.")
     try:
-        return recipe.build(model, spec.hyperparameters, spec.implementation)
+        return build(recipe, model, spec.hyperparameters, spec.implementation)
     except (TypeError, ValueError) as error:
         raise TrainingError(f"{spec.optimizer} cannot be built: {error}") from error

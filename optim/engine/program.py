@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from optim.options import Variant, symbolic
+from optim.engine.options import Variant, symbolic
 from optim.rules import symbols
 from optim.rules.base import Rule, State
 from optim.rules.symbols import Value, at_least, at_most, differs, rounded, where

@@ -1,18 +1,12 @@
-"""A named optimizer that a job can ask for: its hyperparameters, and how to build it."""
-
-from __future__ import annotations
+"""A named optimizer that a job can ask for: its hyperparameters, and their checks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optim.rules.base import Rule
 from optim.rules.checks import HyperparameterError, refusal
-
-if TYPE_CHECKING:
-    from torch import nn
-    from torch.optim import Optimizer
 
 
 def as_keywords(resolved: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,6 +22,8 @@ class Recipe(ABC):
     ranges: dict[str, tuple[float, float]]  # searched log-uniformly by studies
     implementations: tuple[str, ...]
     plugin: type | None = None
+    optional_keywords: tuple[str, ...] = ()  # accepted beyond `defaults`, and resolved only if set
+    revision: int = 1
 
     def resolve(self, hyperparameters: Mapping[str, Any], implementation: str) -> dict[str, Any]:
         """Every hyperparameter in canonical form, or a `HyperparameterError`."""
@@ -36,25 +32,22 @@ class Recipe(ABC):
             raise refusal("implementation", expected, implementation)
         if not isinstance(hyperparameters, Mapping):
             raise refusal("hyperparameters", "an object of names and values", hyperparameters)
+        known = (*self.defaults, *self.optional_keywords)
         for name in hyperparameters:
-            if name not in self.defaults:
+            if name not in known:
                 raise HyperparameterError(
                     name,
                     f"{self.name} has no hyperparameter {str(name)[:80]!r}; "
-                    f"choose from {', '.join(self.defaults)}",
+                    f"choose from {', '.join(known)}",
                 )
         return self._check({**self.defaults, **hyperparameters}, implementation)
 
     @abstractmethod
     def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]: ...
 
-    def build(
-        self, model: nn.Module, hyperparameters: Mapping[str, Any], implementation: str
-    ) -> Optimizer:
-        """The optimizer for the model's parameters, with float32 masters for 16-bit ones."""
-        from optim.build import build
-
-        return build(self, model, self.resolve(hyperparameters, implementation), implementation)
+    @abstractmethod
+    def added_clipping(self, resolved: Mapping[str, Any], implementation: str) -> float | None:
+        """The `max_grad_norm` that is asked for and that the optimizer does not apply itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +57,11 @@ class BuiltIn(Recipe):
     def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]:
         resolved = self.rule(**values).validated()
         for name in self.rule.not_in_torch if implementation != "fused" else ():
-            if resolved[name] != self.defaults[name]:
+            if name != "max_grad_norm" and resolved[name] != self.defaults[name]:
                 raise HyperparameterError(
                     name, f"{implementation} has no {name}: leave it out, or choose fused"
                 )
         return resolved
+
+    def added_clipping(self, resolved: Mapping[str, Any], implementation: str) -> float | None:
+        return None if implementation == "fused" else resolved["max_grad_norm"]

@@ -1,4 +1,4 @@
-"""One optimizer's batches, kept between steps for as long as its tensors stay the same."""
+"""One optimizer's bundles, kept between steps for as long as its tensors stay the same."""
 
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_not, itemgetter
@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from optim import layout, options
-from optim.backends.batch import Batch, Member
+from optim.backends.bundle import Bundle, Member
+from optim.engine import layout, options
+from optim.engine.program import SIGNALS
+from optim.engine.watch import Watch, layout_guard
 from optim.newton_schulz import orthogonalize_
-from optim.program import SIGNALS
 from optim.rules.base import Rule
-from optim.watch import Watch, layout_guard
 
 GRAD_SCALE, FOUND_INF, GRAD_SQUARES = map(SIGNALS.index, SIGNALS)
 IMMUTABLE = {float, int, bool, str, tuple, type(None)}
@@ -38,10 +38,10 @@ class Plan:
             elif param in earlier and optimizer.state.get(param):
                 self.grad_dtypes[index] = param.dtype
         state = optimizer.state
-        self.batches = layout.arrange(rule, groups, self.variants, state, self.grad_dtypes)
-        self.indices = [[member.index for member in batch.members] for batch in self.batches]
+        self.bundles = layout.arrange(rule, groups, self.variants, state, self.grad_dtypes)
+        self.indices = [[member.index for member in bundle.members] for bundle in self.bundles]
         self.is_whole = self.indices == [list(range(len(self.params)))]
-        self.watch = Watch(optimizer, self.batches)
+        self.watch = Watch(optimizer, self.bundles)
         self.settings: list[Any] | None = None
         self.present: list[bool] | None = None
         self.all_present = False
@@ -73,8 +73,8 @@ class Plan:
         variants, numbers = zip(*(options.split(self.rule, group) for group in groups), strict=True)
         if list(variants) != self.variants:
             return False
-        for batch in self.batches:
-            batch.set_options(numbers)
+        for bundle in self.bundles:
+            bundle.set_options(numbers)
         self.clips_norm = any(group["max_grad_norm"] is not None for group in groups)
         # Tensors and lists can change in place, so comparing them with themselves proves nothing.
         kinds = set(map(type, chain(*numbers, *settings)))
@@ -91,10 +91,10 @@ class Plan:
         for index, dense in self.staged_grads:
             grads[index] = dense.copy_(grads[index].detach())
         if self.is_whole:
-            self.batches[0].set_gradients(grads)
+            self.bundles[0].set_gradients(grads)
         else:
-            for batch, indices in zip(self.batches, self.indices, strict=True):
-                batch.set_gradients([grads[index] for index in indices])
+            for bundle, indices in zip(self.bundles, self.indices, strict=True):
+                bundle.set_gradients([grads[index] for index in indices])
         return True
 
     def _adopt(self, grads: list[Any], present: list[bool]) -> bool:
@@ -105,17 +105,17 @@ class Plan:
             if grad.dtype != self.grad_dtypes.get(index):
                 return False
         self.staged_grads: list[tuple[int, Tensor]] = []
-        self.work: list[tuple[Batch, list[Member], list[Member]]] = []
-        for batch in self.batches:
-            active = [member for member in batch.members if present[member.index]]
-            for member in active if batch.uses_addresses else ():
+        self.work: list[tuple[Bundle, list[Member], list[Member]]] = []
+        for bundle in self.bundles:
+            active = [member for member in bundle.members if present[member.index]]
+            for member in active if bundle.uses_addresses else ():
                 grad, weight = grads[member.index], member.tensor("weight")
                 if not layout.fits(grad, weight):
                     if "grad" not in member.spare:
                         member.spare["grad"] = torch.empty_like(weight, dtype=grad.dtype)
                     self.staged_grads.append((member.index, member.spare["grad"]))
             staged = [member for member in active if "weight" in member.spare]
-            self.work.append((batch, staged, [m for m in active if "scratch" in m.spare]))
+            self.work.append((bundle, staged, [m for m in active if "scratch" in m.spare]))
         self.updated = list(compress(self.params, present))
         self.same_grads = layout_guard(list(compress(grads, present)))
         self.present, self.all_present = present, all(present)
@@ -129,21 +129,21 @@ class Plan:
             self._signal(GRAD_SCALE, 1.0 if grad_scale is None else grad_scale)
             self._signal(FOUND_INF, 0.0 if found_inf is None else found_inf)
             self.scaled = scaled
-        if self.clips_norm and self.batches:
-            first, *others = (batch.gradient_squares() for batch in self.batches)
+        if self.clips_norm and self.bundles:
+            first, *others = (bundle.gradient_squares() for bundle in self.bundles)
             self._signal(GRAD_SQUARES, sum((part.to(first.device) for part in others), first))
-        for batch, staged, matrices in self.work:
+        for bundle, staged, matrices in self.work:
             for member in staged:
                 member.spare["weight"].copy_(member.param.detach())
-            batch.run(0)
-            if len(batch.program.stages) > 1:
+            bundle.run(0)
+            if len(bundle.program.stages) > 1:
                 for member in matrices:
                     orthogonalize_(member.spare["scratch"], groups[member.group])
-                batch.run(1)
+                bundle.run(1)
             for member in staged:
                 member.param.detach().copy_(member.spare["weight"])
         torch.autograd.graph.increment_version(self.updated)
 
     def _signal(self, slot: int, value: Tensor | float) -> None:
-        for batch in self.batches:
-            batch.set_signal(slot, value)
+        for bundle in self.bundles:
+            bundle.set_signal(slot, value)

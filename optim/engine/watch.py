@@ -13,8 +13,8 @@ from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 from torch.optim import Optimizer
 
-from optim.backends.batch import Batch
-from optim.program import NOT_STATE
+from optim.backends.bundle import Bundle
+from optim.engine.program import NOT_STATE
 
 _params, _address = itemgetter("params"), Tensor.data_ptr
 
@@ -32,23 +32,23 @@ def layout_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
 
 
 class Watch:
-    def __init__(self, optimizer: Optimizer, batches: list[Batch]) -> None:
+    def __init__(self, optimizer: Optimizer, bundles: list[Bundle]) -> None:
         self.params = list(chain.from_iterable(map(_params, optimizer.param_groups)))
         self.group_sizes = list(map(len, map(_params, optimizer.param_groups)))
         self.states = list(optimizer.state.values())
 
-        members = [(batch, member) for batch in batches for member in batch.members]
+        members = [(bundle, member) for bundle in bundles for member in bundle.members]
         entries = [
-            (batch, member.state, name)
-            for batch, member in members
-            for name in batch.program.columns
+            (bundle, member.state, name)
+            for bundle, member in members
+            for name in bundle.program.columns
             if name not in NOT_STATE
         ]
         self.weights = [member.param for _, member in members]
         self.holders = [state for _, state, _ in entries]
         self.names = [name for _, _, name in entries]
-        addressed = [batch.uses_addresses for batch, _ in members]
-        addressed += [batch.uses_addresses for batch, _, _ in entries]
+        addressed = [bundle.uses_addresses for bundle, _ in members]
+        addressed += [bundle.uses_addresses for bundle, _, _ in entries]
         self.addressed = None if all(addressed) else addressed
         tensors = self._tensors()
         self.same_layout, self.addresses = layout_guard(tensors), self._addresses(tensors)

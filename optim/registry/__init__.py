@@ -7,8 +7,8 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from optim.plugin import describe
-from optim.recipe import BuiltIn, Recipe
+from optim.registry.plugin import describe
+from optim.registry.recipe import BuiltIn, Recipe
 from optim.rules import all_rules
 from optim.rules.base import Rule
 from optim.rules.checks import HyperparameterError
@@ -39,6 +39,7 @@ def _built_in(
         defaults=rule(**preset).validated(),
         ranges={"lr": lr_range or rule.lr_range},
         implementations=("fused", *rule.torch_forms),
+        revision=rule.revision,
         rule=rule,
     )
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
-from optim.program import Program
+from optim.engine.program import Program
 
 
 @dataclass(eq=False)
 class Member:
-    """One parameter of a batch."""
+    """One parameter of a bundle."""
 
     index: int  # among all of the optimizer's parameters
     group: int
@@ -28,7 +28,7 @@ class Member:
         return found
 
 
-class Batch(ABC):
+class Bundle(ABC):
     """Tensors on one device that share a program and no memory, so one launch can update them."""
 
     uses_addresses = True

@@ -1,4 +1,4 @@
-"""Sorts parameters into batches, and gives each the state and layout that its kernel expects."""
+"""Sorts parameters into bundles, and gives each the state and layout that its kernel expects."""
 
 from collections import defaultdict
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from optim import backends
-from optim.backends.batch import Batch, Member
-from optim.options import Variant
-from optim.program import NOT_STATE, Program, trace
+from optim.backends.bundle import Bundle, Member
+from optim.engine.options import Variant
+from optim.engine.program import NOT_STATE, Program, trace
 from optim.rules.base import Rule
 
 DTYPE_NAMES = {
@@ -27,8 +27,8 @@ def arrange(
     variants: Sequence[Variant],
     state: MutableMapping[Tensor, dict[str, Any]],
     grad_dtypes: Mapping[int, torch.dtype],
-) -> list[Batch]:
-    """Batches of the parameters whose positions are in `grad_dtypes`, in the order to run them."""
+) -> list[Bundle]:
+    """Bundles of the parameters whose positions are in `grad_dtypes`, in the order to run them."""
     listed = [(at, param) for at, group in enumerate(groups) for param in group["params"]]
     for index, grad_dtype in grad_dtypes.items():
         _check(rule, listed[index][1], grad_dtype)
@@ -40,7 +40,7 @@ def arrange(
         program = trace(rule, variants[group], DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
         backend = backends.choose(param)
         member = Member(index, group, param, state[param])
-        _equip(member, program, backend, rule, groups[group])
+        _prepare_state(member, program, backend, rule, groups[group])
         # Tensors that may share memory go one after another, as in torch's loop.
         turn = index if index in shared or not backend.uses_addresses else None
         sorted_members[backend, program, param.device, turn].append(member)
@@ -114,10 +114,10 @@ def _sharing_memory(params: Mapping[int, Tensor]) -> set[int]:
     return shared
 
 
-def _equip(
+def _prepare_state(
     member: Member,
     program: Program,
-    backend: type[Batch],
+    backend: type[Bundle],
     rule: type[Rule],
     group: Mapping[str, Any],
 ) -> None:

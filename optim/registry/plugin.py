@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from optim.plugin_values import canonical
-from optim.recipe import Recipe, as_keywords
+from optim.registry.plugin_values import canonical
+from optim.registry.recipe import Recipe, as_keywords
 from optim.rules import checks
 from optim.rules.base import TORCH_SWITCHES
 from optim.rules.checks import HyperparameterError
@@ -24,6 +24,7 @@ class Plugin(Recipe):
         resolved = {
             name: canonical(name, value, self.defaults[name], self.parameters.get(name))
             for name, value in values.items()
+            if name in self.defaults
         }
         if isinstance(error := _try(self.plugin, resolved), BaseException):
             changed = [name for name in resolved if resolved[name] != self.defaults[name]]
@@ -31,7 +32,12 @@ class Plugin(Recipe):
             culprit = next(alone, changed[0] if changed else "hyperparameters")
             message = f"{self.name} refuses these values: {type(error).__name__}: {error}"
             raise HyperparameterError(culprit, message[:500])
+        if "max_grad_norm" in self.optional_keywords and values.get("max_grad_norm") is not None:
+            resolved["max_grad_norm"] = checks.check_limit("max_grad_norm", values["max_grad_norm"])
         return resolved
+
+    def added_clipping(self, resolved: Mapping[str, Any], implementation: str) -> float | None:
+        return resolved.get("max_grad_norm") if "max_grad_norm" in self.optional_keywords else None
 
 
 def _try(optimizer_class: type, values: Mapping[str, Any]) -> Any:
@@ -83,14 +89,16 @@ def describe(
     if ranges is None:
         rate = checks.as_finite(defaults.get("lr"))
         ranges = {"lr": (rate / 100, rate * 100)} if rate else {}
+    optional = () if "max_grad_norm" in defaults else ("max_grad_norm",)
     summary = (inspect.getdoc(optimizer_class) or "").strip().partition("\n")[0]
     return Plugin(
         name=name,
         description=summary if optimizer_class.__doc__ else optimizer_class.__name__,
         defaults=defaults,
-        ranges={key: _range(key, bounds, defaults) for key, bounds in ranges.items()},
+        ranges={key: _range(key, bounds, [*defaults, *optional]) for key, bounds in ranges.items()},
         implementations=("plugin",),
         plugin=optimizer_class,
+        optional_keywords=optional,
         parameters=parameters,
     )
 
@@ -99,9 +107,9 @@ def _is_required(default: object) -> bool:
     return default is inspect.Parameter.empty or type(default).__name__ == "_RequiredParameter"
 
 
-def _range(name: str, bounds: object, defaults: Mapping[str, Any]) -> tuple[float, float]:
-    if name not in defaults:
-        raise ValueError(f"a range for {name!r}, which is not one of {', '.join(defaults)}")
+def _range(name: str, bounds: object, known: list[str]) -> tuple[float, float]:
+    if name not in known:
+        raise ValueError(f"a range for {name!r}, which is not one of {', '.join(known)}")
     low, high = checks.check_numbers(f"the range of {name}", bounds, 2)
     if not 0 < low < high:
         raise ValueError(f"the range of {name} must have 0 < low < high, not {bounds}")

@@ -1,0 +1,106 @@
+"""Makes the optimizer that a recipe describes, in any of its implementations."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from optim.build import MuonWithAdamW
+from optim.masters import MasterWeights, Part, with_masters
+from optim.optimizer import optimizer_class
+from optim.registry.plugin import Plugin
+from optim.registry.recipe import BuiltIn, Recipe, as_keywords
+from optim.registry.roles import Forward, split_for_muon
+from optim.rules.muon import Muon
+
+Group: TypeAlias = dict[str, Any]
+Factory: TypeAlias = Callable[[list[Tensor] | list[Group]], Optimizer]
+
+TORCH_FORMS = {
+    "torch-loop": {"foreach": False},
+    "torch-foreach": {"foreach": True},
+    "torch-fused": {"fused": True},
+}
+ALL_ADAMW = "This model has no hidden matrix for Muon, so AdamW updates all of its parameters."
+
+
+def build(
+    recipe: Recipe,
+    model: nn.Module,
+    hyperparameters: Mapping[str, Any],
+    implementation: str,
+    *,
+    decay_biases: bool = True,
+    forward: Forward | None = None,
+) -> Optimizer:
+    """The optimizer for the model's parameters, with float32 masters for 16-bit ones.
+
+    `forward` gives the model's output on a sample batch, in which Muon finds the output layer.
+    """
+    resolved = recipe.resolve(hyperparameters, implementation)
+    spares_biases = not decay_biases and bool(resolved.get("weight_decay"))
+    max_grad_norm = recipe.added_clipping(resolved, implementation)
+
+    def grouped(make: Factory) -> Callable[[list[Tensor]], Optimizer]:
+        return partial(_sparing_biases, make) if spares_biases else make
+
+    make = grouped(factory(recipe, resolved, implementation))
+    if not _is_muon(recipe):
+        params: list[Tensor] = list(model.parameters())
+        if implementation == "fused":
+            return make(params)
+        return with_masters(params, make, max_grad_norm)
+
+    hidden, rest = split_for_muon(model, forward)
+    if implementation == "fused":
+        others = _decay_groups(rest) if spares_biases else [{"params": rest}]
+        groups: list[Group] = [{"params": hidden, "use_muon": True}]
+        groups += [group | {"use_muon": False} for group in others]
+        return MuonWithAdamW([g for g in groups if g["params"]], **as_keywords(resolved))
+    shared = {name: resolved[name] for name in ("lr", "weight_decay")}
+    adamw = grouped(partial(torch.optim.AdamW, **shared, foreach=False))
+    parts = [Part(hidden, make, flatten=True), Part(rest, adamw)]
+    return MasterWeights([part for part in parts if part.params], max_grad_norm)
+
+
+def notes(recipe: Recipe, model: nn.Module, forward: Forward | None = None) -> list[str]:
+    """What a result must say where this optimizer is not what its name suggests on this model."""
+    return [ALL_ADAMW] if _is_muon(recipe) and not split_for_muon(model, forward)[0] else []
+
+
+def factory(recipe: Recipe, resolved: Mapping[str, Any], implementation: str) -> Factory:
+    """Takes parameters and gives the bare optimizer, without masters or added clipping."""
+    keywords = as_keywords(resolved)
+    if isinstance(recipe, Plugin):
+        return partial(recipe.plugin, **{name: keywords[name] for name in recipe.defaults})
+    assert isinstance(recipe, BuiltIn)
+    if implementation == "fused":
+        return partial(optimizer_class(recipe.rule), **keywords)
+    known = {name: v for name, v in keywords.items() if name not in recipe.rule.not_in_torch}
+    form = TORCH_FORMS[implementation] if len(recipe.rule.torch_forms) > 1 else {}
+    return partial(getattr(torch.optim, recipe.rule.__name__), **known, **form)
+
+
+def _is_muon(recipe: Recipe) -> bool:
+    return isinstance(recipe, BuiltIn) and recipe.rule is Muon
+
+
+def _decay_groups(params: list[Tensor]) -> list[Group]:
+    groups: list[Group] = [
+        {"params": [param for param in params if param.ndim >= 2]},
+        {"params": [param for param in params if param.ndim < 2], "weight_decay": 0.0},
+    ]
+    return [group for group in groups if group["params"]]
+
+
+def _sparing_biases(make: Factory, params: list[Tensor]) -> Optimizer:
+    optimizer = make(_decay_groups(params))
+    if not all("weight_decay" in group for group in optimizer.param_groups):
+        raise ValueError(
+            f"{type(optimizer).__name__} keeps weight_decay outside its parameter groups, "
+            "so it cannot spare biases: leave decay_biases true"
+        )
+    return optimizer
