@@ -1,0 +1,124 @@
+"""Today's service and worker take over a database that the first release left in mid-work."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from tests.migration.frozen import cluster_of, thaw
+from tests.support.processes import Cluster
+
+HERE = Path(__file__).parent
+
+
+class Upgrade(NamedTuple):
+    cluster: Cluster
+    requests: dict
+    undisturbed_losses: list
+    answers: dict  # the release's, by path
+    first_answers: dict  # today's, before any worker started
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def upgrade(request, tmp_path_factory):
+    home = tmp_path_factory.mktemp("upgrade")
+    if request.param == "sqlite":
+        database_url = f"sqlite:///{home / 'optbench.db'}"
+    else:
+        database_url = request.getfixturevalue("postgres").new_database()
+    record = thaw(HERE / "format_0001", database_url)
+    with cluster_of(HERE.parents[1], home, database_url) as cluster:
+        cluster.serve(workers=0)
+        first_answers = {path: cluster.get(path) for path in record["answers"]}
+        cluster.worker(worker_timeout_seconds=3)
+        yield Upgrade(cluster, **record, first_answers=first_answers)
+
+
+def differences(found, expected, where):
+    """Where `found` does not contain `expected`. Later releases may add fields."""
+    if isinstance(expected, dict) and isinstance(found, dict):
+        for name, value in expected.items():
+            yield from differences(found.get(name, "<absent>"), value, f"{where}.{name}")
+    elif isinstance(expected, list) and isinstance(found, list) and len(found) == len(expected):
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            yield from differences(*pair, f"{where}[{index}]")
+    elif found != (pytest.approx(expected) if isinstance(expected, float) else expected):
+        yield f"{where} was {expected!r}, and is {found!r}"
+
+
+def assert_contains(found, expected):
+    changes = list(differences(found, expected, ""))
+    assert not changes, "\n".join(changes)
+
+
+def run_again(upgrade, name, **changes):
+    cluster = upgrade.cluster
+    job_id = cluster.post("/jobs", upgrade.requests[name]["body"] | changes)["id"]
+    job = cluster.wait_for(f"/jobs/{job_id}")
+    assert job["status"] == "succeeded", job["error"]
+    return job
+
+
+def entry_of(leaderboard, job):
+    [board] = [board for board in leaderboard["boards"] if board["key"] == job["board_key"]]
+    [entry] = [entry for entry in board["entries"] if job["id"] in entry["jobs"]]
+    return entry
+
+
+def test_every_earlier_answer_is_contained_in_todays(upgrade):
+    assert_contains(upgrade.first_answers, upgrade.answers)
+
+
+def test_the_running_job_resumes_from_its_checkpoint(upgrade):
+    cluster, path = upgrade.cluster, upgrade.requests["running"]["path"]
+    job = cluster.wait_for(path)
+    assert (job["status"], job["error"]) == ("succeeded", None)
+    before = upgrade.answers[f"{path}/results"]["epochs"]
+    epochs = cluster.get(f"{path}/results")["epochs"]
+    resumed = [epoch["epoch"] for epoch in epochs if epoch["evidence"].get("resumed")]
+    # The last recorded epoch is redone if the worker died before its checkpoint.
+    assert resumed and resumed[0] in (len(before), len(before) + 1), cluster.log
+    kept = resumed[0] - 1
+    assert_contains(epochs[:kept], before[:kept])  # with their times, which no rerun would repeat
+    assert cluster.losses(job["id"]) == pytest.approx(upgrade.undisturbed_losses, rel=1e-4)
+
+
+def test_the_study_finishes_as_planned(upgrade):
+    cluster, request = upgrade.cluster, upgrade.requests["study"]
+    before, study = upgrade.answers[request["path"]], cluster.wait_for(request["path"])
+    total = before["progress"]["total"]
+    assert 0 < before["progress"]["ended"] < total
+    assert (study["status"], study["progress"]["by_status"]) == ("succeeded", {"succeeded": total})
+    assert [entry["seeds"] for entry in study["entries"]] == [request["body"]["seeds"]] * 2
+    for job in upgrade.answers["/jobs"]["jobs"]:
+        if job["study_id"] and job["status"] == "succeeded":
+            assert_contains(cluster.get(f"/jobs/{job['id']}"), job)
+
+
+@pytest.mark.parametrize("name", ["muon", "scheduled"])
+def test_a_new_seed_joins_its_old_entry(upgrade, name):
+    old, new = upgrade.answers[upgrade.requests[name]["path"]], run_again(upgrade, name, seed=7)
+    assert new["board_key"] == old["board_key"]
+    before = entry_of(upgrade.answers["/leaderboard"], old)
+    entry = entry_of(upgrade.cluster.get("/leaderboard"), new)
+    assert (entry["key"], entry["seeds"]) == (before["key"], before["seeds"] + 1)
+    assert set(entry["jobs"]) == {*before["jobs"], new["id"]}
+
+
+def test_an_old_job_is_a_default_baseline(upgrade):
+    old = upgrade.answers[upgrade.requests["one epoch"]["path"]]
+    new = run_again(upgrade, "one epoch")
+    assert new["hardware"] == old["hardware"]
+    # One epoch is too few to compare speeds, and the note that says so names the baseline.
+    notes = upgrade.cluster.get(f"/jobs/{new['id']}/results")["notes"]
+    assert any(f"with job {old['id']}:" in note for note in notes), notes
+
+
+@pytest.mark.parametrize(("name", "path"), [("muon", "/jobs"), ("study", "/studies")])
+def test_an_old_idempotency_key_returns_the_old_result(upgrade, name, path):
+    request, http = upgrade.requests[name], upgrade.cluster.http
+    repeated = http.post(path, json=request["body"], headers=request["headers"])
+    assert repeated.is_success, repeated.text
+    assert repeated.json()["id"] == request["id"]
+    changed = http.post(path, json=request["body"] | {"seed": 9}, headers=request["headers"])
+    assert changed.status_code == 409
