@@ -18,6 +18,7 @@ import torch
 from torch.nn import functional
 from torchvision import datasets, transforms
 
+from app.problems import models
 from app.spec import JobSpec
 from app.spec.epoch import Epoch
 from benchmarks import expert
@@ -33,19 +34,29 @@ CASES = {
     "2c2d": ("adam", 8, [*EXPERTS, "bf16", "fp16", "bf16-master", "fp16-master"]),
     "3c3d": ("adam", 8, EXPERTS),
     "resnet18": ("adam", 1, EXPERTS),
+    "vit": ("adamw", 4, ["expert"]),
+    "autoencoder": ("nadam", 60, EXPERTS),
+    "gpt-mini": ("adamw", 40, ["expert"]),
+    "gpt": ("adamw", 2, ["expert"]),
 }
+DATASETS = {"mlp": "mnist", "logreg": "mnist", "autoencoder": "mnist", "2c2d": "fashion-mnist"}
 contender = None  # in each contender's process: a function that trains an epoch
 
 
+def train_size(model):
+    examples, context = CASES[model][1] * BATCH_SIZE, models()[model].context
+    return (examples + 1) * context if context else examples
+
+
 def ours(precision, model, dataset, options):
-    optimizer, steps, _ = CASES[model]
+    optimizer = CASES[model][0]
     spec = JobSpec(
         dataset=dataset,
         model=model,
         optimizer=optimizer,
         precision=precision,
         validation_size=0,
-        train_size=steps * BATCH_SIZE,
+        train_size=train_size(model),
     )
     run = Run(
         spec,
@@ -66,9 +77,9 @@ def ours(precision, model, dataset, options):
 
 
 def expert_script(model, dataset, options, channels_last):
-    optimizer, steps, _ = CASES[model]
+    optimizer = CASES[model][0]
     folders = options.data_dir, options.cache_dir
-    data = expert.load(dataset, model, *folders, validation_size=0, train_size=steps * BATCH_SIZE)
+    data = expert.load(dataset, model, *folders, validation_size=0, train_size=train_size(model))
     return expert.Trial(data, model, optimizer, {}, channels_last=channels_last).train_epoch
 
 
@@ -89,7 +100,7 @@ def dataloader_script(options):
     scale = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.1307, 0.3081)])
     digits = Mnist(options.data_dir, transform=scale)
     loader = torch.utils.data.DataLoader(digits, BATCH_SIZE, shuffle=True, drop_last=True)
-    model = expert.build_model("mlp", (1, 28, 28), 10)
+    model = expert.build_model("mlp", data.info)
     optimizer = torch.optim.NAdam(model.parameters())
 
     def train_epoch():
@@ -104,10 +115,8 @@ def dataloader_script(options):
 def prepare(name, model, options):
     global contender
     torch.set_num_threads(options.threads)
-    dataset = {"mlp": "mnist", "logreg": "mnist", "2c2d": "fashion-mnist"}.get(
-        model, options.colour
-    )
-    dataset = options.dataset or dataset
+    usual = "shakespeare" if models()[model].context else options.colour
+    dataset = options.dataset or DATASETS.get(model, usual)
     if name == "dataloader":
         contender = dataloader_script(options)
     elif name.startswith("expert"):
@@ -148,7 +157,9 @@ def main():
     parser.add_argument("models", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--cache-dir", type=Path, help="keeps decoded data between runs")
-    parser.add_argument("--colour", default="cifar10", help="the data set of 3c3d and resnet18")
+    parser.add_argument(
+        "--colour", default="cifar10", help="the data set of the other image models"
+    )
     parser.add_argument("--dataset", help="another data set for every model")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=5, help="timed epochs, after one untimed")

@@ -1,8 +1,8 @@
 """The script that an expert would write without optbench, as the benchmarks' baseline.
 
 Plain torch: the data is resident and already scaled, batches are augmented whole, and the
-optimizer is torch's in its fastest form. Only the reading of files is optbench's, and no
-benchmark times it.
+optimizer is torch's in its fastest form. Of optbench it has the reading of files, which no
+benchmark times, and the transformers and the autoencoder, which are plain torch.
 """
 
 import inspect
@@ -15,15 +15,17 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
+from app.problems import DatasetInfo, models
 from workers.training.data.augment import DRAWS, deepobs, standardise_each
 from workers.training.data.resident import load_dataset
+from workers.training.models import ARCHITECTURES
 
 OPTIMIZERS = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__}
 
 
 @dataclass
 class Data:
-    classes: int
+    info: DatasetInfo
     train: tuple[torch.Tensor, torch.Tensor]
     validation: tuple[torch.Tensor, torch.Tensor]
     test: tuple[torch.Tensor, torch.Tensor]
@@ -34,8 +36,12 @@ def load(dataset, model, data_dir, cache_dir, *, validation_size=None, train_siz
     data = load_dataset(
         dataset, torch.device("cpu"), Path(data_dir), Path(cache_dir), lambda _: None, lambda: None
     )
-    available = len(data.order)
+    available = data.info.train_size
     kept = available - (available // 10 if validation_size is None else validation_size)
+    if context := models()[model].context:
+        texts = data.train[:kept][:train_size], data.train[kept - context - 1 :], data.test
+        windows = (text.long().unfold(0, context + 1, context) for text in texts)
+        return Data(data.info, *((w[:, :-1].contiguous(), w[:, 1:].contiguous()) for w in windows))
     train, validation = data.order[:kept][:train_size], data.order[kept:]
 
     def scaled(images):
@@ -44,16 +50,27 @@ def load(dataset, model, data_dir, cache_dir, *, validation_size=None, train_siz
         return images / 255 if model == "2c2d" else (images - data.mean) / data.deviation
 
     images = data.train_images[train]
+    if model == "autoencoder":
+        parts = images, data.train_images[validation], data.test_images
+        return Data(data.info, *((part / 255,) * 2 for part in parts))
     return Data(
-        data.info.classes,
+        data.info,
         (images if model == "3c3d" else scaled(images), data.train_labels[train]),
         (scaled(data.train_images[validation]), data.train_labels[validation]),
         (scaled(data.test_images), data.test_labels),
     )
 
 
-def build_model(name, shape, classes):
-    channels = shape[0]
+def loss_of(outputs, targets):
+    if targets.is_floating_point():
+        return functional.mse_loss(outputs, targets)
+    return functional.cross_entropy(outputs.flatten(0, -2), targets.flatten())
+
+
+def build_model(name, info):
+    if name in ("vit", "autoencoder", "gpt", "gpt-mini"):
+        return ARCHITECTURES[name].build(info)
+    shape, channels, classes = (info.channels, info.height, info.width), info.channels, info.classes
     if name == "resnet18":
         model = torchvision.models.resnet18(num_classes=classes)
         model.conv1, model.maxpool = nn.Conv2d(channels, 64, 3, 1, 1, bias=False), nn.Identity()
@@ -96,7 +113,7 @@ class Trial:
         torch.manual_seed(seed)
         self.data, self.batch_size, self.augmented = data, batch_size, model == "3c3d"
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.model = build_model(model, data.test[0].shape[1:], data.classes)
+        self.model = build_model(model, data.info)
         self.model.to(memory_format=self.layout)
         self.optimizer = fastest_optimizer(optimizer, self.model.parameters(), hyperparameters)
 
@@ -111,7 +128,7 @@ class Trial:
             if self.augmented:
                 batch = standardise_each(deepobs(batch, torch.rand(len(rows), DRAWS)))
             logits = self.model(batch.contiguous(memory_format=self.layout))
-            loss = functional.cross_entropy(logits, labels[rows])
+            loss = loss_of(logits, labels[rows])
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()

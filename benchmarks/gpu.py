@@ -19,23 +19,35 @@ from statistics import median
 
 import torch
 
+from app.problems import models
 from app.spec import JobSpec
 from benchmarks import expert, gpu_expert
 from tests.support.processes import Cluster
 from workers.training import process
 from workers.training.run import Run
 
-CASES = ["mlp:fp32", "3c3d:bf16", "resnet18:bf16"]
+CASES = [
+    "mlp:fp32",
+    "3c3d:bf16",
+    "resnet18:bf16",
+    "vit:bf16",
+    "autoencoder:fp32",
+    "gpt:bf16",
+    "gpt-mini:fp32",
+]
 DEVICE = torch.device("cuda:0")
 STEPS = {"mlp": 400, "logreg": 400}  # in a timed epoch; other models take 60
+ON_MNIST = ("logreg", "mlp", "2c2d", "autoencoder")
 EAGER_EVERY = 6  # the eager script is timed on every sixth job, and scaled
 BUSY = "import torch\nx = torch.ones(4096, 4096, device='cuda')\nwhile True: x @ x"
 
 
 def step_times(model, precision, options):
     """For each contender, microseconds a step: the median of three epochs after an untimed one."""
-    dataset = "mnist" if model in STEPS else options.colour
-    sizes = {"train_size": STEPS.get(model, 60) * gpu_expert.BATCH_SIZE, "validation_size": 0}
+    context = models()[model].context
+    dataset = "shakespeare" if context else "mnist" if model in ON_MNIST else options.colour
+    examples = STEPS.get(model, 60) * gpu_expert.BATCH_SIZE
+    sizes = {"train_size": (examples + 1) * context if context else examples, "validation_size": 0}
     folders = {"data_dir": options.data_dir, "cache_dir": options.cache_dir}
 
     def ours(lane_number, implementation="fused"):

@@ -17,15 +17,16 @@ BATCH_SIZE = 128
 
 def on_gpu(data):
     parts = (data.train, data.validation, data.test)
-    return expert.Data(data.classes, *(tuple(tensor.cuda() for tensor in part) for part in parts))
+    return expert.Data(data.info, *(tuple(tensor.cuda() for tensor in part) for part in parts))
 
 
 class Trial:
     def __init__(self, data, model, optimizer, hyperparameters, precision, captured):
         torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = True, False
         self.data, self.augmented, self.in_bf16 = data, model == "3c3d", precision == "bf16"
-        self.layout = torch.channels_last if self.in_bf16 else torch.contiguous_format
-        self.model = expert.build_model(model, data.test[0].shape[1:], data.classes)
+        convolves = model in ("2c2d", "3c3d", "resnet18", "autoencoder")
+        self.layout = torch.channels_last if self.in_bf16 and convolves else torch.contiguous_format
+        self.model = expert.build_model(model, data.info)
         self.model.to("cuda", memory_format=self.layout)
         if captured and optimizer != "momentum":
             hyperparameters = hyperparameters | {"capturable": True}
@@ -43,7 +44,7 @@ class Trial:
             batch = standardise_each(deepobs(batch, torch.rand(BATCH_SIZE, DRAWS, device="cuda")))
         with torch.autocast("cuda", torch.bfloat16, self.in_bf16):
             logits = self.model(batch.contiguous(memory_format=self.layout))
-            loss = functional.cross_entropy(logits, labels[self.rows])
+            loss = expert.loss_of(logits, labels[self.rows])
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

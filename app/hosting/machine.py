@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import psutil
 
+from app.hosting.cgroups import own_folders
 from app.hosting.gpus import usable
 
-CGROUP_ROOT = Path("/sys/fs/cgroup")
 MEMORY_PER_WORKER = 3 << 29  # torch, a data set and a model
 
 
@@ -42,13 +42,13 @@ def threads_per_worker(cores: int) -> int:
 
 def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    limits = [allowed, psutil.cpu_count(logical=False), os.cpu_count(), cpu_quota(_own_cgroups())]
+    limits = [allowed, psutil.cpu_count(logical=False), os.cpu_count(), cpu_quota(own_folders())]
     return max(1, int(min(limit for limit in limits if limit)))
 
 
 def usable_memory() -> int:
     limits = [psutil.virtual_memory().total]
-    for folder in _own_cgroups():
+    for folder in own_folders():
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # "max" means no limit
                 limits.append(int((folder / name).read_text()))
@@ -64,14 +64,3 @@ def cpu_quota(cgroups: list[Path]) -> float | None:
                 quota, period = " ".join((folder / name).read_text() for name in names).split()
                 quotas.append(int(quota) / int(period))
     return min((quota for quota in quotas if quota > 0), default=None)
-
-
-def _own_cgroups() -> list[Path]:
-    """This process's control groups and their ancestors, any of which may set a limit."""
-    folders = []
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            group = Path(path.lstrip("/"))
-            folders += [CGROUP_ROOT / controllers / each for each in (group, *group.parents)]
-    return folders

@@ -184,7 +184,7 @@ def find_recipe(name: str) -> registry.Recipe:
 def resolve_keywords(
     recipe: registry.Recipe, given: dict[str, Any], implementation: str
 ) -> dict[str, Any]:
-    spelling = {name.lower(): name for name in recipe.defaults}
+    spelling = {name.lower(): name for name in (*recipe.defaults, *recipe.optional_keywords)}
     keywords = {
         name if name in recipe.defaults else spelling.get(name.lower(), name): value
         for name, value in given.items()

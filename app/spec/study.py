@@ -153,9 +153,9 @@ class StudyRequest(TrainingRequest):
 
     def _ranges(self, contender: Contender, spec: JobSpec) -> dict[str, Range]:
         """The optimizer's default ranges, overridden by the study's, then the contender's."""
-        defaults = find_recipe(spec.optimizer).ranges
-        ranges = {name: Range(low=low, high=high) for name, (low, high) in defaults.items()}
-        paths = {name.lower(): name for name in spec.hyperparameters}
+        recipe = find_recipe(spec.optimizer)
+        ranges = {name: Range(low=low, high=high) for name, (low, high) in recipe.ranges.items()}
+        paths = {name.lower(): name for name in (*spec.hyperparameters, *recipe.optional_keywords)}
         for name, value in spec.hyperparameters.items():
             if isinstance(value, list):
                 paths |= {f"{name.lower()}.{i}": f"{name}.{i}" for i in range(len(value))}

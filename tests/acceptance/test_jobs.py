@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 
 from tests.support.processes import Cluster
 
@@ -36,12 +37,13 @@ register_model("tiny", lambda info: torch.nn.Sequential(
 def cluster(tmp_path_factory):
     home = tmp_path_factory.mktemp("jobs")
     shutil.copy(Path(__file__).with_name("troubles.py"), home)
-    shutil.copy(Path(__file__).parents[2] / "examples/third_party.py", home)
+    for example in "third_party", "denoising":
+        shutil.copy(Path(__file__).parents[2] / f"examples/{example}.py", home)
     (home / "edited.py").write_text(EDITED)
     (home / "constants.py").write_text("SCALE = 1.0")
     (home / "problem.py").write_text(PROBLEM)
     (home / "broken.py").write_text("import no_such_package")
-    plugins = "troubles,third_party,edited,problem,broken"
+    plugins = "troubles,third_party,denoising,edited,problem,broken"
     with Cluster(home, plugins=plugins, token="sesame") as cluster:
         cluster.serve()
         yield cluster
@@ -138,3 +140,26 @@ def test_an_exception_fails_its_job_at_once_and_no_other(cluster):
     assert "RuntimeError: bad step" in job["error"] and "troubles.py" in job["error"]
     assert run(cluster)["status"] == "succeeded"
     assert "sesame" not in job["error"] + cluster.log
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"dataset": "shakespeare", "steps_per_epoch": 10}, {"model": "denoiser", "train_size": 1280}],
+)
+def test_other_tasks_are_ranked_by_their_loss_and_keep_their_weights(cluster, fields):
+    job = run(cluster, **fields, keep_weights=True)
+    assert (job["status"], job["objective"]) == ("succeeded", "val_loss")
+    assert ("task" in job["fingerprints"]) == ("model" in fields)
+    [board] = cluster.get("/leaderboard", board=job["board_key"])["boards"]
+    first, last = cluster.get(f"/jobs/{job['id']}/results")["epochs"]
+    assert board["entries"][0]["val_loss"]["mean"] == last["val_loss"] < first["val_loss"]
+    weights = safetensors.numpy.load(cluster.http.get(f"/jobs/{job['id']}/weights").content)
+    assert {"embedding.weight", "0.weight"} & weights.keys()
+
+
+def test_a_study_can_search_a_plugins_clipping(cluster):
+    request = {"dataset": "mnist-mini", "epochs": 1, "train_size": 256, "trials": 2, "seeds": 1}
+    searched = {"optimizers": ["timm-adabelief"], "ranges": {"max_grad_norm": [0.1, 1]}}
+    study, trials, _ = cluster.run_study(**request | searched)
+    assert study["status"] == "succeeded"
+    assert len({job["spec"]["hyperparameters"]["max_grad_norm"] for job in trials}) == 2

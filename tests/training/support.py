@@ -39,3 +39,10 @@ def plug_in(optimizer_class):
     name = f"training-{optimizer_class.__name__}".lower()
     optim.register(name, optimizer_class)
     return {"optimizer": name, "implementation": "plugin"}
+
+
+def prose(data_dir):
+    """Writes a tiny text, and returns the fields of a job on it."""
+    (data_dir / "prose.txt").write_text("the quick brown fox jumps over the lazy dog. " * 40)
+    sizes = {"train_size": 1000, "validation_size": 200, "batch_size": 4, "steps_per_epoch": 4}
+    return {"dataset": "prose", **sizes}

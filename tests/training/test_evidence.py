@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from app.hosting import cgroups
 from tests.training.support import DEVICES, plug_in
 from workers.training import heap, instruments
 from workers.training.stepping import clock
@@ -90,14 +91,26 @@ def test_subnormals_are_told_from_their_neighbours(dtype):
     )
 
 
+@pytest.fixture
+def move_proc(monkeypatch):
+    def move(folder):
+        for module in instruments, cgroups:
+            monkeypatch.setattr(module, "PROC", folder)
+
+    monkeypatch.setattr(instruments, "_cpu_stat_files", instruments._cpu_stat_files.__wrapped__)
+    return move
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sched_getaffinity")
 @pytest.mark.parametrize(
     ("group", "folder", "key", "unit"),
     [("0::/lab/job", "lab", "throttled_usec", 10**6), ("3:cpu:/", "cpu", "throttled_time", 10**9)],
 )
-def test_machine_readings_are_differences(tmp_path, monkeypatch, group, folder, key, unit):
-    monkeypatch.setattr(instruments, "PROC", tmp_path / "proc")
-    monkeypatch.setattr(instruments, "CGROUPS", tmp_path / "cgroup")
+def test_machine_readings_are_differences(
+    tmp_path, monkeypatch, move_proc, group, folder, key, unit
+):
+    move_proc(tmp_path / "proc")
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path / "cgroup")
     monkeypatch.setattr(instruments.os, "sched_getaffinity", lambda _: {0, 2})
 
     def set_counters(seconds):
@@ -123,8 +136,8 @@ def test_machine_readings_are_differences(tmp_path, monkeypatch, group, folder, 
     assert readings["cpu_throttled_seconds"] == pytest.approx(3)
 
 
-def test_readings_that_the_platform_lacks_are_absent(tmp_path, monkeypatch):
-    monkeypatch.setattr(instruments, "PROC", tmp_path / "none")
+def test_readings_that_the_platform_lacks_are_absent(tmp_path, move_proc):
+    move_proc(tmp_path / "none")
     meter = instruments.Instruments(torch.device("cpu"), heap.MemoryGauge())
     meter.start()
     assert meter.stop().keys() == {"cpu_seconds", "memory_bytes", "peak_memory_bytes"}

@@ -34,7 +34,7 @@ def pets(data_dir):
 def test_a_folder_is_a_data_set(pets, data_dir, start):
     assert "Pets" in dataset_names(data_dir)
     info = describe_dataset("Pets", data_dir)
-    assert list(info.model_dump().values()) == ["Pets", 3, 12, 10, 3, 12, 3, "3c3d"]
+    assert list(info.model_dump().values()) == ["Pets", "images", 3, 12, 10, 3, 12, 3, "3c3d"]
     run = start(dataset="Pets", model="3c3d", train_size=10, validation_size=2, epochs=1)
     assert run.data.info == info
     assert next(run.epochs()).test_accuracy == 1 / 3  # the images are all alike

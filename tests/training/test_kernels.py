@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from workers.training import layers
 from workers.training.cpu import winograd
 from workers.training.cpu.dense import DensePasses
 from workers.training.cpu.gather import gather
-from workers.training.models import Perceptron
+from workers.training.models import layers
+from workers.training.models.dense import Perceptron
 from workers.training.models.layers import Conv, ConvPool
 
 

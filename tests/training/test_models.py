@@ -21,9 +21,9 @@ def build(model, dataset):
     return ARCHITECTURES[model].build(STANDARD_DATASETS[dataset])
 
 
-@pytest.mark.parametrize("model", list(models()))
+@pytest.mark.parametrize("model", [m.name for m in models().values() if m.task == "classification"])
 @pytest.mark.parametrize("dataset", ["mnist", "cifar100"])
-def test_every_model_fits_the_standard_sets(model, dataset):
+def test_every_classifier_fits_the_standard_sets(model, dataset):
     data = STANDARD_DATASETS[dataset]
     check_fit(model, data, "fp32", 128, 1000)
     images = torch.randn(2, data.channels, data.height, data.width)
@@ -33,7 +33,14 @@ def test_every_model_fits_the_standard_sets(model, dataset):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("model", "shape"),
-    [("2c2d", (1, 4, 7)), ("2c2d", (4, 5, 4)), ("3c3d", (1, 9, 10)), ("resnet18", (3, 1, 9))],
+    [
+        ("2c2d", (1, 4, 7)),
+        ("2c2d", (4, 5, 4)),
+        ("3c3d", (1, 9, 10)),
+        ("resnet18", (3, 1, 9)),
+        ("vit", (2, 1, 19)),
+        ("autoencoder", (1, 1, 1)),
+    ],
 )
 def test_the_smallest_images_that_are_accepted_train(start, device, model, shape):
     (epoch,) = start(device, **noise(shape), model=model, epochs=1).epochs()

@@ -1,39 +1,36 @@
 """On fake tensors of the meta device, one that is left on the CPU raises, as does any read."""
 
-import contextlib
 import dataclasses
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 
-from app.problems import register_model
+from app.problems import models, register_model
 from app.spec import JobSpec
-from tests.training.support import load, noise
-from workers.training.data.batches import Batches
+from tests.training.support import load, noise, prose
 from workers.training.learner import Learner
-from workers.training.models import ARCHITECTURES, architecture_of
+from workers.training.models import ARCHITECTURES
 from workers.training.precision import Arithmetic
-from workers.training.schedule import Scheduler
 from workers.training.stepping.replayed import ReplayedStepper
+from workers.training.tasks import task_of
 
 
 def step_and_evaluate(data_dir, **fields):
     # Ours needs real addresses, so torch's optimizer stands in. test_replay.py has ours.
     optimizer = {"optimizer": "momentum", "implementation": "torch-loop"}
-    spec = JobSpec(**noise() | optimizer | fields, l2=0.1, schedule="cosine")
-    device, data = torch.device("meta"), load("noise", data_dir)
-    learner = Learner(spec, data.info, Arithmetic(spec.precision, device))
-    tensors = {name: v.to(device) for name, v in vars(data).items() if isinstance(v, torch.Tensor)}
-    batches = Batches(
-        dataclasses.replace(data, **tensors), spec, architecture_of(spec.model).inputs
+    data = (
+        prose(data_dir) if models()[fields["model"]].context else noise() | {"augment": "deepobs"}
     )
-    lane = SimpleNamespace(stamp=lambda _: None, current=contextlib.nullcontext)
-    stepper = ReplayedStepper(learner, batches, Scheduler(learner.optimizer, spec, 2), lane)
-    stepper._load(batches.shuffle(np.random.default_rng(0)), range(2))
+    spec = JobSpec(**data | optimizer | fields, l2=0.1, schedule="cosine")
+    device, data = torch.device("meta"), load(spec.dataset, data_dir)
+    tensors = {name: v.to(device) for name, v in vars(data).items() if isinstance(v, torch.Tensor)}
+    task = task_of(spec.model)(dataclasses.replace(data, **tensors), spec)
+    learner, batches = Learner(task, Arithmetic(spec.precision, device)), task.batches
+    stepper = ReplayedStepper(learner, SimpleNamespace(stamp=lambda _: None))
+    stepper._load(batches.epoch(0, 1), range(batches.steps))
     with FakeTensorMode(allow_non_fake_inputs=True):
         stepper._recorded_part()
         learner.update()

@@ -43,7 +43,7 @@ def test_a_taken_or_odd_name_is_refused(name):
 def test_a_data_set_may_come_in_any_usual_form(data_dir, images):
     register_dataset("mine", lambda: ((images, LABELS.tolist()), (images[:2], LABELS[:2])))
     info = describe_dataset("mine", data_dir)
-    assert list(info.model_dump().values()) == ["mine", 3, 8, 9, 3, 6, 2, "3c3d"]
+    assert list(info.model_dump().values()) == ["mine", "images", 3, 8, 9, 3, 6, 2, "3c3d"]
     np.testing.assert_allclose(load("mine", data_dir).train_images, PIXELS, atol=1e-4)
 
 

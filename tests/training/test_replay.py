@@ -13,9 +13,10 @@ from app.problems import register_model
 from app.spec import Precision, Schedule
 from optim.registry import recipes
 from tests.support import gpu_stand_in, recording
-from tests.training.support import DEVICES, noise, plug_in, results
+from tests.training.support import DEVICES, noise, plug_in, prose, results
 from workers.training.errors import ReplayError
 from workers.training.learner import Learner
+from workers.training.models import ARCHITECTURES
 from workers.training.schedule import Scheduler
 from workers.training.stepping.replayed import ReplayedStepper
 
@@ -34,9 +35,15 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture
-def job(start, device):
+def job(start, device, data_dir):
     """Builds a run of three epochs of four steps. It is eager if `lane_number` is None."""
-    return functools.partial(start, device, **noise() | {"batch_size": 4, "epochs": 3})
+    images, text = noise() | {"batch_size": 4}, prose(data_dir)
+
+    def build(**fields):
+        data = text if fields.get("model", "").startswith("gpt") else images
+        return start(device, **data | {"epochs": 3} | fields)
+
+    return build
 
 
 def outcome(epochs):
@@ -85,6 +92,14 @@ class Careless(torch.optim.SGD):
         {"model": "2c2d", "optimizer": "muon", "precision": "tf32", **COSINE},
         {"model": "3c3d", "l2": 0.002, "precision": "fp16", **COSINE},
         {"model": "resnet18", "optimizer": "momentum", "precision": "bf16-master", **COSINE},
+        {"model": "vit", "precision": "bf16", "augment": "crop-flip", "label_smoothing": 0.1},
+        {"model": "autoencoder", "optimizer": "nadam", "steps_per_epoch": 3, "schedule": "wsd"},
+        {"model": "gpt", "optimizer": "muon", "decay_biases": False, "warmup_epochs": 0.5},
+        {
+            "model": "gpt-mini",
+            "implementation": "torch-fused",
+            "hyperparameters": {"max_grad_norm": 1},
+        },
     ],
     ids=str,
 )
@@ -111,15 +126,17 @@ def test_alone_and_resumed_a_replayed_job_equals_the_eager_one(job, fields):
 @pytest.mark.parametrize(("turn", "optimizer"), list(enumerate(recipes())))
 def test_every_optimizer_precision_and_schedule_replays(job, turn, optimizer):
     precisions, schedules = get_args(Precision), get_args(Schedule)
-    fields = {"precision": precisions[turn % 6], "schedule": schedules[turn % 4]}
+    fields = {"precision": precisions[turn % 6], "schedule": schedules[turn % 5]}
     assert_replays_exactly(job, optimizer=optimizer, model=("mlp", "logreg")[turn % 2], **fields)
 
 
-@pytest.mark.parametrize("model", ["logreg", "mlp", "2c2d", "3c3d", "resnet18"])
+@pytest.mark.parametrize("model", ARCHITECTURES)
 @pytest.mark.parametrize("precision", get_args(Precision))
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_every_model_replays_in_every_precision_on_a_gpu(start, model, precision):
-    fields = noise((3, 32, 32)) | {"model": model, "precision": precision, **COSINE}
+    text = {"dataset": "shakespeare", "train_size": 50_000, "batch_size": 128, "steps_per_epoch": 3}
+    data = text if model.startswith("gpt") else noise((3, 32, 32))
+    fields = data | {"model": model, "precision": precision, **COSINE}
     assert_replays_exactly(functools.partial(start, "cuda:0"), **fields)
 
 
@@ -136,7 +153,7 @@ def with_dropout(data):
     return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(16, data.classes))
 
 
-@pytest.mark.parametrize("model", ["mlp", "dropout"])
+@pytest.mark.parametrize("model", ["mlp", "dropout", "gpt-mini"])
 def test_side_by_side_each_job_equals_itself_alone(job, model):
     register_model("dropout", with_dropout, capturable=True)
     variants = [

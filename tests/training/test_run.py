@@ -34,7 +34,7 @@ def test_a_job_equals_a_plain_torch_loop(start, model):
     plain = start(model=model).learner.model.double()  # float64 takes none of our kernels
     optimizer = torch.optim.SGD(plain.parameters(), lr=0.02)
     losses = []
-    for images, labels in run.batches.training(process.seed_everything(0, 1, run.device)):
+    for images, labels in run.batches.training(process.data_generator(0, 1)):
         penalty = sum(p.square().sum() for name, p in plain.named_parameters() if "weight" in name)
         loss = functional.cross_entropy(plain(images.double()), labels) + 0.005 * penalty
         optimizer.zero_grad()
@@ -145,6 +145,8 @@ def test_tick_comes_with_every_batch_and_can_cancel(start):
         ("constant", 1, [0.25, 0.5, 0.75, 1, 1, 1, 1, 1]),
         ("linear", 0, [1 - step / 8 for step in range(8)]),
         ("step", 0, [1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01]),
+        ("constant", 0.5, [0.5, 1, 1, 1, 1, 1, 1, 1]),
+        ("wsd", 0, [1, 1, 1, 1, 1, 1, 1, 0.625]),
         ("cosine", 1, [0.25, 0.5, 0.75, 1, 1, 0.853553, 0.5, 0.146447]),
         ("cosine", 2, [step / 8 for step in range(1, 9)]),
     ],

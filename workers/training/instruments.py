@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from app.hosting import cgroups
 from workers.training import gpu_readings
 from workers.training.heap import MemoryGauge
 
 PROC = Path("/proc")
-CGROUPS = Path("/sys/fs/cgroup")
 
 Counters = dict[str, dict[str, float]]  # for each reading, the seconds so far of each of its parts
 
@@ -88,19 +88,13 @@ def _throttled() -> dict[str, float]:
     units = {"throttled_usec": 1e-6, "throttled_time": 1e-9}  # cgroup v2 and v1
     return {
         str(path): int(value) * units[key]
-        for path in _cpu_stat_files(PROC, CGROUPS)
+        for path in _cpu_stat_files()
         for key, value in map(str.split, _read(path).splitlines())
         if key in units
     }
 
 
 @functools.cache
-def _cpu_stat_files(proc: Path, cgroups: Path) -> list[Path]:
-    """Of this process's control group and those above it, any of which may hold the quota."""
-    files = []
-    for line in _read(proc / "self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            own = Path(group.lstrip("/"))
-            files += [cgroups / controllers / level / "cpu.stat" for level in (own, *own.parents)]
+def _cpu_stat_files() -> list[Path]:
+    files = (folder / "cpu.stat" for folder in cgroups.own_folders())
     return [file for file in files if file.exists()]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from app.spec import JobSpec
 from optim.masters import MasterWeights
 from optim.registry import recipes
-from optim.registry.build import build
+from optim.registry.build import build, notes
 from workers.training import process
 from workers.training.data.batches import Batch
 from workers.training.errors import TrainingError
@@ -28,7 +28,7 @@ class Learner:
             raise TrainingError(f"The model {spec.model} must be a torch.nn.Module, not {model!r}.")
         self.model = arithmetic.place(model)
         self.arithmetic = arithmetic
-        self.optimizer = _optimizer(spec, self.model)
+        self.optimizer = self._build_optimizer(spec)
         self.passes = passes_for(self.model, arithmetic, task)
         self.penalty = Penalty(self.model, spec.l2) if spec.l2 else None
         self.scaler = torch.amp.GradScaler(
@@ -67,6 +67,9 @@ class Learner:
         if isinstance(optimizer, MasterWeights):
             optimizer = optimizer.inner[0]
         return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
+
+    def notes(self) -> list[str]:
+        return notes(recipes()[self.task.spec.optimizer], self.model, self._sample_output)
 
     @torch.no_grad()
     def check_output(self, inputs: Tensor, targets: Tensor) -> None:
@@ -152,12 +155,21 @@ class Learner:
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
 
+    def _build_optimizer(self, spec: JobSpec) -> torch.optim.Optimizer:
+        if spec.optimizer not in recipes():
+            raise TrainingError(f"This worker has no optimizer {spec.optimizer!r}.")
+        settings = self.model, spec.hyperparameters, spec.implementation
+        try:
+            return build(
+                recipes()[spec.optimizer],
+                *settings,
+                decay_biases=spec.decay_biases,
+                forward=self._sample_output,
+            )
+        except (TypeError, ValueError) as error:
+            raise TrainingError(f"{spec.optimizer} cannot be built: {error}") from error
 
-def _optimizer(spec: JobSpec, model: nn.Module) -> torch.optim.Optimizer:
-    recipe = recipes().get(spec.optimizer)
-    if recipe is None:
-        raise TrainingError(f"This worker has no optimizer {spec.optimizer!r}.")
-    try:
-        return build(recipe, model, spec.hyperparameters, spec.implementation)
-    except (TypeError, ValueError) as error:
-        raise TrainingError(f"{spec.optimizer} cannot be built: {error}") from error
+    def _sample_output(self) -> Tensor:
+        """In which Muon finds the output layer. It leaves normalisation's statistics alone."""
+        inputs, _ = next(self.task.batches.test(2))
+        return self.arithmetic.outputs(self.model.eval(), inputs)

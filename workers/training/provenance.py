@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import optim
-from app.problems import models, tasks
+from app.problems import models, plugin_of, tasks
 from app.spec import JobSpec
 from app.spec.epoch import Hardware
 from optim.registry import recipes
@@ -59,8 +59,13 @@ def hardware(device: torch.device, threads: int) -> Hardware:
 def revisions(spec: JobSpec) -> dict[str, str]:
     """Of the job's built-in parts whose results have changed since their first."""
     model = models()[spec.model]
-    parts = {"model": model, "task": tasks()[model.task], "optimizer": recipes()[spec.optimizer]}
-    found = {name: getattr(part, "revision", 1) for name, part in parts.items()}
+    found = {
+        "model": model.revision,
+        "task": tasks()[model.task].revision,
+        "optimizer": recipes()[spec.optimizer].revision,
+    }
+    if spec.optimizer == "muon" and plugin_of("model", spec.model):
+        found["optimizer"] += 1  # the split by role changed its results on no built-in model
     return {name: f"revision {number}" for name, number in found.items() if number > 1}
 
 

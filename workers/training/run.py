@@ -104,6 +104,7 @@ class Run:
             task=models()[spec.model].task,
             objective=objective_of(self.task.info.has_accuracy),
             untrained_loss=self.task.untrained_loss,
+            notes=learner.notes(),
         )
 
     @property
