@@ -5,11 +5,11 @@ from pydantic import Field
 
 from app.api.service import CurrentService, Service
 from app.errors import ConflictError
+from app.exports.csv_tables import leaderboard_csv
 from app.exports.downloads import declared, download
 from app.exports.latex import to_latex
 from app.exports.markdown import to_markdown
-from app.exports.ranked import board_tables
-from app.exports.tidy import leaderboard_csv
+from app.presentation.ranking import board_tables
 from app.queries.catalog import read_catalog
 from app.queries.leaderboard import BoardFilter, Leaderboard
 from app.spec.fields import IgnoreCase

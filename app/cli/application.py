@@ -10,7 +10,7 @@ from app.cli.commands import ending, hosting, jobs, overview, studies
 from app.cli.exits import CommandError, ExitCode
 from app.cli.options import option
 from app.errors import SetupError
-from app.exports.wording import printable
+from app.presentation.wording import printable
 
 cli = typer.Typer(
     rich_markup_mode=None,  # Rich's help pages would double the time that they take

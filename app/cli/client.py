@@ -13,7 +13,7 @@ import httpx
 
 from app.cli import terminal
 from app.cli.exits import CommandError, ExitCode, UsageError
-from app.exports.wording import Json
+from app.presentation.wording import Json
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT = httpx.Timeout(60, connect=5)  # an idle event stream sends a comment every 15 s

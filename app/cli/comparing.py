@@ -10,7 +10,8 @@ from app.cli import terminal, verdicts
 from app.cli.exits import CommandError, ExitCode
 from app.cli.progress import StudyProgress
 from app.cli.reports.studies import describe_plan, show_study
-from app.exports.wording import Json
+from app.cli.scoring import check_scoring
+from app.presentation.wording import Json
 
 if TYPE_CHECKING:
     from app.hosting.server import TemporaryService
@@ -33,7 +34,7 @@ def run_comparison(
         if isinstance(wanted, int):
             study = client.get(f"/studies/{wanted}", **scoring)
         else:
-            client.get("/leaderboard", limit=1, board="-", **scoring)  # refuse a typo up front
+            check_scoring(wanted, catalog, **scoring)
             if local and wanted.get("device", "any").lower() == "any":
                 wanted = wanted | {"device": local.device}
             study = client.submit("/studies", wanted, key)

@@ -9,7 +9,7 @@ from app.cli import client as api
 from app.cli import terminal
 from app.cli.exits import CommandError, ExitCode
 from app.cli.reports.jobs import EpochLog
-from app.exports.wording import Json
+from app.presentation.wording import Json
 
 
 def is_active(job: Json) -> bool:
@@ -19,6 +19,7 @@ def is_active(job: Json) -> bool:
 def follow_job(client: api.Client, job: Json, console: Console) -> Json:
     """Print each epoch to `console` as it ends. Returns the job once it has ended."""
     job_id, last_epoch, last_news = job["id"], 0, None
+    objective = job["objective"]
     try:
         log = EpochLog(job, console)
         while True:
@@ -27,7 +28,9 @@ def follow_job(client: api.Client, job: Json, console: Console) -> Json:
                     if kind == "end":
                         return found
                     if kind == "epoch":
-                        log.add(found)
+                        # A job that was still queued did not know it.
+                        objective = objective or client.get(f"/jobs/{job_id}")["objective"]
+                        log.add(found, objective)
                         last_epoch = found["epoch"]
                     elif (news := _news(found)) not in (None, last_news):
                         terminal.tell(news or "", "yellow" if found["waiting"] else "dim")

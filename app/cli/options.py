@@ -34,10 +34,18 @@ PRECISIONS = "fp32 (default), tf32, bf16, fp16, bf16-master or fp16-master"
 AsJson = Annotated[bool, option("Print only JSON on stdout.", "--json")]
 Dataset = Annotated[
     str | None,
-    name("Required: mnist, fashion-mnist, cifar10, cifar100, mnist-mini or a folder.", "--dataset"),
+    name(
+        "Required: mnist, fashion-mnist, cifar10, cifar100, mnist-mini, shakespeare, or a folder "
+        "or NAME.txt of yours.",
+        "--dataset",
+    ),
 ]
 Model = Annotated[
-    str | None, name("logreg, mlp (default if grey), 2c2d, 3c3d (default if colour) or resnet18.")
+    str | None,
+    name(
+        "logreg, mlp (default if grey), 2c2d, 3c3d (default if colour), resnet18, vit, "
+        "autoencoder, gpt-mini (default for text) or gpt."
+    ),
 ]
 Rate = Annotated[float | None, option("Short for --set lr=X.", metavar="X")]
 Assignments = Annotated[
@@ -51,10 +59,27 @@ Implementation = Annotated[
 ]
 Epochs = Annotated[int | None, number("Passes over the data; 10 by default.")]
 BatchSize = Annotated[int | None, number("Examples in a step; 128 by default.")]
+StepsPerEpoch = Annotated[
+    int | None, number("Make an epoch this many steps, in place of one pass or the model's own.")
+]
 Seed = Annotated[int | None, number("Fixes the weights and the data's order; 0 by default.")]
-Schedule = Annotated[str | None, name("constant (default), cosine, linear or step.")]
-WarmupEpochs = Annotated[int | None, number("Raise the rate over this many epochs.")]
+Schedule = Annotated[str | None, name("constant (default), cosine, linear, step or wsd.")]
+WarmupEpochs = Annotated[
+    float | None, option("Raise the rate over this many epochs, such as 2 or 0.5.", metavar="X")
+]
 L2 = Annotated[float | None, option("A penalty on the weights, added to the loss.", metavar="X")]
+DecayBiases = Annotated[
+    bool | None,
+    option(
+        "Whether weight decay reaches biases and norms; it does by default.",
+        "--decay-biases/--no-decay-biases",
+    ),
+]
+Augment = Annotated[str | None, name("none, crop-flip or deepobs; the model's own by default.")]
+LabelSmoothing = Annotated[float | None, option("From 0 (default) to 1.", metavar="X")]
+KeepWeights = Annotated[
+    bool | None, option("Keep the final weights, for GET /jobs/ID/weights.", "--keep-weights")
+]
 ValidationSize = Annotated[int | None, number("Examples held out; a tenth by default.")]
 TrainSize = Annotated[int | None, number("Train on only this many examples.")]
 Device = Annotated[str | None, name("any (default), cpu or cuda.")]
@@ -76,13 +101,17 @@ Baseline = Annotated[int | None, option("A job to compare with.", metavar="ID")]
 RankBy = Annotated[
     str | None,
     name(
-        "val_accuracy (default), val_loss, train_loss, seconds_per_epoch, steps_to_target or "
-        "seconds_to_target."
+        "val_accuracy, val_loss, train_loss, seconds_per_epoch, steps_to_target or "
+        "seconds_to_target; the problem's objective by default."
     ),
 ]
 Target = Annotated[
     float | None,
-    option("A validation accuracy, such as 0.97; 99% of the best by default.", metavar="X"),
+    option(
+        "A value of the objective, such as an accuracy of 0.97 or a loss of 2.2; 1% short of the "
+        "best by default.",
+        metavar="X",
+    ),
 ]
 Hardware = Annotated[str | None, name("Whose times count; the most used by default.")]
 

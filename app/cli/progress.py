@@ -12,7 +12,7 @@ from rich.progress import (
 )
 
 from app.cli import terminal
-from app.exports.wording import Json, printable
+from app.presentation.wording import Json, printable
 
 MAX_BARS = 16
 LOGGED_STEPS = 5

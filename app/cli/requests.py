@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from app.cli.exits import UsageError
-from app.exports.wording import Json
+from app.presentation.wording import Json
 
 TRAINING_FIELDS = (
     *("dataset", "model", "implementation", "epochs", "batch_size", "seed", "schedule"),
     *("warmup_epochs", "l2", "validation_size", "train_size", "device", "priority", "label"),
+    *("steps_per_epoch", "decay_biases", "augment", "label_smoothing", "keep_weights"),
 )
 NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 SPAN = re.compile(rf"({NUMBER})\.\.({NUMBER})(?:@(\w+))?")

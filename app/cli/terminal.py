@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from app.exports.wording import printable
+from app.presentation.wording import printable
 
 GAP = "  "
 MIN_WRAPPED_WIDTH = 30

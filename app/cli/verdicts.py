@@ -1,8 +1,9 @@
 """What a job's or a study's end amounts to: an exit code, or a sentence."""
 
 from app.cli.exits import CommandError, ExitCode
-from app.exports import wording
-from app.exports.wording import Json
+from app.presentation.pairs import better
+from app.presentation.wording import Json
+from app.spec.metrics import METRICS
 
 
 def check_job(job: Json, results: Json, *, gate: bool) -> None:
@@ -35,24 +36,23 @@ def study_verdict(study: Json) -> str:
         return "No verdict: the study has not run to its end."
     if len(ranked) < 2:
         return "No verdict: it takes two ranked entries to compare."
-    leader, *others = ranked
+    (leader, *others), objective = ranked, study["objective"]
     if leader["diverged_seeds"] == leader["seeds"]:
         return "No verdict: every seed diverged."
     if leader[rank_by]["mean"] is None:
-        return "No verdict: no entry reached the target. Try a lower --target."
-    name, measure = leader["name"], wording.MEASURES[rank_by].name
+        easier = "lower" if METRICS[objective].higher_is_better else "higher"
+        return f"No verdict: no entry reached the target. Try a {easier} --target."
+    name, measure = leader["name"], METRICS[rank_by].label
     if leader["provisional"]:
         return f"{name} leads on {measure}, but one seed cannot rule out luck. Try --seeds 5."
-    if rank_by == "val_accuracy":
+    if rank_by == objective:
         beaten = [
             pair["second"]
             for pair in study["pairs"]
-            if pair["first"] == name
-            and pair["distinguishable"]
-            and pair["val_accuracy"]["mean"] > 0
+            if pair["first"] == name == better(pair, objective)
         ]
         level = [entry["name"] for entry in others if entry["name"] not in beaten]
-    else:  # pairs are tested on accuracy alone, so only the ranks can speak
+    else:  # pairs are tested on the objective alone, so only the ranks can speak
         beaten, level = [], [entry["name"] for entry in others if entry["rank"] == leader["rank"]]
         if not level:
             return f"{name} ranks first on {measure}, ahead of {others[0]['name']}."

@@ -1,1 +1,1 @@
-"""Results as CSV, Markdown and LaTeX. `wording` and `ranked` also serve the command line."""
+"""Results as CSV, Markdown and LaTeX."""

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from app.exports.ranked import NO_BOARDS, RankedTable
-from app.exports.wording import printable
+from app.presentation.ranking import NO_BOARDS, RankedTable
+from app.presentation.wording import printable
 
 PREAMBLE = r"% Needs \usepackage{booktabs}"
 ROWS_PER_TABLE = 20  # a tabular cannot break across pages, and would run off the foot of one
@@ -32,14 +32,15 @@ def to_latex(tables: Sequence[RankedTable]) -> str:
 
 def _section(table: RankedTable) -> Iterator[str]:
     layout = "".join("r" if numeric else "l" for numeric in table.numeric)
-    *leading, _ = (max(map(len, [head, *cells])) + 1 for head, cells in table.columns.items())
+    columns = zip(table.headings, *table.rows, strict=True)
+    *leading, _ = (max(map(len, column)) + 1 for column in columns)
     rows = [_fold(row, LINE_CHARACTERS - sum(leading)) for row in table.rows]
     yield r"\begin{flushleft}"
     yield rf"\textbf{{{_escape(table.title)}}}\par\nopagebreak"
     yield r"\footnotesize\setlength{\tabcolsep}{4pt}"
     for start in range(0, len(rows), ROWS_PER_TABLE):
         yield r"\smallskip\begin{tabular}{@{}" + layout + "@{}}"
-        yield from (r"\toprule", _row(table.columns), r"\midrule")
+        yield from (r"\toprule", _row(table.headings), r"\midrule")
         yield from rows[start : start + ROWS_PER_TABLE]
         yield from (r"\bottomrule", r"\end{tabular}\par\smallskip")
     yield from (_escape(note) + r"\par" for note in table.notes)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from app.exports.ranked import NO_BOARDS, RankedTable
-from app.exports.wording import printable
+from app.presentation.ranking import NO_BOARDS, RankedTable
+from app.presentation.wording import printable
 
 SPECIAL = re.compile(r"[\\`*_\[\]<>|~&$#]")
 
@@ -15,7 +15,7 @@ def to_markdown(tables: Sequence[RankedTable]) -> str:
 
 def _section(table: RankedTable) -> str:
     rule = ["--:" if numeric else ":--" for numeric in table.numeric]
-    lines = "\n".join(map(_row, [table.columns, rule, *table.rows]))
+    lines = "\n".join(map(_row, [table.headings, rule, *table.rows]))
     return "\n\n".join([f"### {_escape(table.title)}", lines, *map(_escape, table.notes)])
 
 

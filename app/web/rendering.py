@@ -12,11 +12,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
-from app.errors import RequestError
+from app.errors import FieldError, RequestError
+from app.presentation import names, pairs
+from app.presentation.wording import sentence
+from app.spec.metrics import METRICS
 from app.store.database import UNAVAILABLE
 from app.web import formats, marks
 
 PLOTLY_FOLDER = f"/static/plotly-{version('plotly')}"
+MISTAKE = "This address has a mistake"
 
 
 def url(path: str, **query: Any) -> str:
@@ -42,7 +46,10 @@ templates.globals |= {
     "url": url,
     "here": here,
     "mark_of": marks.mark_of,
-    "MEASURES": formats.MEASURES,
+    "METRICS": METRICS,
+    "PAIR_HEADINGS": pairs.HEADINGS,
+    "UNDECIDED": pairs.UNDECIDED,
+    "TEXT_NOTE": names.TEXT_NOTE,
     "PLOTLY_FOLDER": PLOTLY_FOLDER,
 }
 
@@ -59,11 +66,13 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except RequestValidationError as error:
-                status, title = 422, "This address has a mistake"
+                status, title = 422, MISTAKE
                 reasons = [f"{each['loc'][1]}: {each['msg']}" for each in error.errors()]
+            except FieldError as error:
+                status, title, reasons = 422, MISTAKE, [f"{error.path[0]}: {error}"]
             except RequestError as error:
                 status, title = error.status, HTTPStatus(error.status).phrase.capitalize()
-                reasons = [f"{formats.sentence(str(error))}."]
+                reasons = [f"{sentence(str(error))}."]
             except UNAVAILABLE:
                 status, title = 503, "The database is unavailable"
                 reasons = ["This page will come back by itself when the database does."]

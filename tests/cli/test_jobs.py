@@ -17,7 +17,9 @@ def test_submit_sends_every_option(run, api, service):
     job = run(
         "submit --optimizer NAdam --dataset mnist-mini --model logreg --lr 0.01 --json "
         "--set betas=[0.8,0.99] --set decoupled_weight_decay=True --precision bf16 --epochs 4 "
-        "--implementation torch-loop --batch-size 32 --seed 7 --schedule cosine --warmup-epochs 1 "
+        "--implementation torch-loop --batch-size 32 --seed 7 --schedule cosine --warmup-epochs .5 "
+        "--steps-per-epoch 7 --no-decay-biases --augment crop-flip --label-smoothing 0.1 "
+        "--keep-weights "
         "--l2 0.001 --validation-size 0 --train-size 500 --device cpu --priority -3 --label mine"
     ).json
     spec = api.get(f"/jobs/{job['id']}")["spec"]
@@ -26,8 +28,10 @@ def test_submit_sends_every_option(run, api, service):
     assert spec == {
         **{"optimizer": "nadam", "dataset": "mnist-mini", "model": "logreg", "precision": "bf16"},
         **{"epochs": 4, "implementation": "torch-loop", "batch_size": 32, "seed": 7, "l2": 0.001},
-        **{"schedule": "cosine", "warmup_epochs": 1, "validation_size": 0, "train_size": 500},
-        **{"device": "cpu", "priority": -3, "label": "mine"},
+        **{"schedule": "cosine", "warmup_epochs": 0.5, "validation_size": 0, "train_size": 500},
+        **{"device": "cpu", "priority": -3, "label": "mine", "keep_weights": True},
+        **{"steps_per_epoch": 7, "decay_biases": False},
+        **{"augment": "crop-flip", "label_smoothing": 0.1},
     }
 
 
@@ -41,6 +45,14 @@ def test_refusals_name_the_option_and_the_choices(run, api, service):
         "submit adam --dataset mnist --label \udcff": "--label",
         "compare adam --dataset mnist --range lr=1..0.1": "lr: low must be below high",
         "compare adam --dataset mnist --rank-by speed": "--rank-by: ",
+        "compare adam --dataset shakespeare --rank-by val_accuracy": "no validation accuracy",
+        "compare adam --dataset MNIST --model AutoEncoder --rank-by Val_Accuracy": "is val_loss",
+        "compare adam --dataset mnist --target 2": "--target: a validation accuracy is at most 1",
+        "compare adam --dataset shakespeare --target 0": "--target: ",
+        "compare adam --dataset shakespeare --target nan": "--target: ",
+        "compare adam --dataset shakespeare --model mlp --target 2": "--model: mlp reads images",
+        "compare adam --dataset shakspeare --target 2": "did you mean 'shakespeare'?",
+        "submit adam --dataset shakespeare --augment deepobs": "--augment: only images",
         "jobs --status done": "'succeeded'",
         "jobs --label \udcff": "cannot send",
         "results 9": "there is no job",
@@ -98,7 +110,7 @@ def test_jobs_are_filtered_paged_cancelled_and_deleted(run, api, service):
         "2",
     ]
     assert "--offset 1" in run("jobs --limit 1").err
-    assert run("jobs", done).row("label") == ["label", "first"]
+    assert run("jobs", done).row("label  ") == ["label", "first"]
 
     code, _, err = run("delete", queued[0])
     assert (code, "cancel it first" in err) == (1, True)
@@ -159,6 +171,9 @@ def test_labels_and_errors_stay_text(run, api, service, command):
 
 def test_the_catalog_and_the_workers(run, api, service):
     assert run("catalog").row("mnist-mini")[1:] == ["1×28×28", "10", "6,000", "1,000", "mlp"]
+    assert run("catalog").row("shakespeare")[1:3] == ["text", "65"]
+    assert run("catalog").row("autoencoder")[1] == "reconstruction"
+    assert run("catalog").row("language")[1] == "val_loss"
     assert run("catalog Adam").row("lr")[:2] == ["lr", "0.001"]
     assert run("catalog --json").json == api.get("/catalog")
     assert "No workers" in run("workers").out

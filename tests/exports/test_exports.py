@@ -11,13 +11,15 @@ import pytest
 from markdown_it import MarkdownIt
 
 from app.api import leaderboard as route
-from app.exports import wording
+from app.exports.csv_tables import leaderboard_csv
 from app.exports.latex import to_latex
 from app.exports.markdown import to_markdown
-from app.exports.ranked import board_tables
-from app.exports.tidy import leaderboard_csv
+from app.presentation import numbers, wording
+from app.presentation.ranking import board_tables
 from app.queries.leaderboard import Leaderboard
 from app.spec.epoch import Epoch
+from app.spec.metrics import METRICS
+from tests.support.loss_runs import finish_at
 
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", "  =1+1", "\t=1+1", "\r=1+1", 'a;"=1+1', "a\n=1+1"]
 MARKUP = r"a|b *c* _d_ `e` <b>f</b> [g](h) &amp; $x^2$ ~~i~~ #1 50% \input{j} } -- é 数"
@@ -81,6 +83,22 @@ def test_a_board_has_a_row_for_each_entry_and_a_column_for_each_value(api):
     assert pd.isna(ftrl["val_accuracy_low"])
 
 
+def test_a_table_has_the_columns_of_its_problems_metrics(api):
+    job = finish_at(api, api.submit(dataset="shakespeare"), 2.0, notes=["All AdamW."])
+    epochs, board = table(api, f"/jobs/{job}/results"), table(api, "/leaderboard")
+    for frame in (epochs, board):
+        assert not [name for name in frame if "accuracy" in name]
+        assert (frame.val_loss.iloc[-1], frame.test_loss.iloc[-1]) == (2.0, 2.1)
+    assert list(epochs)[-2:] == ["label", "test_loss"]
+    assert list(board)[-11].startswith("hp_")
+    assert (board.task[0], board.notes[0]) == ("language", "All AdamW.")
+
+    assert "test_loss" not in table(api, f"/jobs/{api.finish(api.submit())}/results")
+    both = table(api, "/leaderboard")
+    assert list(both.rank_by) == ["val_accuracy", "val_loss"]
+    assert (both.val_accuracy[0], both.test_loss[1]) == (0.9, 2.1)
+
+
 def test_an_export_is_whole_unless_it_is_paged(api, monkeypatch):
     for number in range(1, 52):
         api.finish(api.submit(epochs=1, hyperparameters={"lr": number / 1000}))
@@ -118,7 +136,7 @@ def test_markdown_renders_names_as_they_are(api):
     parts = [part for token in tokens for part in token.children or ()]
     assert {part.type for part in parts} == {"text"}
     [found] = tables
-    expected = [found.title, *found.columns, *found.rows[0], *found.notes]
+    expected = [found.title, *found.headings, *found.rows[0], *found.notes]
     assert [part.content for part in parts] == [wording.printable(text) for text in expected]
 
 
@@ -160,16 +178,18 @@ def test_formats_are_declared_and_others_refused(api):
 
 
 @pytest.mark.parametrize(
-    ("bounds", "measure", "expected"),
+    ("bounds", "metric", "expected"),
     [
         ((0.95, 0.94, 0.96), "val_accuracy", "95.00 ± 1.00"),
         ((0.99, 0.96, 1.0), "val_accuracy", "99.00 ± 3.00"),  # clipped above
         ((0.0123, 0.0, 0.0423), "val_loss", "0.0123 ± 0.0300"),  # clipped below
+        ((1.8843, 1.8803, 1.8883), "val_loss", "1.884 ± 0.004"),
+        ((0.012342, 0.012312, 0.012372), "test_loss", "0.01234 ± 0.00003"),
         ((4300, None, None), "steps_to_target", "4300"),
         ((3e30, None, None), "train_loss", "3.00e+30"),
         ((None, None, None), "seconds_per_epoch", "-"),
     ],
 )
-def test_intervals_read_as_a_mean_and_its_margin(bounds, measure, expected):
+def test_intervals_read_as_a_mean_and_its_margin(bounds, metric, expected):
     found = dict(zip(("mean", "low", "high"), bounds, strict=True))
-    assert wording.interval(found, measure) == expected
+    assert numbers.interval(found, METRICS[metric]) == expected

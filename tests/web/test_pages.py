@@ -1,7 +1,6 @@
 """What the server renders, without a browser."""
 
 import html
-import json
 import re
 
 import pytest
@@ -11,20 +10,7 @@ from app.web.rendering import PLOTLY_FOLDER
 from optim import registry
 from tests.support.scripted import curve
 from tests.web.browsing import run_study
-
-
-def source(api, path, status=200):
-    response = api.http.get(path)
-    assert (response.status_code, response.headers["content-type"][:9]) == (status, "text/html")
-    return response.text
-
-
-def text(api, path, status=200):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", source(api, path, status))).split())
-
-
-def figure(api, path, chart):
-    return json.loads(re.search(f"id=\"{chart}\"[^>]*data-figure='([^']*)'", source(api, path))[1])
+from tests.web.reading import figure, source, text
 
 
 def test_an_empty_service_says_what_to_do_first(api):
@@ -44,12 +30,16 @@ def test_an_empty_service_says_what_to_do_first(api):
         ("/ui/nothing", 404, "There is no page"),
         ("/?board=gone", 404, "There is no board 'gone'"),
         ("/?rank_by=luck", 422, "rank_by: Input should be 'val_accuracy'"),
-        ("/?target=97", 422, "target: Input should be less than or equal to 1"),
         ("/ui/jobs?<i>=1", 422, "<i>: Extra inputs"),
     ],
 )
 def test_a_wrong_address_gets_a_readable_page(api, path, status, reason):
     assert reason in text(api, path, status)
+
+
+def test_a_target_above_any_accuracy_gets_a_readable_page(api):
+    api.finish(api.submit())
+    assert "target: an accuracy must be less than or equal to 1" in text(api, "/?target=97", 422)
 
 
 def test_a_board_shows_ties_and_why_an_entry_is_provisional_or_unranked(api):
@@ -58,12 +48,31 @@ def test_a_board_shows_ties_and_why_an_entry_is_provisional_or_unranked(api):
             api.finish(api.submit(optimizer=optimizer, seed=seed), accuracy)
     api.finish(api.submit(optimizer="sgd", precision="bf16"), 0.5, emulated=True)
     page = text(api, "/")
-    assert "1 tied adam" in page and "1 tied nadam" in page
-    assert "3 provisional sgd lr 0.001 · bf16" in page
+    assert "1= adam" in page and "1= nadam" in page
+    assert re.search("1= n?adam", text(api, "/?entry_limit=1&entry_offset=1"))
+    assert "3? sgd bf16 lr=0.001" in page
     assert "Profile score" in page
-    assert "Unranked: its runs were emulated" in text(api, "/?rank_by=seconds_per_epoch")
-    assert "sgd is left out" in text(api, "/?against=seconds")
+    assert "[1] not ranked: its runs were emulated" in text(api, "/?rank_by=seconds_per_epoch")
+    assert "sgd bf16 is left out" in text(api, "/?against=seconds")
     assert "No entry matches" in text(api, "/?optimizer=lion")
+
+
+def test_curves_have_the_tables_names_and_the_settings_that_tell_them_apart(api):
+    def legend(path):
+        return {t["name"] for t in figure(api, path, "curves-chart")["data"] if "name" in t}
+
+    optimizers = ["adam", {"name": "adam", "hyperparameters": {"eps": 0.1}}]
+    body = {"dataset": "mnist-mini", "optimizers": optimizers, "epochs": 3, "trials": 0, "seeds": 1}
+    run_study(api, api.post("/studies", body)["id"], lambda spec: 0.9)
+    api.finish(api.submit(decay_biases=False))
+    api.finish(api.submit(precision="bf16"))
+    assert legend("/ui/studies/1") == {"adam #1", "adam #2"}
+    assert legend("/") == {"adam", "adam eps=0.1", "adam decay_biases=false", "adam bf16"}
+
+
+def test_the_catalog_shows_texts_and_tasks(api):
+    page = text(api, "/ui/catalog")
+    assert "shakespeare text 65" in page and "autoencoder reconstruction" in page
 
 
 def test_every_link_on_a_board_leads_somewhere(api):
@@ -117,7 +126,7 @@ def test_a_study_shows_its_trials_pairs_and_warnings(api):
     run_study(api, study, lambda spec: 0.9 - spec["hyperparameters"]["lr"] / 10)
     page, warnings = text(api, path), api.get(f"/studies/{study}")["warnings"]
     assert warnings and all(warning in page for warning in warnings)
-    assert "cannot be told apart" in page and "12 tuning trials" in page
+    assert "too close to call" in page and "12 tuning trials" in page
     trials = [t for t in api.get(f"/studies/{study}/trials")["trials"] if t["entry"] == "adam"]
     [adam] = [t for t in figure(api, path, "tuning-chart")["data"] if t["name"] == "adam"]
     expected = [(trial["values"]["lr"], 1 - trial["val_accuracy"]) for trial in trials]

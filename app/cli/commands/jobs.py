@@ -21,12 +21,17 @@ def submit(
     implementation: o.Implementation = None,
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
+    steps_per_epoch: o.StepsPerEpoch = None,
     seed: o.Seed = None,
     schedule: o.Schedule = None,
     warmup_epochs: o.WarmupEpochs = None,
     l2: o.L2 = None,
+    decay_biases: o.DecayBiases = None,
+    augment: o.Augment = None,
+    label_smoothing: o.LabelSmoothing = None,
     validation_size: o.ValidationSize = None,
     train_size: o.TrainSize = None,
+    keep_weights: o.KeepWeights = None,
     device: o.Device = None,
     priority: o.Priority = None,
     label: o.Label = None,
@@ -97,7 +102,7 @@ def results(
             terminal.show_json(found)
         else:
             if not follows:
-                report.show_epochs(job, found["epochs"])
+                report.show_epochs(job, found)
             report.show_outcome(job, found)
     if wait or gate:
         verdicts.check_job(job, found, gate=gate)

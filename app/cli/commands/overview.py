@@ -53,7 +53,7 @@ def catalog(
     optimizer: Annotated[str | None, o.identifier("Show its hyperparameters.", "OPTIMIZER")] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """List the optimizers, data sets and models."""
+    """List the optimizers, models, tasks and data sets."""
     from app.cli import terminal
     from app.cli.client import Client
     from app.cli.exits import UsageError

@@ -2,16 +2,16 @@
 
 from app.cli import terminal
 from app.cli.reports.listing import mention_next_page
-from app.exports import wording
-from app.exports.ranked import NO_BOARDS, RankedTable, board_tables
-from app.exports.wording import Json
+from app.presentation import names
+from app.presentation.ranking import NO_BOARDS, RankedTable, board_tables
+from app.presentation.wording import Json
 
 
 def show_ranked(table: RankedTable) -> None:
     terminal.say(f"Leaderboard: {table.title}", "bold")
     terminal.say()
-    styles = ["green" if rank in ("1", "1=") else "" for rank in table.columns["Rank"]]
-    terminal.show_table(table.columns, table.rows, numeric=table.numeric, styles=styles)
+    styles = ["green" if row.rank in ("1", "1=") else "" for row in table.entries]
+    terminal.show_table(table.headings, table.rows, numeric=table.numeric, styles=styles)
     terminal.say()
     for note in table.notes:
         terminal.say(note, "dim")
@@ -31,7 +31,7 @@ def show_leaderboard(leaderboard: Json, catalog: Json) -> None:
         terminal.say("Over these boards: AlgoPerf's score, 1 if always first to the target", "bold")
         terminal.say()
         rows = [
-            (wording.variant(each), f"{each['score']:.2f}", str(each["boards"]))
+            (names.variant(each), f"{each['score']:.2f}", str(each["boards"]))
             for each in leaderboard["profile"]
         ]
         terminal.show_table(("Optimizer", "Score", "Boards"), rows, numeric=(False, True, True))

@@ -4,11 +4,11 @@ from rich.console import Console
 
 from app.cli import terminal
 from app.cli.reports.listing import STATUS_STYLES, local_time, mention_next_page
-from app.exports import wording
-from app.exports.wording import Json, figure, percent
+from app.presentation import names, numbers, wording
+from app.presentation.wording import Json
+from app.spec.metrics import METRICS, Objective
 
-EPOCH_ROW = "{:>7}  {:>8}  {:>10}  {:>10}  {:>12}  {:>7}"
-EPOCH_HEADINGS = ("Epoch", "Seconds", "Train loss", "Val. loss", "Validation %", "Test %")
+CELL_WIDTH = 8  # as in 3.00e+30
 
 
 class EpochLog:
@@ -18,16 +18,21 @@ class EpochLog:
         self._console, self._total, self._is_empty = console, _last_epoch(job), True
         terminal.say(_title(job), "bold", console)
 
-    def add(self, epoch: Json) -> None:
+    def add(self, epoch: Json, objective: Objective | None) -> None:
+        cells = {
+            "Epoch": f"{epoch['epoch']}/{self._total}",
+            "Seconds": numbers.number(epoch["seconds"], METRICS["seconds_per_epoch"]),
+        }
+        for metric in numbers.epoch_metrics(objective):
+            cells[numbers.heading(metric)] = numbers.number(epoch[metric.name], metric)
         if self._is_empty:
-            terminal.say(EPOCH_ROW.format(*EPOCH_HEADINGS), "bold", self._console)
+            terminal.say(_row({heading: heading for heading in cells}), "bold", self._console)
             self._is_empty = False
-        row = EPOCH_ROW.format(
-            f"{epoch['epoch']}/{self._total}",
-            *(figure(epoch[name]) for name in ("seconds", "train_loss", "val_loss")),
-            *(percent(epoch[name]) for name in ("val_accuracy", "test_accuracy")),
-        )
-        terminal.say(row, console=self._console)
+        terminal.say(_row(cells), console=self._console)
+
+
+def _row(cells: dict[str, str]) -> str:
+    return "  ".join(cell.rjust(max(len(heading), CELL_WIDTH)) for heading, cell in cells.items())
 
 
 def show_submitted(job: Json) -> None:
@@ -37,10 +42,10 @@ def show_submitted(job: Json) -> None:
     terminal.tell(f"It is {job['status']}. Follow it: optbench results {job['id']} --wait", "dim")
 
 
-def show_epochs(job: Json, epochs: list[Json]) -> None:
+def show_epochs(job: Json, results: Json) -> None:
     log = EpochLog(job, terminal.out)
-    for epoch in epochs:
-        log.add(epoch)
+    for epoch in results["epochs"]:
+        log.add(epoch, results["objective"])
 
 
 def show_outcome(job: Json, results: Json) -> None:
@@ -57,6 +62,8 @@ def show_outcome(job: Json, results: Json) -> None:
         terminal.say(note, "dim")
     if results["emulated"]:
         terminal.say("16-bit arithmetic was emulated, so the times say nothing about it.", "dim")
+    if job["spec"]["keep_weights"] and job["status"] == "succeeded":
+        terminal.say(f"Its weights are at GET /jobs/{job['id']}/weights.", "dim")
     if job["waiting"]:
         terminal.say(f"Waiting: {job['waiting']}", "yellow")
     for line in (job["error"] or "").splitlines():
@@ -80,6 +87,7 @@ def show_job(job: Json, /) -> None:
         "epochs done": f"{job['epochs_done']} of {_last_epoch(job)}",
         "attempt": job["attempt"],
         "study": job["study_id"],
+        "task": job["task"],
         "hyperparameters": wording.assignments(spec.pop("hyperparameters")),
         **{name.replace("_", " "): value for name, value in spec.items()},
         "hardware": wording.assignments(job["hardware"] or {}),
@@ -89,7 +97,9 @@ def show_job(job: Json, /) -> None:
     }
     for moment in ("created", "started", "finished"):
         facts[moment] = job[f"{moment}_at"] and local_time(job[f"{moment}_at"])
-    rows = [(name, str(value)) for name, value in facts.items() if value not in (None, "")]
+    rows = [
+        (name, wording.literal(value)) for name, value in facts.items() if value not in (None, "")
+    ]
     terminal.show_table(("Job", job["id"]), rows)
 
 
@@ -102,7 +112,7 @@ def show_jobs(page: Json) -> None:
         (
             job["id"],
             job["status"],
-            wording.short_name(job["spec"]),
+            names.short_name(job["spec"]),
             job["spec"]["dataset"],
             job["spec"]["model"],
             f"{job['epochs_done']}/{_last_epoch(job)}",
@@ -124,7 +134,7 @@ def show_jobs(page: Json) -> None:
 def _title(job: Json) -> str:
     spec = job["spec"]
     label = f" ({spec['label']})" if spec["label"] else ""
-    return f"Job {job['id']}{label}: {wording.variant(spec)}, {wording.problem(spec)}"
+    return f"Job {job['id']}{label}: {names.variant(spec)}, {names.problem(spec)}"
 
 
 def _status(job: Json) -> str:
@@ -138,5 +148,5 @@ def _last_epoch(job: Json) -> int:
 def _remarks(job: Json) -> str:
     study = job["study_id"] and f"study {job['study_id']}"
     spec = job["spec"]
-    implementation = spec["implementation"] if wording.is_torchs(spec) else None
-    return ", ".join(filter(None, [implementation, *job["finding_kinds"], study, spec["label"]]))
+    choices = wording.assignments(names.choices(spec))
+    return ", ".join(filter(None, [choices, *job["finding_kinds"], study, spec["label"]]))

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from app.cli import terminal
-from app.exports.wording import Json
+from app.presentation.wording import Json
 
 STATUS_STYLES = {"running": "cyan", "diverged": "yellow", "failed": "red", "cancelled": "dim"}
 

@@ -3,22 +3,28 @@
 import json
 
 from app.cli import terminal
-from app.exports.wording import MISSING, Json, count
+from app.presentation import names
+from app.presentation.wording import MISSING, Json, count
 
-CHOICES = ("precisions", "implementations", "schedules", "devices", "rank_by")
+CHOICES = ("precisions", "implementations", "schedules", "augments", "devices", "rank_by")
 
 
 def show_catalog(catalog: Json, /) -> None:
-    for heading, kind in (("Optimizer", "optimizers"), ("Model", "models")):
-        rows = [(each["name"], each["description"]) for each in catalog[kind]]
-        terminal.show_table((heading, "Description"), rows)
+    for kind, columns in (
+        ("optimizers", {"Optimizer": "name"}),
+        ("models", {"Model": "name", "Task": "task"}),
+        ("tasks", {"Task": "name", "Objective": "objective"}),
+    ):
+        fields = (*columns.values(), "description")
+        rows = [[each[field] for field in fields] for each in catalog[kind]]
+        terminal.show_table((*columns, "Description"), rows)
         terminal.say()
     terminal.show_table(
-        ("Data set", "Images", "Classes", "Training", "Test", "Default model"),
+        ("Data set", "Examples", "Classes", "Training", "Test", "Default model"),
         [
             (
                 each["name"],
-                f"{each['channels']}×{each['height']}×{each['width']}",
+                names.examples(each),
                 *(f"{each[name]:,}" for name in ("classes", "train_size", "test_size")),
                 each["default_model"],
             )
@@ -26,6 +32,7 @@ def show_catalog(catalog: Json, /) -> None:
         ],
         numeric=(False, False, True, True, True),
     )
+    terminal.say(names.TEXT_NOTE, "dim")
     terminal.say()
     for name in CHOICES:
         terminal.say(f"{name.replace('_', ' ').capitalize()}: {', '.join(catalog[name])}")

@@ -4,9 +4,9 @@ from app.cli import terminal
 from app.cli.reports.boards import show_ranked
 from app.cli.reports.listing import STATUS_STYLES, mention_next_page
 from app.cli.verdicts import study_verdict
-from app.exports import wording
-from app.exports.ranked import ranked_table
-from app.exports.wording import Json, count
+from app.presentation import names, pairs
+from app.presentation.ranking import ranked_table
+from app.presentation.wording import Json, count
 
 MAX_PAIRS = 15
 
@@ -22,7 +22,7 @@ def describe_plan(study: Json) -> str:
 
 
 def show_study(study: Json, catalog: Json) -> None:
-    show_ranked(ranked_table(study, study["rank_by"], catalog))
+    show_ranked(ranked_table(study, names.defaults_in(catalog)))
     _show_pairs(study)
     if study["warnings"]:
         terminal.say()
@@ -62,39 +62,16 @@ def show_studies(page: Json) -> None:
 
 
 def _show_pairs(study: Json) -> None:
-    tested = [pair for pair in study["pairs"] if pair["val_accuracy"]["low"] is not None]
+    objective = study["objective"]
+    shown = tested = [pair for pair in study["pairs"] if pair[objective]["low"] is not None]
     if not tested:
         return
-    pairs = tested
     if len(tested) > MAX_PAIRS:
-        pairs = [pair for pair in tested if pair["first"] == tested[0]["first"]]
-    rows = [
-        (
-            f"{pair['first']} vs {pair['second']}",
-            _gap(pair, "val_accuracy"),
-            _gap(pair, "test_accuracy"),
-            _better(pair),
-        )
-        for pair in pairs
-    ]
+        shown = [pair for pair in tested if pair["first"] == tested[0]["first"]]
+    rows = [pairs.pair_row(pair, objective) for pair in shown]
     terminal.say()
-    terminal.show_table(
-        ("Pair", "Validation gap", "Test gap", "More accurate"), rows, numeric=(False, True, True)
-    )
+    terminal.show_table(pairs.HEADINGS, rows, numeric=(False, True, True))
     terminal.say()
-    terminal.say(
-        "Gaps are in points, seed by seed; the intervals hold for all pairs at once.", "dim"
-    )
-    if len(pairs) < len(tested):
+    terminal.say(pairs.pairs_note(objective), "dim")
+    if len(shown) < len(tested):
         terminal.say(f"These are the leader's pairs; --json has all {len(tested)}.", "dim")
-
-
-def _gap(pair: Json, measure: str) -> str:
-    text = wording.interval(pair[measure], measure)
-    return text if text.startswith("-") else f"+{text}"
-
-
-def _better(pair: Json) -> str:
-    if not pair["distinguishable"]:
-        return "too close to call"
-    return str(pair["first" if pair["val_accuracy"]["mean"] > 0 else "second"])

@@ -4,11 +4,12 @@ import textwrap
 from typing import get_args
 
 from app.analysis.findings.finding import Phase
+from app.presentation.numbers import epoch_metrics, quantity
+from app.presentation.wording import sentence, words
 from app.queries.jobs import Results
 from app.spec import JobSpec
 from app.web.figures import parts
 from app.web.figures.parts import Json
-from app.web.formats import MEASURES, words
 
 MAX_BARS = 200  # more epochs than this are stacked as areas, which draw much faster
 CHARTS_OF_FINDINGS = {
@@ -20,14 +21,16 @@ LEARNING_CHARTS = ("loss", "accuracy")
 
 
 def job_figures(spec: JobSpec, results: Results, log_loss: bool) -> dict[str, Json | None]:
-    loss = _lines(spec, results, "train_loss", "val_loss")
-    accuracy = _lines(spec, results, "val_accuracy", "test_accuracy")
+    """By name. A job without an accuracy has no such chart, and None is one with no data."""
+    loss, accuracy = _lines(spec, results, "loss"), _lines(spec, results, "accuracy")
     charts = {
         "loss": (loss, (parts.log_axis if log_loss else parts.axis)("Loss", hoverformat=".4g")),
         "accuracy": (accuracy, parts.axis("Accuracy", tickformat=".2~%", hoverformat=".2%")),
         "time": (_phases(results), parts.axis("Seconds", hoverformat=".3g")),
         "memory": (_memory(results), parts.axis("MiB", rangemode="tozero", hoverformat=",.0f")),
     }
+    if "accuracy" not in map(quantity, epoch_metrics(results.objective)):
+        del charts["accuracy"]
     last = max((finding.first_epoch for finding in results.findings), default=1)
     last = max(last, len(results.epochs))
     x_axis = parts.epoch_axis(last) | {"range": [0.5, last + 0.5]}
@@ -45,16 +48,21 @@ def _series(results: Results, name: str, values: list[float | None], style: Json
     return [{"name": name, "x": [epoch.epoch for epoch in results.epochs], "y": values} | style]
 
 
-def _lines(spec: JobSpec, results: Results, main: str, second: str) -> list[Json]:
+def _lines(spec: JobSpec, results: Results, chart: str) -> list[Json]:
     [own] = parts.line_styles([spec.optimizer])
-    muted = {
-        "line": {"color": "var(--muted)", "width": 1.5, "dash": "dot"},
-        "marker": own["marker"] | {"color": "var(--muted)", "size": 5},
-    }
+    muted = [
+        {
+            "line": {"color": "var(--muted)", "width": 1.5, "dash": dash},
+            "marker": own["marker"] | {"color": "var(--muted)", "size": 5, "symbol": symbol},
+        }
+        for dash, symbol in (("dot", own["marker"]["symbol"]), ("dash", "x"))
+    ]
+    metrics = [metric for metric in epoch_metrics(results.objective) if quantity(metric) == chart]
     traces = []
-    for measure, style in ((main, own), (second, muted)):
-        values = [getattr(epoch, measure) for epoch in results.epochs]
-        traces += _series(results, MEASURES[measure], values, style | {"mode": "lines+markers"})
+    for metric, style in zip(metrics, (own, *muted), strict=False):
+        values = [getattr(epoch, metric.name) for epoch in results.epochs]
+        name = sentence(metric.label)
+        traces += _series(results, name, values, style | {"mode": "lines+markers"})
     return traces
 
 

@@ -1,20 +1,23 @@
-"""A study's trials: validation accuracy against one searched hyperparameter."""
+"""A study's trials: the objective against one searched hyperparameter."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from app.exports.wording import count, literal
+from app.presentation.numbers import reading
+from app.presentation.wording import assignments, count, literal, sentence
 from app.queries.studies import Study, Trial
+from app.spec.metrics import METRICS, Metric
 from app.spec.search import Range
 from app.web.figures import parts
 from app.web.figures.parts import Json
-from app.web.formats import MEASURES, assignments, reading
 
 
 def tuning_figure(study: Study, trials: Sequence[Trial], name: str) -> Json | None:
+    metric = METRICS[study.objective]
+    heights = _heights(trials, metric)
     by_entry = defaultdict(list)
     for trial in trials:
-        if trial.val_accuracy is not None or trial.status == "diverged":
+        if trial.job_id in heights:
             by_entry[trial.entry].append(trial)
     ranges = [entry.ranges[name] for entry in study.entries if name in entry.ranges]
     x_axis = _x_axis(name, ranges)
@@ -35,17 +38,35 @@ def tuning_figure(study: Study, trials: Sequence[Trial], name: str) -> Json | No
                 "name": parts.plain(entry.name),
                 "mode": "lines+markers" if joined else "markers",
                 "x": x,
-                "y": [parts.error_rate(_accuracy(trial)) for trial in shown],
-                "hovertext": [_hover(trial) for trial in shown],
+                "y": [heights[trial.job_id] for trial in shown],
+                "hovertext": [_hover(trial, metric) for trial in shown],
                 "hoverinfo": "text",
                 "customdata": [f"/ui/jobs/{trial.job_id}" for trial in shown],
                 "line": style["line"] | {"width": 1.25},
                 "marker": _markers(style["marker"], shown, study.epochs),
             }
         )
-    errors = [y for trace in traces for y in trace["y"]]
-    y_axis = parts.error_axis(MEASURES["val_accuracy"], errors)
-    return parts.figure(traces, x_axis, y_axis)
+    return parts.figure(traces, x_axis, _y_axis(metric, [y for t in traces for y in t["y"]]))
+
+
+def _heights(trials: Sequence[Trial], metric: Metric) -> dict[str, float]:
+    """Error rates or losses, by job. A trial that diverged lies beyond the worst of the others."""
+    scores = {t.job_id: getattr(t, metric.name) for t in trials if t.status != "diverged"}
+    heights = {job_id: score for job_id, score in scores.items() if score is not None}
+    if metric.unit == "fraction":
+        heights = {job_id: parts.error_rate(score) for job_id, score in heights.items()}
+        beyond = parts.error_rate(0)
+    else:
+        worst = max(heights.values(), default=1)
+        beyond = worst + abs(worst) / 10
+    return heights | {trial.job_id: beyond for trial in trials if trial.status == "diverged"}
+
+
+def _y_axis(metric: Metric, heights: Sequence[float]) -> Json:
+    title = sentence(metric.label)
+    if metric.unit == "fraction":
+        return parts.error_axis(title, heights)
+    return parts.log_axis(title) if min(heights, default=1) > 0 else parts.axis(title)
 
 
 def _x_axis(name: str, ranges: list[Range]) -> Json:
@@ -57,10 +78,6 @@ def _x_axis(name: str, ranges: list[Range]) -> Json:
     if all(min(each.choices) > 0 if each.choices else each.scale == "log" for each in ranges):
         return parts.log_axis(title, showgrid=False)
     return parts.axis(title, type="linear", showgrid=False)
-
-
-def _accuracy(trial: Trial) -> float:
-    return 0 if trial.status == "diverged" else trial.val_accuracy or 0
 
 
 def _markers(marker: Json, trials: Sequence[Trial], epochs: int) -> Json:
@@ -78,7 +95,8 @@ def _markers(marker: Json, trials: Sequence[Trial], epochs: int) -> Json:
     }
 
 
-def _hover(trial: Trial) -> str:
-    score = f"{reading(trial.val_accuracy, 'val_accuracy')} after {count(trial.epochs, 'epoch')}"
-    lines = [*assignments(trial.values), "diverged" if trial.status == "diverged" else score]
+def _hover(trial: Trial, metric: Metric) -> str:
+    score = f"{reading(getattr(trial, metric.name), metric)} after {count(trial.epochs, 'epoch')}"
+    lines = [assignments({name: value}) for name, value in trial.values.items()]
+    lines.append("diverged" if trial.status == "diverged" else score)
     return "<br>".join([f"<b>{parts.plain(trial.entry)}</b>", *map(parts.plain, lines)])

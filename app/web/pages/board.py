@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from app.api.service import CurrentService
+from app.api.service import CurrentService, Service
 from app.errors import NotFoundError
 from app.queries.common import MAX_OFFSET
 from app.queries.jobs import JobFilter, list_jobs
-from app.queries.leaderboard import BoardFilter, EntryFilter
+from app.queries.leaderboard import Board, BoardFilter, EntryFilter
 from app.queries.workers import list_workers
 from app.spec.fields import Text
 from app.web.pages.comparison import ComparisonView, compare
@@ -28,7 +28,9 @@ class BoardView(ComparisonView, EntryFilter):
 def board_page(
     request: Request, view: Annotated[BoardView, Query()], service: CurrentService
 ) -> Response:
-    listing = BoardFilter(offset=view.offset, rank_by=view.rank_by, entry_limit=1)
+    # The list needs it only for the profile score, and other boards may lack this one's metric.
+    cost = view.rank_by if view.rank_by == "steps_to_target" else None
+    listing = BoardFilter(offset=view.offset, rank_by=cost, entry_limit=1)
     overview = service.leaderboards.read(listing)
     if not overview.boards and not view.board:
         if view.offset:
@@ -37,11 +39,7 @@ def board_page(
         return render(request, "welcome.html", active=active, workers=list_workers(service).workers)
     key = view.board or overview.boards[0].key
     wanted = BoardFilter(board=key, **view.model_dump(include=set(EntryFilter.model_fields)))
-    matching = service.leaderboards.read(wanted).boards
-    boards = matching or service.leaderboards.read(BoardFilter(board=key, entry_limit=1)).boards
-    if not boards:
-        raise NotFoundError(f"there is no board {key[:70]!r}; its jobs may have been deleted")
-    [board] = boards
+    board = _read_board(service, wanted)
     return render(
         request,
         "board.html",
@@ -49,7 +47,19 @@ def board_page(
         overview=overview,
         listing=listing,
         export=wanted.model_dump(exclude_defaults=True, exclude={"entry_limit", "entry_offset"}),
-        **compare(
-            service, board.entries if matching else [], view, board=key, hardware=board.hardware
-        ),
+        **compare(service, board, view, board=key),
     )
+
+
+def _read_board(service: Service, wanted: BoardFilter) -> Board:
+    """A board stays on show, without entries, when none passes the filters."""
+    filters = {"optimizer": wanted.optimizer, "precision": wanted.precision}
+    probe = BoardFilter.model_validate(filters | {"board": wanted.board, "entry_limit": 1})
+    is_empty = any(filters.values()) and not service.leaderboards.read(probe).boards
+    if is_empty:
+        wanted = wanted.model_copy(update=dict.fromkeys(filters))
+    if not (boards := service.leaderboards.read(wanted).boards):
+        key = str(wanted.board)[:70]
+        raise NotFoundError(f"there is no board {key!r}; its jobs may have been deleted")
+    nothing = {"entries": [], "entry_count": 0, "next_entry_offset": None}
+    return boards[0].model_copy(update=nothing if is_empty else {})

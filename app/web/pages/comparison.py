@@ -1,24 +1,27 @@
 """The ranked table and its curves, which a board and a study both show."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import sqlalchemy as sa
 from pydantic import ConfigDict, Field
 
 from app.analysis.summary import SUMMARY
 from app.api.service import Service
-from app.exports.wording import count
-from app.queries.curves import MAX_CURVES, Curve, CurveFilter, read_curves
+from app.presentation.names import Defaults
+from app.presentation.numbers import epoch_metrics
+from app.presentation.ranking import ranked_table
+from app.presentation.series import describe_series
+from app.queries.curves import MAX_CURVES, CurveFilter, read_curves
 from app.queries.entries import Entry
-from app.queries.leaderboard import Scoring
+from app.queries.leaderboard import Board, Scoring
+from app.queries.studies import Study
 from app.spec.fields import Text
+from app.spec.metrics import METRICS, RankBy
 from app.store.tables import jobs
 from app.web.figures.curves import CurveView, curves_figure
 from app.web.figures.parts import Json
-from app.web.formats import Defaults, settings
 from app.web.rendering import url
 from optim import registry
 
@@ -49,62 +52,55 @@ def optimizer_defaults(service: Service) -> Defaults:
 
 
 def compare(
-    service: Service, entries: Sequence[Entry], view: ComparisonView, **source: Any
+    service: Service, ranked: Board | Study, view: ComparisonView, **source: Any
 ) -> dict[str, Any]:
-    """The context of `comparison.html`. `source` holds the board, hardware and study to draw."""
-    defaults = optimizer_defaults(service)
-    best = [entry.key for entry in entries if entry.key][:DEFAULT_CURVES]
-    chosen = best if view.entry is None else [key for key in view.entry if key]
-    chart = Chart([])
+    """The context of `comparison.html`. `source` holds the board and the study to draw."""
+    defaults, entries = optimizer_defaults(service), ranked.entries
+    table = ranked_table(ranked.model_dump(mode="json"), defaults, wide=True)
+    names = {e.key: row.name for e, row in zip(entries, table.entries, strict=True) if e.key}
+    chosen = list(names)[:DEFAULT_CURVES] if view.entry is None else [k for k in view.entry if k]
+    chart, metric = Chart([]), METRICS[view.measure or ranked.objective]
     if chosen and source["board"]:
-        wanted = CurveFilter(entry=chosen, measure=view.measure, **source)
-        chart = _chart(service, wanted, view, defaults)
-    ranks = Counter(entry.rank for entry in entries if entry.rank)
+        wanted = CurveFilter(entry=chosen, measure=view.measure, hardware=ranked.hardware, **source)
+        target = ranked.target if metric.name == ranked.objective else None
+        chart = _chart(service, wanted, view, names, defaults, target)
     return {
         "view": view,
+        "ranked": ranked,
         "entries": entries,
+        "table": table,
+        "objective": METRICS[ranked.objective],
+        "rank_metrics": [METRICS[name] for name in ranked.metrics if name in get_args(RankBy)],
+        "curve_metrics": epoch_metrics(ranked.objective),
+        "curve_metric": metric,
         "defaults": defaults,
         "chart": chart,
-        "tied_ranks": {rank for rank, count in ranks.items() if count > 1},
-        "span": _span(entries, view),
+        "span": _span(entries, ranked.rank_by),
         "flagged_jobs": _flagged_jobs(service, entries),
     }
 
 
-def _chart(service: Service, wanted: CurveFilter, view: CurveView, defaults: Defaults) -> Chart:
+def _chart(
+    service: Service,
+    wanted: CurveFilter,
+    view: CurveView,
+    names: dict[str, str],
+    defaults: Defaults,
+    target: float | None,
+) -> Chart:
     found = read_curves(service, wanted)
-    names = _names(found.curves, defaults)
-    notes = []
-    for curve, name in zip(found.curves, names, strict=True):
-        if view.against == "seconds" and not curve.timed_seeds:
-            notes.append(f"{name} is left out: it has no whole, undisturbed run on this hardware.")
-        if curve.diverged_seeds:
-            seeds = count(curve.diverged_seeds, "seed")
-            notes.append(f"{name}: {seeds} diverged, which counts as chance from then on.")
-        if curve.omitted_seeds:
-            notes.append(f"{name}: only the latest {curve.seeds} seeds are drawn.")
+    series, notes = describe_series(found.curves, names, defaults, timed=view.against == "seconds")
     return Chart(
         chosen=[curve.entry for curve in found.curves],
-        figure=curves_figure(found, names, view),
+        figure=curves_figure(series, METRICS[found.measure], view, target),
         notes=notes,
         data_url=url("/curves", **wanted.model_dump()),
     )
 
 
-def _names(curves: Sequence[Curve], defaults: Defaults) -> list[str]:
-    """Each optimizer's name, with the settings that tell its entries apart."""
-    described = [(curve.spec.optimizer, settings(curve.spec, defaults)) for curve in curves]
-    names = []
-    for optimizer, own in described:
-        siblings = [theirs for other, theirs in described if other == optimizer]
-        telling = [each for each in own if not all(each in theirs for theirs in siblings)]
-        names.append(" · ".join([optimizer, *telling]))
-    return names
-
-
-def _span(entries: Sequence[Entry], view: Scoring) -> tuple[float, float] | None:
-    """The scale on which the ranking measure's intervals are drawn."""
-    intervals = [getattr(entry, view.rank_by) for entry in entries]
+def _span(entries: Sequence[Entry], rank_by: RankBy) -> tuple[float, float] | None:
+    """The scale on which the ranking metric's intervals are drawn."""
+    intervals = [getattr(entry, rank_by) for entry in entries]
     ends = [
         end for each in intervals for end in (each.low, each.mean, each.high) if end is not None
     ]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from app.api.service import CurrentService, JobId
 from app.errors import RequestError
+from app.presentation.numbers import epoch_metrics
 from app.queries.common import MAX_PAGE_SIZE, Paging, parse_id
 from app.queries.jobs import JobFilter, list_jobs, read_job, read_results
 from app.queries.workers import list_workers
@@ -57,6 +58,7 @@ def job_page(
         job=job,
         active=job.status in ACTIVE,
         results=results,
+        metrics=epoch_metrics(results.objective),
         baseline_error=baseline_error,
         figures=job_figures(job.spec, results, log_loss=view.scale == "log"),
         defaults=optimizer_defaults(service),

@@ -5,12 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from app.api.service import CurrentService, StudyId
-from app.queries.studies import StudyFilter, list_studies, read_study, read_trials
+from app.presentation.pairs import pair_row, pairs_note
+from app.queries.studies import StudyFilter, Trial, list_studies, read_study, read_trials
 from app.spec.fields import Text
+from app.spec.metrics import METRICS, Objective
 from app.web.figures.tuning import tuning_figure
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.rendering import PageRoute, render
 
+MAX_ROWS = 200  # of pairs, and of trials
 router = APIRouter(prefix="/ui/studies", route_class=PageRoute)
 
 
@@ -36,14 +39,24 @@ def study_page(
     trials = read_trials(service, study_id).trials
     names = sorted({name for entry in study.entries for name in entry.ranges})
     searched = view.searched if view.searched in names else next(iter(names), None)
-    source = {"board": study.board_key, "hardware": study.hardware, "study": study.id}
     return render(
         request,
         "study.html",
         study=study,
-        trials=sorted(trials, key=lambda trial: (-trial.epochs, -(trial.val_accuracy or 0))),
+        max_rows=MAX_ROWS,
+        pairs=[pair_row(pair.model_dump(), study.objective) for pair in study.pairs[:MAX_ROWS]],
+        pairs_note=pairs_note(study.objective),
+        trials=_best_first(trials, study.objective),
         searched=searched,
         searched_names=names,
         tuning=tuning_figure(study, trials, searched) if searched else None,
-        **compare(service, study.entries, view, **source),
+        **compare(service, study, view, board=study.board_key, study=study.id),
     )
+
+
+def _best_first(trials: list[Trial], objective: Objective) -> list[Trial]:
+    def order(trial: Trial) -> tuple[int, bool, float]:
+        score = getattr(trial, objective)
+        return -trial.epochs, score is None, -METRICS[objective].sign * (score or 0)
+
+    return sorted(trials, key=order)

@@ -29,9 +29,10 @@ function request() {
     if (!optimizer) body[field] = value;
     else if (optimizers.has(optimizer)) (optimizers.get(optimizer)[group] ??= {})[name] = value;
   }
+  for (const flag of form.querySelectorAll("[data-flag]")) body[flag.name] = flag.checked;
   const chosen = [...optimizers].map(([name, own]) => ({ name, ...own }));
   if (!isStudy) return { ...body, optimizer: chosen[0].name, hyperparameters: chosen[0].hyperparameters };
-  return { ...body, optimizers: chosen, precisions: ticked("precisions"), halving: form.elements.halving.checked };
+  return { ...body, optimizers: chosen, precisions: ticked("precisions") };
 }
 
 // The most specific field on the way to `loc`; the last resort is beside the button.
@@ -77,13 +78,27 @@ function showChosenOptimizers() {
   for (const panel of form.querySelectorAll("[data-optimizer]")) panel.hidden = !names.includes(panel.dataset.optimizer);
 }
 
-form.addEventListener("change", showChosenOptimizers);
+// Only the models that read the data set's kind can be chosen, and its own is the default.
+function showSuitedModels() {
+  const { dataset, model } = form.elements;
+  const chosen = dataset.selectedOptions[0].dataset;
+  model.options[0].text = `${chosen.model} (default)`;
+  for (const group of model.querySelectorAll("optgroup")) group.disabled = group.dataset.kind !== chosen.kind;
+  if (model.selectedOptions[0].matches(":disabled")) model.value = "";
+}
+
+function showChoices() {
+  showChosenOptimizers();
+  showSuitedModels();
+}
+
+form.addEventListener("change", showChoices);
 // Also on coming back to the page, when the browser has restored the ticks.
 addEventListener("pageshow", () => {
   form.ariaBusy = null;
-  showChosenOptimizers();
+  showChoices();
 });
-showChosenOptimizers();
+showChoices();
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();

@@ -4,14 +4,15 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from app.exports.wording import MEASURES, printable
+from app.presentation.wording import printable
 from app.queries.entries import Entry
 from app.queries.jobs import Job, Results
 from app.queries.leaderboard import Board, Leaderboard
 from app.spec.epoch import Epoch, Evidence, Phases
+from app.spec.metrics import METRICS, MetricName, Objective, metrics_of
 
 # Where a spreadsheet would begin a formula. In much of Europe it splits cells at semicolons.
 FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])')
@@ -21,9 +22,15 @@ BOARD_FIELDS = (
     *("dataset", "model", "epochs", "batch_size", "l2", "validation_size", "train_size"),
     *("target", "hardware"),
 )
+MORE_BOARD_FIELDS = ("task", "objective", "augment", "label_smoothing", "steps_per_epoch")
 ENTRY_FIELDS = [
-    name for name in Entry.model_fields if name not in (*MEASURES, "hyperparameters", "key")
+    name for name in Entry.model_fields if name not in (*METRICS, "hyperparameters", "key")
 ]
+# These end a row, so that a sheet which finds the other columns by position still does.
+LAST_COLUMNS = (
+    *(*MORE_BOARD_FIELDS, "decay_biases", "notes"),
+    *("test_loss", "test_loss_low", "test_loss_high"),
+)
 BOUNDS = {"mean": "", "low": "_low", "high": "_high"}
 
 
@@ -37,28 +44,34 @@ def epochs_csv(job: Job, results: Results) -> str:
         | identity
         for epoch in results.epochs
     ]
-    return _write([*EPOCH_FIELDS, *phases, *Evidence.model_fields, *identity], rows)
+    lacked = _lacked([results.objective] if results.objective else [])
+    fields = [name for name in EPOCH_FIELDS if name not in lacked]
+    return _write([*fields, *phases, *Evidence.model_fields, *identity], rows)
 
 
 def leaderboard_csv(leaderboard: Leaderboard) -> str:
-    rows = [
-        _entry_row(board, entry) | {"rank_by": leaderboard.rank_by}
-        for board in leaderboard.boards
-        for entry in board.entries
-    ]
-    measures = [measure + suffix for measure in MEASURES for suffix in BOUNDS.values()]
-    columns = ["board", *BOARD_FIELDS, "rank_by", *ENTRY_FIELDS, *measures]
-    hyperparameters = sorted({name for row in rows for name in row} - set(columns))
-    return _write(columns + hyperparameters, rows)
+    rows = [_entry_row(board, entry) for board in leaderboard.boards for entry in board.entries]
+    lacked = _lacked({board.objective for board in leaderboard.boards})
+    scores = [name + end for name in METRICS if name not in lacked for end in BOUNDS.values()]
+    hyperparameters = sorted({name for row in rows for name in row if name.startswith("hp_")})
+    fields = ["board", *BOARD_FIELDS, "rank_by", *MORE_BOARD_FIELDS, *ENTRY_FIELDS]
+    return _write([*fields, *scores, *hyperparameters], rows)
+
+
+def _lacked(objectives: Collection[Objective]) -> set[MetricName]:
+    """The metrics that none of these problems has. An empty table has a classifier's columns."""
+    usual: list[Objective] = ["val_accuracy"]
+    return set(METRICS).difference(*map(metrics_of, objectives or usual))
 
 
 def _entry_row(board: Board, entry: Entry) -> dict[str, Any]:
-    row = {"board": board.key} | {name: getattr(board, name) for name in BOARD_FIELDS}
+    shared = (*BOARD_FIELDS, "rank_by", *MORE_BOARD_FIELDS)
+    row = {"board": board.key} | {name: getattr(board, name) for name in shared}
     row |= {name: getattr(entry, name) for name in ENTRY_FIELDS}
     row["findings"] = [f"{kind}:{seeds}" for kind, seeds in entry.findings.items()]
-    for measure in MEASURES:
-        found = getattr(entry, measure)
-        row |= {measure + suffix: getattr(found, bound) for bound, suffix in BOUNDS.items()}
+    for metric in METRICS:
+        found = getattr(entry, metric)
+        row |= {metric + suffix: getattr(found, bound) for bound, suffix in BOUNDS.items()}
     for name, value in entry.hyperparameters.items():
         row.update(_scalars(f"hp_{name}", value))
     return row
@@ -74,6 +87,7 @@ def _scalars(column: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _write(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    columns = sorted(columns, key=lambda column: column in LAST_COLUMNS)
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(map(_cell, columns))

@@ -1,0 +1,33 @@
+"""Checks `--rank-by` and `--target` for a study that is not queued yet."""
+
+import math
+
+from app.cli.exits import UsageError
+from app.presentation.wording import Json
+from app.spec.metrics import METRICS, Objective, why_unavailable
+
+
+def check_scoring(request: Json, catalog: Json, rank_by: str | None, target: float | None) -> None:
+    """The service sees these only when the study is read, by which time its jobs are queued."""
+    known = {name: name for name in catalog["rank_by"]}
+    if rank_by is not None and rank_by.lower() not in known:
+        raise UsageError(f"--rank-by: unknown metric {rank_by!r}; choose from {', '.join(known)}")
+    if target is not None and not 0 < target < math.inf:
+        raise UsageError("--target: must be a number greater than 0")
+    if not (objective := _objective(request, catalog)):
+        return  # the service will refuse the study, and say why
+    if rank_by and (lacking := why_unavailable(known[rank_by.lower()], objective)):
+        raise UsageError(f"--rank-by: {lacking}")
+    metric = METRICS[objective]
+    if target and metric.high and target > metric.high:
+        raise UsageError(f"--target: a {metric.label} is at most {metric.high:g}, as in 0.97")
+
+
+def _objective(request: Json, catalog: Json) -> Objective | None:
+    def find(kind: str, name: str) -> Json:
+        return next((each for each in catalog[kind] if each["name"].lower() == name.lower()), {})
+
+    dataset = find("datasets", request["dataset"])
+    model = find("models", request.get("model") or dataset.get("default_model", ""))
+    task = find("tasks", model.get("task", ""))
+    return task["objective"] if task and task["data"] == dataset.get("kind") else None

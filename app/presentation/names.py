@@ -1,0 +1,80 @@
+"""What jobs, entries and problems are called. Only what is not as usual is said."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from app.presentation.wording import Json, assignments, count
+from app.problems import own_augment
+
+Defaults = Mapping[str, Mapping[str, Any]]  # each optimizer's hyperparameters
+TEXT_NOTE = "A text's classes are its different characters, and its sizes count characters."
+USUAL_CHOICES = {
+    "implementation": ("fused", "plugin"),
+    "schedule": ("constant",),
+    "warmup_epochs": (0,),
+    "decay_biases": (True,),
+}
+
+
+def defaults_in(catalog: Json) -> Defaults:
+    return {each["name"]: each["hyperparameters"] for each in catalog["optimizers"]}
+
+
+def short_name(run: Json) -> str:
+    """A study's name for an entry, or else the optimizer, with its precision unless it is fp32."""
+    return run.get("name") or f"{run['optimizer']} {run['precision']}".removesuffix(" fp32")
+
+
+def variant(run: Json) -> str:
+    return f"{short_name(run)} {assignments(choices(run))}".rstrip()
+
+
+def choices(run: Json) -> Json:
+    """What sets a job or an entry apart, other than its hyperparameters."""
+    made = {k: run[k] for k, usual in USUAL_CHOICES.items() if k in run and run[k] not in usual}
+    return made | ({"code": run["fingerprint"][:7]} if run.get("fingerprint") else {})
+
+
+def settings(run: Json, defaults: Defaults) -> Json:
+    """The rate, what was tuned, whatever differs from the optimizer's defaults, and `choices`."""
+    usual = defaults.get(run["optimizer"], {})
+    tuned = [path.partition(".")[0] for path in run.get("chosen", ())]
+    shown = {
+        name: value
+        for name, value in run["hyperparameters"].items()
+        if name in ("lr", *tuned) or name not in usual or value != usual[name]
+    }
+    return shown | choices(run)
+
+
+def examples(dataset: Json) -> str:
+    """The shape of a data set's images, or that it is text."""
+    if dataset["kind"] == "text":
+        return "text"
+    return f"{dataset['channels']}×{dataset['height']}×{dataset['width']}"
+
+
+def problem(fields: Json) -> str:
+    """What a job, a study or a board trains."""
+    return ", ".join([f"{fields['model']} on {fields['dataset']}", *problem_details(fields)])
+
+
+def problem_details(fields: Json) -> list[str]:
+    """All but the model and the data set. A study tells only its epochs and its batch size."""
+    epochs, batch_size = count(fields["epochs"], "epoch"), fields["batch_size"]
+    if "train_size" not in fields:
+        return [epochs, f"batch {batch_size}"]
+    if fields["steps_per_epoch"] not in (None, max(1, fields["train_size"] // batch_size)):
+        epochs += f" of {count(fields['steps_per_epoch'], 'step')}"
+    split = f"{fields['train_size']:,} + {fields['validation_size']:,} held out"
+    details = [epochs, f"batch {batch_size}", split]
+    if fields.get("task", "classification") != "classification":
+        details.append(f"{fields['task']} task")
+    if fields["l2"]:
+        details.append(f"l2 {fields['l2']:g}")
+    if fields["augment"] != own_augment(fields["model"]):
+        details.append(f"augment {fields['augment']}")
+    if fields["label_smoothing"]:
+        details.append(f"label smoothing {fields['label_smoothing']:g}")
+    code = fields.get("fingerprints", {})
+    return details + [f"{part} code {code[part][:7]}" for part in ("model", "task") if part in code]

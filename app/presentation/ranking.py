@@ -1,0 +1,168 @@
+"""A board or a study as one table: its ranks, names, numbers and notes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from app.presentation import names, numbers
+from app.presentation.names import Defaults
+from app.presentation.wording import MISSING, Json, assignments, count, words
+from app.spec.metrics import METRICS, ON_TEST, Metric
+
+NO_BOARDS = "No finished job matches."
+TIME = METRICS["seconds_per_epoch"]
+
+
+class Row(NamedTuple):
+    rank: str
+    name: str
+    marks: str  # of its notes
+    seeds: str
+    scores: list[str]
+    settings: str
+
+
+class RankedTable(NamedTuple):
+    title: str
+    score_headings: list[str]
+    lead: int  # which of the scores ranks
+    entries: list[Row]
+    notes: list[str]
+
+    @property
+    def headings(self) -> list[str]:
+        return ["Rank", "Optimizer", "Seeds", *self.score_headings, "Settings"]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [False, False, True, *(True for _ in self.score_headings), False]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [
+            [row.rank, f"{row.name} {row.marks}".rstrip(), row.seeds, *row.scores, row.settings]
+            for row in self.entries
+        ]
+
+
+def board_tables(leaderboard: Json, catalog: Json) -> list[RankedTable]:
+    defaults = names.defaults_in(catalog)
+    return [ranked_table(board, defaults) for board in leaderboard["boards"]]
+
+
+def ranked_table(board: Json, defaults: Defaults, *, wide: bool = False) -> RankedTable:
+    """`wide` adds the costs that 80 columns have no room for, after the other scores."""
+    entries, rank_by = board["entries"], METRICS[board["rank_by"]]
+    columns = _scores(board, rank_by)
+    if wide:
+        columns |= {head: cells for head, cells in _costs(board).items() if head not in columns}
+    remarks = [list(_remarks(entry, rank_by)) for entry in entries]
+    distinct = dict.fromkeys(text for own in remarks for text in own)
+    marks = {text: f"[{number}]" for number, text in enumerate(distinct, 1)}
+    ranks = _ranks(board)
+    rows = [
+        Row(
+            rank=ranks[index],
+            name=names.short_name(entry),
+            marks="".join(marks[text] for text in remarks[index]),
+            seeds=str(entry["seeds"]),
+            scores=[cells[index] for cells in columns.values()],
+            settings=_settings(entry, defaults),
+        )
+        for index, entry in enumerate(entries)
+    ]
+    notes = [" ".join(_legend(board, rank_by, ranks))]
+    if board["target"] and (wide or rank_by.needs_target):
+        notes.append(_target(board))
+    notes += [f"{mark} {text}" for text, mark in marks.items()]
+    lead = list(columns).index(numbers.heading(rank_by))
+    return RankedTable(names.problem(board), list(columns), lead, rows, notes)
+
+
+def _scores(board: Json, rank_by: Metric) -> dict[str, list[str]]:
+    objective = METRICS[board["objective"]]
+    columns = {
+        numbers.heading(metric): [_score(entry, metric) for entry in board["entries"]]
+        for metric in (objective, METRICS[ON_TEST[board["objective"]]], rank_by)
+    }
+    return columns | ({TIME.heading: _times(board)} if rank_by == objective else {})
+
+
+def _costs(board: Json) -> dict[str, list[str]]:
+    entries = board["entries"]
+    to_target = METRICS["seconds_to_target" if board["hardware"] else "steps_to_target"]
+    reached = []
+    for entry in entries:
+        missed = entry[to_target.name]["mean"] is not None and entry["missed_target_seeds"]
+        reached.append(_score(entry, to_target) + (f" ({missed} missed)" if missed else ""))
+    sizes = [entry["peak_memory_bytes"] for entry in entries]
+    return {
+        TIME.heading: _times(board),
+        to_target.heading: reached,
+        "Peak MiB": [f"{size / 2**20:,.0f}" if size else MISSING for size in sizes],
+    }
+
+
+def _score(entry: Json, metric: Metric) -> str:
+    found = entry[metric.name]
+    if metric.needs_target and entry["missed_target_seeds"] and found["mean"] is None:
+        return "not reached"
+    return numbers.interval(found, metric)
+
+
+def _times(board: Json) -> list[str]:
+    return [numbers.number(entry[TIME.name]["mean"], TIME) for entry in board["entries"]]
+
+
+def _ranks(board: Json) -> list[str]:
+    entries = board["entries"]
+    holders = Counter(entry["rank"] for entry in entries)
+    last = board.get("next_entry_offset") or board.get("entry_count", len(entries))
+    ranks = []
+    for place, entry in enumerate(entries, last - len(entries) + 1):
+        rank = entry["rank"]
+        # A rank ahead of its place is shared, also with an entry on an earlier page.
+        is_tied = bool(rank) and (holders[rank] > 1 or rank < place)
+        ranks.append(f"{rank}{'=' * is_tied}{'?' * entry['provisional']}" if rank else MISSING)
+    return ranks
+
+
+def _settings(entry: Json, defaults: Defaults) -> str:
+    if entry.get("ranges") and not entry["chosen"]:  # its defaults would pass for tuned values
+        is_over = entry["stage"] == "ended"
+        return "none chosen" if is_over else f"searching {', '.join(entry['ranges'])}"
+    return assignments(names.settings(entry, defaults))
+
+
+def _remarks(entry: Json, rank_by: Metric) -> Iterator[str]:
+    troubles = [f"not ranked: {entry['unranked']}"] if entry["unranked"] else []
+    events = entry["findings"] | {"divergence": entry["diverged_seeds"]}
+    if rank_by.needs_target:
+        events["missed the target"] = entry["missed_target_seeds"]
+    seeds = count(entry["seeds"], "seed")
+    troubles += [f"{words(kind)} in {n} of {seeds}" for kind, n in events.items() if n]
+    if troubles:
+        yield "; ".join(troubles)
+    yield from entry["notes"]
+
+
+def _legend(board: Json, rank_by: Metric, ranks: list[str]) -> Iterator[str]:
+    entries = board["entries"]
+    yield f"Ranked by {rank_by.label}{', lowest first' if rank_by.unit == 'loss' else ''}."
+    if any(entry["seeds"] > 1 for entry in entries):
+        yield "± gives the 95% interval of the mean over seeds."
+    if any("=" in rank for rank in ranks):
+        yield "Entries marked = cannot be told apart."
+    if any("?" in rank for rank in ranks):
+        yield "A rank marked ? rests on one seed, and may be luck."
+    if board["hardware"]:
+        yield f"Timed on {board['hardware']}."
+    if any(entry["seeds"] and entry[TIME.name]["mean"] is None for entry in entries):
+        yield "Times that were emulated, disturbed or taken elsewhere are left out."
+    if len(ranks) < board.get("entry_count", 0):
+        yield f"This is {len(ranks)} of {board['entry_count']} entries."
+
+
+def _target(board: Json) -> str:
+    objective = METRICS[board["objective"]]
+    return f"The target is {numbers.reading(board['target'], objective)} {objective.label}."
