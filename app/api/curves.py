@@ -2,8 +2,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from app.api.service import CurrentService
 from app.queries.curves import CurveFilter, Curves, read_curves
+from app.service import CurrentService
 
 router = APIRouter(tags=["leaderboard"])
 

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Header
 from fastapi.concurrency import run_in_threadpool
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from app.api.service import CurrentService, JobId, Service
 from app.errors import NotFoundError
 from app.queries.jobs import Job, describe
+from app.service import CurrentService, JobId, Service
 from app.spec.job import MAX_EPOCHS
 from app.store import jobs
 from app.store.database import UNAVAILABLE

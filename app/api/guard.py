@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.errors import invalid, refusal
-from app.api.service import CurrentService
+from app.service import CurrentService
 from app.settings import Settings
 from app.spec.fields import Request as RequestBody
 from app.spec.fields import Text

@@ -2,10 +2,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api.service import CurrentService, IdempotencyKey, JobId
 from app.lifecycle import ending, submitting
 from app.queries import jobs
 from app.queries.jobs import Job, JobFilter, JobList
+from app.service import CurrentService, IdempotencyKey, JobId
 from app.spec import JobRequest
 
 BINARY = "application/octet-stream"

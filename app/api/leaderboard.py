@@ -3,7 +3,6 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from app.api.service import CurrentService, Service
 from app.errors import ConflictError
 from app.exports.csv_tables import leaderboard_csv
 from app.exports.downloads import declared, download
@@ -12,6 +11,7 @@ from app.exports.markdown import to_markdown
 from app.presentation.ranking import board_tables
 from app.queries.catalog import read_catalog
 from app.queries.leaderboard import BoardFilter, Leaderboard
+from app.service import CurrentService, Service
 from app.spec.fields import IgnoreCase
 
 MAX_EXPORTED = 20_000  # boards, and entries on each

@@ -10,8 +10,8 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.service import CurrentService
 from app.queries.workers import list_workers
+from app.service import CurrentService
 from app.store.database import Now
 from app.store.jobs import Status
 from app.store.tables import jobs

@@ -4,11 +4,11 @@ from fastapi import APIRouter, Response
 
 from app.analysis.findings import Diagnosis
 from app.analysis.logs.posted import LoggedEpochs
-from app.api.service import CurrentService, JobId
 from app.exports.csv_tables import epochs_csv
 from app.exports.downloads import declared, download
 from app.queries.common import parse_id
 from app.queries.jobs import Results, read_job, read_results
+from app.service import CurrentService, JobId
 from app.spec.fields import IgnoreCase
 
 router = APIRouter(tags=["results"])

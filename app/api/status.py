@@ -3,9 +3,9 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from app.api.service import CurrentService
 from app.queries.catalog import Catalog, read_catalog
 from app.queries.workers import WorkerList, list_workers
+from app.service import CurrentService
 
 router = APIRouter(tags=["service"])
 

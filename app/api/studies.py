@@ -2,11 +2,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api.service import CurrentService, IdempotencyKey, StudyId
 from app.lifecycle import ending, submitting
 from app.queries import studies
 from app.queries.leaderboard import Scoring
 from app.queries.studies import Study, StudyFilter, StudyList, TrialList
+from app.service import CurrentService, IdempotencyKey, StudyId
 from app.spec.study import StudyRequest
 
 router = APIRouter(prefix="/studies", tags=["studies"])

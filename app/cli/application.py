@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from app.cli.commands import ending, hosting, jobs, overview, studies
-from app.cli.exits import CommandError, ExitCode
+from app.cli.exits import CommandError, ExitCode, explain
 from app.cli.options import option
 from app.errors import SetupError
 from app.presentation.wording import printable
+from optbench.errors import OptbenchError
 
 cli = typer.Typer(
     rich_markup_mode=None,  # Rich's help pages would double the time that they take
@@ -62,6 +63,8 @@ def main(argv: list[str] | None = None) -> int:
         return int(cli(arguments, prog_name="optbench", standalone_mode=False) or 0)
     except CommandError as error:
         code, message = error.code, str(error)
+    except OptbenchError as error:
+        code, message = explain(error)
     except SetupError as error:
         code, message = ExitCode.ERROR, str(error)
     except typer.TyperException as error:

@@ -1,119 +1,18 @@
-"""The API's client. Whatever goes wrong becomes a `CommandError` that says what to do."""
+"""The commands' connection to the service, which can wait for it to restart."""
 
-import ipaddress
-import json
-import os
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Self, TypeVar
-
-import httpx
+from collections.abc import Callable
+from typing import TypeVar
 
 from app.cli import terminal
-from app.cli.exits import CommandError, ExitCode, UsageError
-from app.presentation.wording import Json
+from optbench.connection import RETRY_SECONDS, Connection
+from optbench.errors import UnreachableError
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-TIMEOUT = httpx.Timeout(60, connect=5)  # an idle event stream sends a comment every 15 s
-PROBE_SECONDS = 5
 OUTAGE_SECONDS = 300.0
-RETRY_SECONDS = 0.5
-SUBMIT_TRIES = 5
 Result = TypeVar("Result")
 
 
-class UnreachableError(CommandError):
-    """The service may yet come back."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(ExitCode.UNREACHABLE, message)
-
-
-def configured_url() -> str | None:
-    return os.environ.get("OPTBENCH_URL", "").strip() or None
-
-
-def default_service_is_up() -> bool:
-    """Asked without the token, as anything may be listening there."""
-    try:
-        answer = httpx.get(f"{DEFAULT_URL}/health", timeout=PROBE_SECONDS, trust_env=False).json()
-    except (httpx.HTTPError, ValueError):
-        return False
-    return isinstance(answer, dict) and answer.get("service") == "optbench"
-
-
-class Client:
-    def __init__(self, url: str | None = None) -> None:
-        base = _parse_url(url or configured_url() or DEFAULT_URL)
-        self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
-        token = os.environ.get("OPTBENCH_TOKEN", "").strip()
-        if not token.isprintable():
-            raise UsageError("OPTBENCH_TOKEN contains a line break or another control character")
-        try:
-            self._http = httpx.Client(
-                base_url=base,
-                headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
-                timeout=TIMEOUT,
-                # Given a transport, httpx ignores the environment's proxies.
-                transport=httpx.HTTPTransport() if _is_local(base.host) else None,
-            )
-        except (ImportError, ValueError, httpx.InvalidURL) as error:
-            raise UsageError(f"cannot use the environment's proxy: {error}") from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._http.close()
-
-    def get(self, path: str, **query: Any) -> Json:
-        return self._json("GET", path, params=_given(query))
-
-    def post(self, path: str) -> Json:
-        return self._json("POST", path)
-
-    def delete(self, path: str) -> None:
-        with self._open("DELETE", path):
-            pass
-
-    def export(self, path: str, **query: Any) -> bytes:
-        with self._open("GET", path, params=_given(query)) as response:
-            if "attachment" not in response.headers.get("content-disposition", ""):
-                raise self._not_optbench(response)
-            return response.read()
-
-    def submit(self, path: str, body: Json, key: str | None) -> Json:
-        """The key makes it safe to ask again when a reply is lost."""
-        if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
-            raise UsageError("--idempotency-key must be ASCII text, with no space at either end")
-        headers = {"Idempotency-Key": key or uuid.uuid4().hex, "Content-Type": "application/json"}
-        tries = 0
-        while True:
-            tries += 1
-            try:
-                return self._json("POST", path, content=json.dumps(body), headers=headers)
-            except UnreachableError as error:
-                never_sent = isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
-                if (never_sent and tries == 1) or tries == SUBMIT_TRIES:
-                    raise
-            time.sleep(RETRY_SECONDS * tries)
-
-    def events(self, path: str, last_id: int) -> Iterator[tuple[str, Json]]:
-        """Server-sent events, each of which has one line of JSON."""
-        with self._open("GET", path, headers={"Last-Event-ID": str(last_id)}) as response:
-            kind, pending = "", b""
-            # httpx's iter_lines() would also split at a U+2028 in a label.
-            for chunk in response.iter_bytes():
-                *lines, pending = (pending + chunk).split(b"\n")
-                for line in lines:
-                    field, _, value = line.partition(b":")
-                    if field == b"event":
-                        kind = value.strip().decode()
-                    elif field == b"data":
-                        yield kind, json.loads(value)
-
+class Client(Connection):
     def retry_while_down(self, attempt: Callable[[], Result]) -> Result:
         """`attempt()`, tried again while the service restarts."""
         deadline = None
@@ -127,87 +26,3 @@ class Client:
                 if time.monotonic() >= deadline:
                     raise
             time.sleep(RETRY_SECONDS)
-
-    def _json(self, method: str, path: str, **request: Any) -> Json:
-        with self._open(method, path, **request) as response:
-            if not (found := _json_object(response)):
-                raise self._not_optbench(response)
-            return found
-
-    @contextmanager
-    def _open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
-        try:
-            with self._http.stream(method, path, **request) as response:
-                if not response.is_success:
-                    raise self._refusal(response)
-                yield response
-        except httpx.RequestError as error:
-            raise UnreachableError(
-                f"cannot reach {self.url} ({error or type(error).__name__}). "
-                "Start it with `optbench serve`, or set OPTBENCH_URL."
-            ) from error
-        except (UnicodeError, httpx.InvalidURL) as error:
-            raise UsageError(f"cannot send this to {self.url}: {error}") from None
-
-    def _refusal(self, response: httpx.Response) -> CommandError:
-        status, detail = response.status_code, _json_object(response).get("detail")
-        if status in (502, 503, 504):
-            return UnreachableError(f"{self.url}: {detail or response.reason_phrase}")
-        if status == 401:
-            return CommandError(ExitCode.ERROR, f"set OPTBENCH_TOKEN to the token of {self.url}")
-        if status >= 500:
-            return CommandError(ExitCode.ERROR, f"{self.url} failed ({status}); see its log")
-        if detail in (None, "Not Found"):  # the second is any FastAPI app's, for a path it lacks
-            return self._not_optbench(response)
-        if isinstance(detail, list):
-            detail = "; ".join(map(_field_problem, detail))
-        return CommandError(ExitCode.USAGE if status in (404, 422) else ExitCode.ERROR, detail)
-
-    def _not_optbench(self, response: httpx.Response) -> CommandError:
-        return CommandError(
-            ExitCode.UNREACHABLE,
-            f"{self.url} answered ({response.status_code}), but not as optbench does. "
-            "Check OPTBENCH_URL.",
-        )
-
-
-def _parse_url(text: str) -> httpx.URL:
-    try:
-        url = httpx.URL(text)
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 1 << 16:
-            return url
-    except (httpx.InvalidURL, UnicodeError):
-        pass
-    raise UsageError("OPTBENCH_URL must look like http://HOST:PORT")
-
-
-def _is_local(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
-def _given(query: Json) -> Json:
-    return {name: value for name, value in query.items() if value is not None}
-
-
-def _json_object(response: httpx.Response) -> Json:
-    try:
-        found = json.loads(response.read())
-    except ValueError:
-        return {}
-    return found if isinstance(found, dict) else {}
-
-
-def _field_problem(problem: Json) -> str:
-    """A refused field, under the name that it has on the command line."""
-    field, *inner = problem["loc"][1:] or [""]
-    if field in ("optimizer", "optimizers", "hyperparameters", "ranges"):
-        # Their messages name the culprit, unless they come from a nested field's own check.
-        names = [n for n in inner if isinstance(n, str) and n not in ("hyperparameters", "ranges")]
-        place = ".".join(name for name in names if name not in problem["msg"].split())
-    else:
-        place = field and f"--{field.replace('_', '-')}"
-    return f"{place}: {problem['msg']}" if place else str(problem["msg"])

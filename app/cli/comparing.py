@@ -5,13 +5,14 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from app.cli import client as api
 from app.cli import terminal, verdicts
+from app.cli.client import Client
 from app.cli.exits import CommandError, ExitCode
 from app.cli.progress import StudyProgress
 from app.cli.reports.studies import describe_plan, show_study
 from app.cli.scoring import check_scoring
 from app.presentation.wording import Json
+from optbench.connection import configured_url, default_service_is_up
 
 if TYPE_CHECKING:
     from app.hosting.server import TemporaryService
@@ -29,7 +30,7 @@ def run_comparison(
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         cleanup.callback(signal.signal, signal.SIGTERM, previous)
         local = _own_service(workers, cleanup)
-        client = cleanup.enter_context(api.Client(local.url if local else None))
+        client = cleanup.enter_context(Client(local.url if local else None))
         catalog = client.get("/catalog")
         if isinstance(wanted, int):
             study = client.get(f"/studies/{wanted}", **scoring)
@@ -57,7 +58,7 @@ def run_comparison(
 
 
 def _own_service(workers: int | None, cleanup: ExitStack) -> "TemporaryService | None":
-    if api.configured_url() or api.default_service_is_up():
+    if configured_url() or default_service_is_up():
         if workers:
             terminal.tell("--workers is ignored: the service has its own workers.", "yellow")
         return None
@@ -67,7 +68,7 @@ def _own_service(workers: int | None, cleanup: ExitStack) -> "TemporaryService |
     return cleanup.enter_context(temporary_service(workers))
 
 
-def _watch(client: api.Client, study_id: str, scoring: Json, *, starts_workers: bool) -> Json:
+def _watch(client: Client, study_id: str, scoring: Json, *, starts_workers: bool) -> Json:
     with StudyProgress() as progress:
         while True:
             began = time.monotonic()

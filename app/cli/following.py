@@ -5,18 +5,20 @@ from functools import partial
 
 from rich.console import Console
 
-from app.cli import client as api
 from app.cli import terminal
+from app.cli.client import Client
 from app.cli.exits import CommandError, ExitCode
 from app.cli.reports.jobs import EpochLog
 from app.presentation.wording import Json
+from optbench.connection import RETRY_SECONDS
+from optbench.errors import UnreachableError
 
 
 def is_active(job: Json) -> bool:
     return job["status"] in ("queued", "running")
 
 
-def follow_job(client: api.Client, job: Json, console: Console) -> Json:
+def follow_job(client: Client, job: Json, console: Console) -> Json:
     """Print each epoch to `console` as it ends. Returns the job once it has ended."""
     job_id, last_epoch, last_news = job["id"], 0, None
     objective = job["objective"]
@@ -35,11 +37,11 @@ def follow_job(client: api.Client, job: Json, console: Console) -> Json:
                     elif (news := _news(found)) not in (None, last_news):
                         terminal.tell(news or "", "yellow" if found["waiting"] else "dim")
                         last_news = news
-            except api.UnreachableError:
+            except UnreachableError:
                 pass
             if not is_active(job):  # a proxy may never let the stream through
                 return job
-            time.sleep(api.RETRY_SECONDS)
+            time.sleep(RETRY_SECONDS)
             job = client.retry_while_down(partial(client.get, f"/jobs/{job_id}"))
     except KeyboardInterrupt:
         raise CommandError(

@@ -15,12 +15,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import uvicorn
 
-from app.api.application import create_app
-from app.api.service import Service
 from app.errors import SetupError
+from app.hosting.application import create_app
 from app.hosting.local_workers import LocalWorkers
 from app.hosting.machine import Slot, local_workers
 from app.logs import configure_logging
+from app.service import Service
 from app.settings import Settings, load_settings
 
 log = logging.getLogger("optbench")

@@ -3,7 +3,8 @@ import socket
 
 import pytest
 
-from app.cli import client, main
+from app.cli import main
+from optbench import connection
 from tests.cli.support import Listening, Outcome
 
 
@@ -13,7 +14,7 @@ def dead_url(monkeypatch, tmp_path):
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{held.getsockname()[1]}"
-        monkeypatch.setattr(client, "DEFAULT_URL", url)
+        monkeypatch.setattr(connection, "DEFAULT_URL", url)
         monkeypatch.setenv("OPTBENCH_HOME", str(tmp_path))
         for name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "COLUMNS"):
             monkeypatch.delenv(name, raising=False)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import uvicorn
 
-from app.api.application import create_app
-from app.cli import client
+from app.hosting.application import create_app
+from optbench import connection
 from tests.support.processes import wait_until
 
 LAUNCHER = (
-    "import sys; from app.cli import client, main; "
-    "client.DEFAULT_URL = sys.argv.pop(1); sys.exit(main())"
+    "import sys; from app.cli import main; from optbench import connection; "
+    "connection.DEFAULT_URL = sys.argv.pop(1); sys.exit(main())"
 )
 
 
@@ -40,7 +40,7 @@ class Running(subprocess.Popen):
     """`optbench ARGUMENTS`, with this process's stand-in for the default URL."""
 
     def __init__(self, *arguments, **how):
-        command = [sys.executable, "-c", LAUNCHER, client.DEFAULT_URL, *map(str, arguments)]
+        command = [sys.executable, "-c", LAUNCHER, connection.DEFAULT_URL, *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         super().__init__(command, **pipes | how, text=True, start_new_session=True)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from app.cli import client
+from optbench import connection
 from tests.cli.support import Running, play_study, read_until
 from tests.support.processes import is_gone, wait_until
 
@@ -38,7 +38,7 @@ def played(api, accuracies, **fields):
 
 def test_compare_sends_every_option_to_the_service_on_the_default_port(api, service, monkeypatch):
     monkeypatch.delenv("OPTBENCH_URL")
-    monkeypatch.setattr(client, "DEFAULT_URL", service.url)
+    monkeypatch.setattr(connection, "DEFAULT_URL", service.url)
     line = (
         "compare adam,lamb sgd:momentum=0.9:nesterov=true|false:lr=.01..1"
         ":implementation=torch-loop "

@@ -6,7 +6,7 @@ import json
 import pandas as pd
 import pytest
 
-from app.cli import client
+from optbench import connection
 from tests.cli.support import stand_in
 from tests.support.scripted import curve
 
@@ -72,7 +72,7 @@ def test_a_lost_reply_does_not_queue_the_job_twice(run, api, monkeypatch):
         replies.append(api.http.post(request.path, content=request.body, headers=headers))
         return (202, replies[-1].content) if len(replies) > 1 else None
 
-    monkeypatch.setattr(client, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(connection, "RETRY_SECONDS", 0)
     with stand_in(lose_the_first_reply) as url:
         monkeypatch.setenv("OPTBENCH_URL", url)
         code, out, err = run("submit adam --dataset mnist-mini")

@@ -7,10 +7,10 @@ from importlib.metadata import version
 import pytest
 import typer
 
-from app.cli import client
 from app.cli.application import cli
 from app.spec import JobRequest
 from app.spec.study import StudyRequest
+from optbench import connection
 from tests.cli.support import stand_in
 from tests.support.processes import OPTBENCH
 
@@ -27,6 +27,7 @@ def test_help_imports_nothing_heavy():
     assert "Compare optimizers" in printed
     loaded = set(printed.splitlines()[-1].split())
     assert not loaded & {"torch", "numpy", "httpx", "rich", "fastapi", "sqlalchemy", "optim"}
+    assert "pydantic" not in loaded
 
 
 @pytest.mark.parametrize("command", sorted(set(COMMANDS) - {"bench"}))
@@ -111,8 +112,8 @@ def test_another_program_is_not_taken_for_optbench(run, monkeypatch, reply):
     tokens = []
     monkeypatch.setenv("OPTBENCH_TOKEN", "secret")
     with stand_in(lambda request: tokens.append(request.headers["Authorization"]) or reply) as url:
-        monkeypatch.setattr(client, "DEFAULT_URL", url)
-        assert not client.default_service_is_up()
+        monkeypatch.setattr(connection, "DEFAULT_URL", url)
+        assert not connection.default_service_is_up()
         assert tokens == [None]
         for call in ("jobs", "leaderboard --format csv"):
             code, out, err = run(call)

@@ -2,9 +2,9 @@
 
 from fastapi.testclient import TestClient
 
-from app.api.application import create_app
-from app.api.service import Service
+from app.hosting.application import create_app
 from app.queue import Ticket
+from app.service import Service
 from app.settings import Settings
 from app.spec.epoch import Environment, Epoch, Evidence, Hardware, Phases
 from app.store import jobs, workers

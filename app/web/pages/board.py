@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from app.api.service import CurrentService, Service
 from app.errors import NotFoundError
 from app.queries.common import MAX_OFFSET
 from app.queries.jobs import JobFilter, list_jobs
 from app.queries.leaderboard import Board, BoardFilter, EntryFilter
 from app.queries.workers import list_workers
+from app.service import CurrentService, Service
 from app.spec.fields import Text
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.rendering import PageRoute, render

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from pydantic import ConfigDict, Field
 
 from app.analysis.summary import SUMMARY
-from app.api.service import Service
 from app.presentation.names import Defaults
 from app.presentation.numbers import epoch_metrics
 from app.presentation.ranking import ranked_table
@@ -17,6 +16,7 @@ from app.queries.curves import MAX_CURVES, CurveFilter, read_curves
 from app.queries.entries import Entry
 from app.queries.leaderboard import Board, Scoring
 from app.queries.studies import Study
+from app.service import Service
 from app.spec.fields import Text
 from app.spec.metrics import METRICS, RankBy
 from app.store.tables import jobs

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from app.api.service import CurrentService, JobId
 from app.errors import RequestError
 from app.presentation.numbers import epoch_metrics
 from app.queries.common import MAX_PAGE_SIZE, Paging, parse_id
 from app.queries.jobs import JobFilter, list_jobs, read_job, read_results
 from app.queries.workers import list_workers
+from app.service import CurrentService, JobId
 from app.spec.fields import Text
 from app.store.jobs import ACTIVE, Status
 from app.web.figures.job import job_figures

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
-from app.api.service import CurrentService
 from app.errors import NotFoundError
 from app.queries.catalog import read_catalog
+from app.service import CurrentService
 from app.web.rendering import PageRoute, render
 
 router = APIRouter(route_class=PageRoute)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.api.service import CurrentService, StudyId
 from app.presentation.pairs import pair_row, pairs_note
 from app.queries.studies import StudyFilter, Trial, list_studies, read_study, read_trials
+from app.service import CurrentService, StudyId
 from app.spec.fields import Text
 from app.spec.metrics import METRICS, Objective
 from app.web.figures.tuning import tuning_figure

@@ -1,4 +1,4 @@
-"""What routes depend on."""
+"""What the routes of the API and of the dashboard depend on."""
 
 from typing import Annotated
 

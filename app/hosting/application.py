@@ -1,4 +1,4 @@
-"""Puts the routers and guards together."""
+"""Puts the API, the dashboard and their guards together."""
 
 import threading
 from collections.abc import AsyncIterator
@@ -10,8 +10,8 @@ from fastapi_offline import FastAPIOffline
 
 from app.api import curves, events, guard, jobs, leaderboard, metrics, results, status, studies
 from app.api.errors import RESPONSES, add_error_handlers
-from app.api.service import Service
 from app.lifecycle.janitor import Janitor
+from app.service import Service
 from app.web.mounting import BrowserHeaders, add_dashboard
 
 

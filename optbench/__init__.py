@@ -1,0 +1,1 @@
+"""Talks to an optbench service. Needs only httpx."""
