@@ -120,7 +120,11 @@ Page = tuple[Board, dict[Algorithm, float]]
 def rank(entrants: Entrants, scoring: Scoring, objective: Objective) -> Ranking:
     """With the scoring's defaults filled in."""
     hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
-    conditions = Conditions(scoring.target or entrants.default_target(), hardware)
+    suits = scoring.target and scoring.target <= (METRICS[objective].high or math.inf)
+    target = (
+        scoring.target if suits else entrants.default_target()
+    )  # it was meant for another board
+    conditions = Conditions(target, hardware)
     return Ranking(entrants, scoring.rank_by or objective, conditions)
 
 
@@ -208,7 +212,8 @@ class Leaderboards:
         # The lock comes first, so that no snapshot is older than the cache.
         with self._lock, self._database.read() as connection:
             rows, next_offset = wanted.fetch(connection, query)
-            wanted.check({Problem(**row.problem).objective for row in rows})
+            if rows or not (wanted.dataset or wanted.model):  # which may name a problem of any kind
+                wanted.check({Problem(**row.problem).objective for row in rows})
             pages = [self._cached(row).page(connection, row, wanted) for row in rows]
             while sum(board.job_count for board in self._boards.values()) > MAX_CACHED_JOBS:
                 self._boards.popitem(last=False)

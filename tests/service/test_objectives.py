@@ -67,6 +67,11 @@ def test_a_metric_that_a_board_lacks_is_named(api, board):
         "val_loss",
     ]
     assert api.http.get("/leaderboard?dataset=mnist-mini&target=2.6").status_code == 422
+    assert [each["target"] for each in api.get("/leaderboard", target=2.6)["boards"]] == [
+        0.891,
+        2.6,
+    ]
+    assert api.get("/leaderboard", model="gpt", target=2.6)["boards"] == []
 
 
 def test_a_study_tunes_and_compares_on_the_loss(api):
