@@ -11,7 +11,7 @@ from torch import nn
 from optim.registry import recipes
 from optim.registry.build import build
 
-PINNED = json.loads((Path(__file__).parent / "golden/revisions.json").read_text())
+PINNED = json.loads((Path(__file__).parent / "revisions.json").read_text())
 STEPS = 8  # RAdam starts to adapt at the sixth
 
 
@@ -42,7 +42,7 @@ def test_results_change_only_with_the_revision(name):
     moves = moves_of(recipe)
     line = f'"{name}@{recipe.revision}": {[float(f"{move:.9g}") for move in moves]}'
     pinned = PINNED.get(f"{name}@{recipe.revision}")
-    assert pinned, f"Add this line to tests/optim/golden/revisions.json: {line}"
+    assert pinned, f"Add this line to tests/optim/revisions.json: {line}"
     tolerances = [1e-6] * len(moves)
     if name == "muon":  # processors round its bfloat16 products differently
         tolerances[:6] = [0.05] * 6
