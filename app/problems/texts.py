@@ -2,6 +2,7 @@
 
 import functools
 import lzma
+import unicodedata
 from pathlib import Path
 
 from app.problems.folders import file_stamps
@@ -19,14 +20,14 @@ def text_files(data_dir: Path) -> dict[str, Path]:
 
 
 def read_text(path: Path) -> str:
-    """Without a byte-order mark, and with Windows' line ends as plain ones."""
+    """Without a byte-order mark, with plain line ends, and with accents composed."""
     if path == SHAKESPEARE:
         return lzma.decompress(path.read_bytes()).decode()
     advice = "Save it as UTF-8 text."
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ProblemError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-        text = path.read_text("utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise ProblemError(f"{path} is not UTF-8: see byte {error.start:,}. {advice}") from None
     except OSError as error:

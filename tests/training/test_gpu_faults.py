@@ -127,3 +127,23 @@ def test_another_process_on_a_real_gpu_shows(start):
         epochs = list(start("cuda:0").epochs())
         neighbour.kill()
     assert epochs[0].evidence.gpu_other_processes >= 1 and disturbed(epochs)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_job_that_needs_over_half_of_a_gpus_memory_still_replays(start, monkeypatch):
+    fields = {"model": "resnet18", "batch_size": 1024, "train_size": 4096, "epochs": 1}
+    eager = start("cuda:0", **fields, lane_number=None)
+    (epoch,) = eager.epochs()
+    del eager
+    torch.cuda.empty_cache()
+    total, allowed = torch.cuda.mem_get_info()[1], int(1.9 * epoch.evidence.peak_memory_bytes)
+    monkeypatch.setattr(
+        torch.cuda, "mem_get_info", lambda _: (allowed - torch.cuda.memory_reserved(), allowed)
+    )
+    torch.cuda.set_per_process_memory_fraction(allowed / total)
+    try:
+        assert [each.train_loss for each in start("cuda:0", **fields).epochs()] == [
+            epoch.train_loss
+        ]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)

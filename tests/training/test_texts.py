@@ -1,5 +1,7 @@
 """Text files as people save them."""
 
+import unicodedata
+
 import pytest
 
 from app.problems import ProblemError, dataset_names, describe_dataset, texts
@@ -22,7 +24,7 @@ def test_the_shipped_text_is_as_described(data_dir):
 )
 def test_a_saved_file_reads_like_a_clean_one(data_dir, name, encoding, line_end):
     (data_dir / "clean.txt").write_text(TEXT, "utf-8")
-    (data_dir / name).write_text(TEXT, encoding, newline=line_end)
+    (data_dir / name).write_text(unicodedata.normalize("NFD", TEXT), encoding, newline=line_end)
     assert load(name[:-4], data_dir).fingerprint == load("clean", data_dir).fingerprint
     assert describe_dataset(name[:-4], data_dir).classes == len(set(TEXT))
 

@@ -53,6 +53,7 @@ class Rehearsal:
             return Rehearsed(replays=False)
 
         learner = self._new_learner()
+        lane.release_memory()  # or the replayed steps would seem to need less
         before = lane.reserved_bytes()
         with blamed_on_replay():
             found = self._train(ReplayedStepper(learner, lane), picks)

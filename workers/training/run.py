@@ -2,8 +2,6 @@
 
 import gc
 import io
-import itertools
-import math
 import tempfile
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
@@ -16,15 +14,15 @@ from app.problems import ProblemError, check_fit, models, plugin_of
 from app.spec import JobSpec
 from app.spec.epoch import Environment, Epoch, Evidence
 from app.spec.identity import work
-from app.spec.metrics import metrics_of, objective_of
-from workers.training import cpu, process, provenance
+from app.spec.metrics import objective_of
+from workers.training import process, provenance
 from workers.training.data.resident import Dataset, Text, load_dataset
 from workers.training.errors import TrainingError
+from workers.training.evaluation import evaluate
 from workers.training.heap import gauge_for
 from workers.training.instruments import Instruments
 from workers.training.learner import Learner
 from workers.training.models import architecture_of
-from workers.training.models.dense import Perceptron
 from workers.training.precision import Arithmetic
 from workers.training.rehearsal import Rehearsal, Rehearsed
 from workers.training.stepping import lanes
@@ -35,10 +33,6 @@ from workers.training.subnormals import subnormal_share
 from workers.training.tasks import task_of
 
 __all__ = ["Run", "TrainingError", "warm_up"]
-
-NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
-# In a batch that a GPU evaluates: 1,024 CIFAR images, or all of MNIST's test set for a dense model.
-GPU_PIXELS, GPU_DENSE_PIXELS = 1 << 20, 1 << 23
 
 _rehearsed: dict[Hashable, Rehearsed] = {}
 
@@ -125,7 +119,8 @@ class Run:
         while self.finished_epochs < self.spec.epochs and not self.diverged:
             yield from self.take_steps()
             epoch = self.describe_epoch()
-            scores = self._evaluate() if epoch.train_loss is not None else None
+            self._take_process_back()
+            scores = evaluate(self.learner, self.tick) if epoch.train_loss is not None else None
             self.diverged = scores is None
             self.finished_epochs += 1
             self._resumed = False
@@ -194,8 +189,6 @@ class Run:
 
     def _rehearse(self, kind: Hashable | None, on_stage: Callable[[str], None]) -> Rehearsed:
         on_stage("compiling")
-        if self.lane:
-            self.lane.release_memory()  # or the rehearsal would seem to need none
         rehearsed = Rehearsal(self.task, self.arithmetic, self.tick).run(self.lane)
         if self.lane:
             self.lane.release_memory()
@@ -239,35 +232,6 @@ class Run:
             phases=phase_totals(seconds),
             evidence=evidence,
         )
-
-    def _evaluate(self) -> dict[str, float] | None:
-        """None if a loss is not finite."""
-        self._take_process_back()
-        learner, size = self.learner, self._evaluation_size()
-        learner.set_training(False)
-        if learner.evaluates_other_weights:
-            process.seed_everything(self.spec.seed, 0, self.device)
-            batches = self.batches.training(process.data_generator(self.spec.seed, 0))
-            learner.refresh_norms(itertools.islice(batches, NORM_REFRESH_BATCHES), self.tick)
-        parts = {"test": self.batches.test}
-        if self.spec.validation_size:
-            parts["val"] = self.batches.validation
-        scores: dict[str, float] = {}
-        for part, batches_of in parts.items():
-            loss, accuracy = learner.score(batches_of(size), self.tick).tolist()
-            scores |= {f"{part}_loss": loss, f"{part}_accuracy": accuracy}
-        if not all(map(math.isfinite, scores.values())):
-            return None
-        kept = metrics_of(self.environment.objective)
-        return {name: score for name, score in scores.items() if name in kept}
-
-    def _evaluation_size(self) -> int:
-        """Batches that fit a CPU's caches, or keep a GPU busy. A plug-in's needs are unknown."""
-        is_dense = isinstance(self.learner.model, Perceptron)
-        size = 512 if is_dense else max(self.batches.size, 32)
-        if cpu.has_kernels(self.device) or plugin_of("model", self.spec.model):
-            return size
-        return max(size, (GPU_DENSE_PIXELS if is_dense else GPU_PIXELS) // self.batches.pixels)
 
 
 def warm_up(device: str, threads: int) -> None:

@@ -35,6 +35,9 @@ class Lane:
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Records `work` without running it. `torch.cuda.graph` would wait for every lane."""
+        # A graph has memory of its own, and cannot reclaim the first step's while it is captured.
+        if self.spare_bytes() < self.reserved_bytes():
+            torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         try:

@@ -1,0 +1,45 @@
+"""Scores a model on the validation and test sets."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+from app.problems import plugin_of
+from app.spec.metrics import metrics_of, objective_of
+from workers.training import cpu, process
+from workers.training.learner import Learner
+from workers.training.models.dense import Perceptron
+
+NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
+# In a batch that a GPU evaluates: 1,024 CIFAR images, or all of MNIST's test set for a dense model.
+GPU_PIXELS, GPU_DENSE_PIXELS = 1 << 20, 1 << 23
+
+
+def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | None:
+    """The metrics that the task has, or None if a loss is not finite."""
+    task, size = learner.task, _batch_size(learner)
+    learner.set_training(False)
+    if learner.evaluates_other_weights:
+        process.seed_everything(task.spec.seed, 0, learner.arithmetic.device)
+        batches = task.batches.training(process.data_generator(task.spec.seed, 0))
+        learner.refresh_norms(itertools.islice(batches, NORM_REFRESH_BATCHES), tick)
+    parts = {"test": task.batches.test}
+    if task.spec.validation_size:
+        parts["val"] = task.batches.validation
+    scores: dict[str, float] = {}
+    for part, batches_of in parts.items():
+        loss, accuracy = learner.score(batches_of(size), tick).tolist()
+        scores |= {f"{part}_loss": loss, f"{part}_accuracy": accuracy}
+    if not all(map(math.isfinite, scores.values())):
+        return None
+    kept = metrics_of(objective_of(task.info.has_accuracy))
+    return {name: score for name, score in scores.items() if name in kept}
+
+
+def _batch_size(learner: Learner) -> int:
+    """Batches that fit a CPU's caches, or keep a GPU busy. A plug-in's needs are unknown."""
+    batches, is_dense = learner.task.batches, isinstance(learner.model, Perceptron)
+    size = 512 if is_dense else max(batches.size, 32)
+    if cpu.has_kernels(learner.arithmetic.device) or plugin_of("model", learner.task.spec.model):
+        return size
+    return max(size, (GPU_DENSE_PIXELS if is_dense else GPU_PIXELS) // batches.pixels)
