@@ -23,6 +23,11 @@ class ReplayError(Exception):
     """This kind of job must run eagerly. The process may be unable to capture again."""
 
 
+def first_line(error: object) -> str:
+    """To quote inside a sentence. CUDA's errors go on with advice on debugging."""
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300]
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or NO_MEMORY.search(str(error)):
         return True
@@ -38,5 +43,4 @@ def blamed_on_replay() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ReplayError) or is_out_of_memory(error):
             raise
-        summary = str(error).strip().partition("\n")[0][:300]
-        raise ReplayError(f"capture raised {type(error).__name__}: {summary}") from error
+        raise ReplayError(f"capture raised {type(error).__name__}: {first_line(error)}") from error

@@ -6,6 +6,7 @@ import torch
 
 import optim
 from app.hosting import nvml
+from workers.training.errors import first_line
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's release notes
 BUILDS = "https://pytorch.org/get-started/locally/"
@@ -30,7 +31,7 @@ def gpu_problem(device: str) -> str | None:
             raise ArithmeticError(f"a step gave {weight.tolist()}")
     except Exception as error:
         return (
-            f"Triton cannot run the fused kernels ({_first_line(error)}). It needs gcc, Python's "
+            f"Triton cannot run the fused kernels ({first_line(error)}). It needs gcc, Python's "
             "headers (on Debian: apt install gcc python3-dev) and a GPU that it supports."
         )
     return None
@@ -50,13 +51,13 @@ def _why_unavailable(reason: str) -> str:
             f"Install a newer driver{floor}, or a torch built for CUDA {supported}: see {BUILDS}"
         )
     return (
-        f"{build} cannot start CUDA: {_first_line(reason)}. "
+        f"{build} cannot start CUDA: {first_line(reason)}. "
         "Check nvidia-smi, CUDA_VISIBLE_DEVICES and, in a container, that it is given the GPU."
     )
 
 
 def _why_no_kernel(device: str, error: RuntimeError) -> str:
-    problem = f"torch cannot run on {device} ({_first_line(error)})."
+    problem = f"torch cannot run on {device} ({first_line(error)})."
     if "no kernel image" not in str(error):
         return f"{problem} Check nvidia-smi for its state and its free memory."
     major, minor = torch.cuda.get_device_capability(device)
@@ -65,7 +66,3 @@ def _why_no_kernel(device: str, error: RuntimeError) -> str:
         f"{torch.__version__} is built for {', '.join(torch.cuda.get_arch_list())}. "
         f"Install a build for that card: see {BUILDS}"
     )
-
-
-def _first_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")[:300]
