@@ -25,8 +25,8 @@ def plain(**columns):
     return [Epoch(epoch=i, **dict(zip(columns, row, strict=True))) for i, row in enumerate(rows, 1)]
 
 
-def job(count=12, *, machine=1.0, waiting=0.0, accuracy=0.97, seed=0, **columns):
-    """Epochs of a second. A phase's name scales it, and any other name is a reading."""
+def job(count=12, *, seconds=1.0, machine=1.0, waiting=0.0, accuracy=0.97, seed=0, **columns):
+    """Epochs of `seconds`. A phase's name scales it, and any other name is a reading."""
     random = np.random.default_rng(seed)
     epochs = []
     for index in range(count):
@@ -34,8 +34,9 @@ def job(count=12, *, machine=1.0, waiting=0.0, accuracy=0.97, seed=0, **columns)
         def at(value, index=index):
             return value[index] if isinstance(value, list | np.ndarray) else value
 
+        pace = seconds * at(machine)
         work = {
-            phase: share * at(columns.get(phase, 1)) * at(machine) * random.normal(1, 0.01)
+            phase: share * at(columns.get(phase, 1)) * pace * random.normal(1, 0.01)
             for phase, share in SHARES.items()
         }
         cpu = sum(work.values())

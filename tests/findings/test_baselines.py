@@ -40,6 +40,11 @@ def test_several_slower_phases_count_if_gross_or_uneven_after_a_change():
     assert against(job(machine=3), job()).regression
 
 
+def test_a_difference_within_a_machines_jitter_is_not_compared():
+    diagnosis = against(job(seconds=0.002, machine=3), job(seconds=0.002))
+    assert not diagnosis.regression and "too short" in diagnosis.notes[0]
+
+
 def test_a_neighbour_on_the_gpu_is_no_regression():
     assert against(job(optimizer=30, gpu_other_processes=1), job()).findings == []
 

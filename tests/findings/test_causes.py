@@ -132,14 +132,27 @@ def test_phases_that_speed_up_do_not_make_the_rest_slow():
     assert kinds(job(forward=step(1, 0.4, at=4), backward=step(1, 0.4, at=4))) == []
 
 
-@pytest.mark.parametrize(("scale", "expected"), [(1, ["slowdown"]), (0.003, [])])
-def test_a_mild_lag_in_epochs_that_speed_up_must_outlast_a_time_slice(scale, expected):
-    epochs = job(backward=step(1, 1.27, at=4), machine=step(1, 0.85, at=4))
-    for epoch in epochs:
-        epoch.seconds *= scale
-        for phase in SHARES:
-            setattr(epoch.phases, phase, scale * getattr(epoch.phases, phase))
-    assert kinds(epochs) == expected
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"backward": step(1, 1.27, at=4), "machine": step(1, 0.85, at=4)},
+        {"optimizer": step(1, 2, at=4)},
+        {"forward": step(1, 3), "backward": step(1, 3)},
+    ],
+)
+def test_a_slowdown_must_cost_more_than_a_machines_jitter(change):
+    assert diagnose(job(**change)).regression
+    assert not diagnose(job(seconds=0.002, **change)).regression
+
+
+def test_short_epochs_are_blamed_once_their_loss_adds_up():
+    assert verdict(job(60, seconds=0.002, optimizer=step(1, 6, 10, 60)))[:2] == ("run", "optimizer")
+
+
+@pytest.mark.parametrize("seconds", [0.001, 1])
+def test_a_phase_that_only_gained_less_than_the_others_is_no_slowdown(seconds):
+    cold = {phase: step(6, 1, at=2) for phase in ("data", "forward", "optimizer")}
+    assert kinds(job(seconds=seconds, backward=step(1.3, 1, at=2), **cold)) == []
 
 
 def test_waits_that_land_in_one_phase_are_the_machines():

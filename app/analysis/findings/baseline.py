@@ -129,6 +129,8 @@ def _speed(timings: Timings, baseline: Baseline, changes: Changes) -> Verdict:
         phase = slowest_phase(before, after)
     elif shared == SHARED_EPOCHS and ratio < NOTABLE:
         return Obstacle("two epochs are too few for so small a difference")
+    if not after.is_beyond_jitter(after.seconds - before.seconds):
+        return Obstacle("its epochs are too short for so small a difference")
 
     message = f"{pace} in job {baseline.job_id}."
     if phase:

@@ -17,6 +17,8 @@ from app.spec.epoch import Epoch
 PHASES: tuple[Phase, ...] = get_args(Phase)
 # An epoch that lost more than this share of its time does not show the run's speed.
 BUSY = 0.1
+TIME_SLICE_SECONDS = 0.005  # what one turn of another process, or a cold cache, can add
+MANY_SLICES = 10
 # NVML also lists reasons that cost no time, such as idling or a clock set by the user.
 GPU_THROTTLES = ("thermal", "power", "slowdown")
 
@@ -31,6 +33,14 @@ class Pace:
     contention: float  # shares of `seconds`
     throttling: float
     has_gpu_neighbour: bool
+    epochs: int  # in the stretch
+
+    def is_beyond_jitter(self, extra: float) -> bool:
+        """Tell whether so many extra seconds in each epoch are more than a machine adds by chance.
+
+        Ratios cannot tell: an epoch of a millisecond doubles for the slightest reason.
+        """
+        return extra > TIME_SLICE_SECONDS or extra * self.epochs > MANY_SLICES * TIME_SLICE_SECONDS
 
     @property
     def lost(self) -> float:
@@ -92,6 +102,7 @@ class Timings:
             median(self.contention[stretch]),
             median(self.throttling[stretch]),
             bool(self.gpu_neighbours[stretch].any()),
+            len(self.seconds[stretch]),
         )
 
     def paces(self, rise: Rise, *, from_first: bool = False) -> tuple[Pace, Pace]:

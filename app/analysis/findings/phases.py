@@ -25,7 +25,6 @@ UNEVENNESS = 0.5
 TWINS: dict[Phase, Phase] = {"forward": "backward", "backward": "forward"}
 CLOSE_CORRELATION = 0.85
 FEWEST_SUBNORMALS = 0.0005
-TIME_SLICE_SECONDS = 0.005  # what one turn of another process can add to a phase
 
 
 class Lag(NamedTuple):
@@ -66,14 +65,16 @@ def _unexplained_cost(before: Pace, after: Pace, phase: Phase, cause: Cause) -> 
     lag = own / control
     extra = after.phases[phase] * (1 - 1 / lag)
     cost = extra / sum(after.phases.values())
+    # A phase may only have missed the others' speed-up, unless a reading explains its lag.
+    added = extra if cause == "subnormals" else after.phases[phase] - before.phases[phase]
+    if not after.is_beyond_jitter(min(added, extra)):
+        return None
     if after.lost > BUSY / 2 and not _outlasts_waiting(before, after, extra):
         return None
     # Waiting falls unevenly on the phases, so a change in it calls for a wider margin.
     margin = 1 + 2 * abs(after.lost - before.lost)
     uneven = max(control, 1.0) ** (UNEVENNESS / 2 if twin else UNEVENNESS)
-    enough = [CLEAR_LAG]
-    if extra > TIME_SLICE_SECONDS or after.seconds > before.seconds:
-        enough.append(TWIN_LAG if twin else COSTLY_LAG)
+    enough = [CLEAR_LAG, TWIN_LAG if twin else COSTLY_LAG]
     for least, share in enough + [EXPLAINED_LAG] * (cause == "subnormals"):
         if lag > min(least * uneven, CLEAR_LAG[0]) * margin and cost > share * margin:
             return cost

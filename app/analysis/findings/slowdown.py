@@ -97,8 +97,16 @@ def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
             f"Times are rounded to {resolution:.3g} s, which is too coarse to tell whether "
             f"{before.seconds:.3g} s to {after.seconds:.3g} s is a slowdown."
         )
+        return
+    finding = _blamed(timings, rise, leaking)
+    is_jitter = timings.instrumented and not after.is_beyond_jitter(after.seconds - before.seconds)
+    if finding.blame == "run" and is_jitter:
+        yield (
+            f"The epochs are too short to tell whether {before.seconds:.3g} s to "
+            f"{after.seconds:.3g} s is a slowdown."
+        )
     else:
-        yield _blamed(timings, rise, leaking)
+        yield finding
 
 
 def _slower(timings: Timings, *, brief: bool = False) -> Rise | None:
