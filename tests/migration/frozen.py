@@ -19,9 +19,9 @@ from tests.support.processes import Cluster
 NOT_PORTABLE = re.compile(r"^(--|\\(un)?restrict |SET transaction_timeout).*\n", re.MULTILINE)
 
 
-def cluster_of(checkout, home, database_url):
+def cluster_of(checkout, home, database_url, **settings):
     """Runs the code in `checkout`. Its API is too patient to clear up after a dead worker."""
-    cluster = Cluster(home, database_url=database_url, worker_timeout_seconds=600)
+    cluster = Cluster(home, database_url=database_url, worker_timeout_seconds=600, **settings)
     folders = [Path(__file__).with_name("fixed_site"), checkout]
     cluster.env["PYTHONPATH"] = os.pathsep.join(map(str, folders))
     return cluster
