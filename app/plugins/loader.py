@@ -1,15 +1,15 @@
 """Imports plug-in modules into this process, which must be one that can be thrown away."""
 
 import importlib
-import importlib.util
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from app import problems
-from app.plugins.sources import class_sources, editable_sources, fingerprint
+from app.plugins.fingerprints import fingerprint
+from app.plugins.sources import Code, Sources, defining
 from app.plugins.stamps import Stamps, is_edited, take_stamps
 from app.problems.plugins import registered
 from optim import registry
@@ -21,6 +21,10 @@ RETRY_FATAL_SECONDS = 60  # after a hang or a crash, which a busy machine may ha
 MAX_ERROR_LENGTH = 500
 
 
+class LibraryChangedError(Exception):
+    """A library that this process has loaded was changed, which only a new process will see."""
+
+
 class Plugins:
     def __init__(self, modules: Sequence[str] | None = None, *, lazily: bool = False) -> None:
         """The configured modules by default. `lazily` leaves their import to `reload`."""
@@ -29,7 +33,8 @@ class Plugins:
         self.skipped: Mapping[str, str] = {}
         self.fingerprints: dict[Key, str] = {}
         self.stamps: dict[str, Stamps] = {}  # by module
-        self._editable: dict[str, Path] = {}
+        self._library_stamps: Stamps = {}  # from when each file was first loaded
+        self._sources: Sources | None = None
         self._loaded_at = 0.0
         if self.modules:
             # A console script leaves the working directory off the path.
@@ -53,52 +58,61 @@ class Plugins:
     ) -> None:
         """`skipped` has the error of each module that is known to hang or crash.
 
-        `announce` is called before each import, since that may never return.
+        `announce` is called before each file is run, since that may never return.
         """
-        self._forget()
+        if is_edited(self._library_stamps):
+            raise LibraryChangedError("a library that a plug-in uses has changed")
         importlib.invalidate_caches()
-        sources = {module: editable_sources(module) for module in self.modules}
-        self._editable = {name: path for s in sources.values() for name, path in s.items()}
-        self.stamps = {module: take_stamps(files.values()) for module, files in sources.items()}
         self.skipped = skipped or {}
-        self.errors = dict(self.skipped)
-
-        def load(module: str) -> bool:
-            announce(module, self.stamps[module])
-            return self._import(module, set(sources[module].values()))
-
+        self.errors, self.stamps = dict(self.skipped), {}
         is_clean = False
         while not is_clean:
-            self._forget()
-            is_clean = all(map(load, [name for name in self.modules if name not in self.errors]))
+            sources = self._start_afresh()
+            is_clean = all(
+                self._import(module, sources, partial(announce, module))
+                for module in self.modules
+                if module not in self.errors
+            )
         self._loaded_at = time.monotonic()
 
-    def _forget(self) -> None:
+    def _start_afresh(self) -> Sources:
         registry.forget_plugins()
         problems.forget_plugins()
         self.fingerprints = {}
-        for name, path in self._editable.items():
-            sys.modules.pop(name, None)
-            # Bytecode is checked by size and whole seconds, which a quick edit can match.
-            with suppress(OSError):
-                Path(importlib.util.cache_from_source(str(path))).unlink()
+        if self._sources:
+            self._sources.forget()
+        every = *self.modules, *registry.plugin_modules()
+        self._sources = Sources({module.partition(".")[0] for module in every})
+        return self._sources
 
-    def _import(self, module: str, sources: set[Path]) -> bool:
+    def _import(self, module: str, sources: Sources, announce: Callable[[Stamps], None]) -> bool:
         """False if it failed after registering something, which may be half made."""
         before = origins()
+        announce({})
         try:
-            texts = {path: path.read_bytes() for path in sources}
-            importlib.import_module(module)
+            with sources.recording(announce):
+                importlib.import_module(module)
             if clash := find_clash(before, origins()):
                 raise ValueError(clash)
         except (Exception, SystemExit) as error:
             self.errors[module] = describe_error(error)
-            return origins() == before
-        for key, plugin in _registered().items():
-            if key not in self.fingerprints:
-                library = [path.read_bytes() for path in class_sources(plugin) - sources]
-                self.fingerprints[key] = fingerprint([*texts.values(), *library])
-        return True
+        code = sources.code_of(module)
+        self.stamps[module] = code.stamps
+        if module not in self.errors:
+            for key, plugin in _registered().items():
+                if key not in self.fingerprints:
+                    self.fingerprints[key] = self._fingerprint(module, code, plugin)
+        announce(self.stamps[module])
+        return module not in self.errors or origins() == before
+
+    def _fingerprint(self, module: str, code: Code, plugin: object) -> str:
+        """Hash the module's code, and the library files that define the registered class."""
+        bases = {each for each in defining(plugin) if each.path not in code.texts}
+        stamps = take_stamps(each.path for each in code.libraries | bases)
+        self._library_stamps = stamps | self._library_stamps
+        self.stamps[module] |= stamps
+        texts = [*code.texts.values(), *(each.path.read_bytes() for each in bases)]
+        return fingerprint(texts, {v for each in code.libraries | bases for v in each.versions})
 
 
 def origins() -> dict[Key, str]:

@@ -1,101 +1,199 @@
-"""Finds the source files that a researcher may edit behind a plug-in, and fingerprints them."""
+"""Records the source files and the libraries that plug-in modules really import."""
 
 import ast
+import builtins
+import importlib
 import importlib.util
 import sys
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from importlib.machinery import ModuleSpec, PathFinder
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
-from app.digest import digest
+from app.plugins.stamps import Stamps, take_stamps
 
-OURS = {"app", "optim", "workers"}
+# Every job records the versions of these, so they are no part of a plug-in.
+PLATFORM = {"app", "optbench", "optim", "workers", "torch", "numba", "numpy", "__main__"}
 # By name, since a cluster's modules and stacked environments add such folders of their own.
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def editable_sources(module: str) -> dict[str, Path]:
-    """`module` and all that it imports, however indirectly, except installed libraries.
+class Module(NamedTuple):
+    name: str
+    path: Path
 
-    Imports are read from the text, so those inside functions count, and a module that fails to
-    import is still watched for its repair.
-    """
-    sources: dict[str, Path] = {}
-    own_package = module.partition(".")[0]
-    waiting, seen = [module], {""}
-    while waiting:
-        name = waiting.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        package = name.partition(".")[0]
-        if package in OURS or (package != own_package and _is_library(package)):
-            continue
-        waiting.append(name.rpartition(".")[0])
-        if path := _locate(name):
-            sources[name] = path
-            waiting.extend(_imports(name, path))
-    return sources
+    @property
+    def package(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def folder(self) -> Path:
+        """The entry of `sys.path` under which it lies."""
+        depth = self.name.count(".") + self.path.name.startswith("__init__.")
+        return self.path.parents[min(depth, len(self.path.parents) - 1)]
+
+    @property
+    def versions(self) -> tuple[str, ...]:
+        """Those of the installed distributions that it came with, as in `timm 1.0.12`."""
+        return _versions(self.folder, self.package)
 
 
-def class_sources(plugin: object) -> set[Path]:
-    """The files that define a class and its bases, wherever they are installed, torch's aside."""
+class Code(NamedTuple):
+    """All that is behind one plug-in module."""
+
+    texts: dict[Path, bytes]  # of the files that a researcher may edit
+    stamps: Stamps  # of those files, from before they were read
+    libraries: set[Module]
+
+
+class Sources:
+    """One round of importing plug-ins. `packages` can be edited wherever they are installed."""
+
+    def __init__(self, packages: Collection[str]) -> None:
+        self._packages = packages
+        self._texts: dict[Path, bytes] = {}
+        self._stamps: Stamps = {}
+        self._imports: dict[Path, set[Module]] = defaultdict(set)
+        self._running: list[Path | None] = []  # the files being imported; None for a library's
+        self._already_there = set(sys.modules)
+
+    @contextmanager
+    def recording(self, announce: Callable[[Stamps], None]) -> Iterator[None]:
+        """Record the imports made inside. `announce` hears of each file before it is run."""
+        run, statement = SourceFileLoader.exec_module, builtins.__import__
+        by_name, announced = importlib.import_module, Stamps()
+
+        def run_file(loader: SourceFileLoader, target: ModuleType) -> None:
+            module = Module(loader.name, Path(loader.path))
+            if is_editable := self._is_editable(module):
+                self._note([module], by_library=True)
+                self._read(module.path)
+                announced[loader.path] = self._stamps[str(module.path)]
+                announce(announced)
+            self._running.append(module.path if is_editable else None)
+            try:
+                run(loader, target)
+            finally:
+                self._running.pop()
+
+        def import_statement(
+            name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+        ) -> ModuleType:
+            found = statement(name, globals, locals, fromlist, level)
+            if fromlist != []:  # compiled code passes that, and imports only at its first call
+                base = found.__name__ if level else name
+                self._note_names([base, *(f"{base}.{each}" for each in fromlist or ())])
+            return found
+
+        def import_module(name: str, package: str | None = None) -> ModuleType:
+            found = by_name(name, package)
+            self._note_names([importlib.util.resolve_name(name, package)])
+            return found
+
+        with (
+            patch.object(SourceFileLoader, "exec_module", run_file),
+            patch.object(builtins, "__import__", import_statement),
+            patch.object(importlib, "import_module", import_module),
+        ):
+            yield
+
+    def code_of(self, name: str) -> Code:
+        """Collect what a module has imported, however indirectly, and what its functions will."""
+        texts: dict[Path, bytes] = {}
+        libraries: set[Module] = set()
+        imported, named = list(_located([name])), list[Module]()
+        while imported or named:
+            has_run = bool(imported)
+            module = (imported or named).pop()
+            if not self._is_editable(module):
+                libraries.add(module)
+            elif module.path not in texts:
+                texts[module.path] = text = self._read(module.path)
+                imported += self._imports[module.path] if has_run else ()
+                # Another's package may name thousands of files that it will never load.
+                if module.package in self._packages or module.path.parent == module.folder:
+                    named += _located(_later_imports(module, text, has_run))
+        return Code(texts, {str(path): self._stamps[str(path)] for path in texts}, libraries)
+
+    def forget(self) -> None:
+        """Unload the editable modules, also those that a job imported, so that all run again."""
+        for module in list(_located(sys.modules.keys() - self._already_there)):
+            if self._is_editable(module) and module.name not in self._already_there:
+                del sys.modules[module.name]
+                _drop_stale_bytecode(module.path)
+        sys.path[:] = dict.fromkeys(sys.path)  # a plug-in may add to it at each import
+
+    def _is_editable(self, module: Module) -> bool:
+        if module.path.suffix != ".py" or _is_platform(module.name):
+            return False
+        is_installed = LIBRARY_FOLDERS & {*module.path.parts}
+        return module.package in self._packages or not (is_installed or module.versions)
+
+    def _read(self, path: Path) -> bytes:
+        if path not in self._texts:
+            self._stamps |= take_stamps([path])
+            _drop_stale_bytecode(path)
+            with suppress(OSError):  # its import will say what is wrong
+                self._texts[path] = path.read_bytes()
+        return self._texts.get(path, b"")
+
+    def _note_names(self, names: Iterable[str]) -> None:
+        if self._running and self._running[-1]:
+            caller = Path(sys._getframe(2).f_code.co_filename)
+            self._note(_located(names), by_library=caller not in self._texts)
+
+    def _note(self, modules: Iterable[Module], *, by_library: bool) -> None:
+        """What a library imports for itself may differ from call to call, and is left out."""
+        if self._running and (importer := self._running[-1]):
+            self._imports[importer].update(
+                module for module in modules if not by_library or self._is_editable(module)
+            )
+
+
+def defining(plugin: object) -> set[Module]:
+    """Find the modules that define a registered class and its bases."""
     bases = plugin.__mro__ if isinstance(plugin, type) else [plugin]
-    modules = {getattr(base, "__module__", None) or "" for base in bases}
-    ignored = {"", "torch", *OURS, *sys.stdlib_module_names}
-    paths = (_locate(name) for name in modules if name.partition(".")[0] not in ignored)
-    return {path for path in paths if path}
+    names = {getattr(base, "__module__", None) or "" for base in bases}
+    return {module for module in _located(names) if module.name in names}
 
 
-def fingerprint(texts: Iterable[bytes]) -> str:
-    """Of what the source files do: their comments, docstrings and layout do not count."""
-    return digest(sorted(map(_meaning, texts)))
+@cache  # as it was when this process loaded the library, whatever has been installed since
+def _versions(folder: Path, package: str) -> tuple[str, ...]:
+    starts = f"\n{package}/", f"\n{package}."
+    return tuple(
+        f"{each.name} {each.version}"
+        for each in metadata.distributions(path=[str(folder)])
+        if any(start in f"\n{each.read_text('RECORD')}" for start in starts)
+    )
 
 
-@lru_cache(maxsize=1024)  # plug-ins are imported afresh after each job
-def _meaning(text: bytes) -> str:
-    try:
-        return digest(_outline(ast.parse(text)))
-    except (SyntaxError, ValueError, RecursionError):  # it may be a file that is never imported
-        return digest(text.hex())
+def _drop_stale_bytecode(path: Path) -> None:
+    """Python checks bytecode by size and whole seconds, which a quick edit can match."""
+    with suppress(OSError):
+        bytecode = Path(importlib.util.cache_from_source(str(path)))
+        if bytecode.stat().st_mtime_ns <= path.stat().st_ctime_ns:
+            bytecode.unlink()
 
 
-def _outline(node: object) -> object:
-    """Unlike `ast.dump`, the same in every Python: fields that later ones add are empty."""
-    if isinstance(node, list):
-        return [_outline(item) for item in node if not _is_idle(item)]
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if isinstance(node, ast.JoinedStr):  # Pythons differ in how they split an f-string's text
-        text, values = "", []
-        for part in node.values:
-            text += str(part.value).replace("{", "{{") if isinstance(part, ast.Constant) else "{}"
-            values += [] if isinstance(part, ast.Constant) else [_outline(part)]
-        return ["JoinedStr", text, values]
-    if isinstance(node, ast.AST):
-        fields = {name: _outline(value) for name, value in ast.iter_fields(node)}
-        return [type(node).__name__, {n: v for n, v in fields.items() if v not in (None, [])}]
-    return node
+def _is_platform(name: str) -> bool:
+    package = name.partition(".")[0]
+    return package in PLATFORM or package in sys.stdlib_module_names
 
 
-def _is_idle(node: object) -> bool:
-    """A docstring, or the `pass` that one may replace."""
-    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_text or isinstance(node, ast.Pass)
-
-
-def _is_library(package: str) -> bool:
-    path = _locate(package)
-    return package in sys.stdlib_module_names or bool(path and LIBRARY_FOLDERS & {*path.parts})
-
-
-def _locate(name: str) -> Path | None:
-    try:
-        spec = _find(name)
-    except (ImportError, ValueError):
-        return None
-    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+def _located(names: Iterable[str]) -> Iterator[Module]:
+    """Find the files of these modules and of their packages, without running any."""
+    for name in names:
+        while name and not _is_platform(name):
+            with suppress(ImportError, ValueError):
+                if (spec := _find(name)) and spec.has_location:
+                    yield Module(name, Path(str(spec.origin)))
+            name = name.rpartition(".")[0]
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -108,16 +206,22 @@ def _find(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(last, list(folders)) if folders else None
 
 
-def _imports(name: str, path: Path) -> Iterator[str]:
+@lru_cache(maxsize=1024)  # plug-ins are imported afresh after each job
+def _later_imports(module: Module, text: bytes, has_run: bool) -> list[str]:
+    """List the imports that are still to come: those in functions, or all if it has not run."""
     try:
-        tree = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return
-    parts = name.split(".") if path.name == "__init__.py" else name.split(".")[:-1]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = parts[: len(parts) - node.level + 1] if node.level else []
-            base += [node.module] if node.module else []
-            yield from (".".join([*base, alias.name]) for alias in node.names)
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return []
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    parts = module.name.split(".")[: None if module.path.name == "__init__.py" else -1]
+    names = []
+    for scope in functions if has_run else [tree]:
+        for node in ast.walk(scope):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = parts[: len(parts) - node.level + 1] if node.level else []
+                base += [node.module] if node.module else []
+                names += [".".join([*base, alias.name]) for alias in node.names]
+    return names

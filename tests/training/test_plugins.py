@@ -5,7 +5,6 @@ import torch
 from torch import nn
 
 from app import problems
-from app.plugins.sources import editable_sources
 from app.problems import ProblemError, describe_dataset, register_dataset, register_model
 from tests.training.support import load, noise, plug_in
 from workers.training.run import TrainingError
@@ -146,14 +145,3 @@ def test_an_optimizer_that_works_through_hooks_trains(start):
 def test_an_optimizer_that_needs_a_closure_gets_one(start):
     first, second = start(**plug_in(torch.optim.LBFGS), model="logreg", batch_size=128).epochs()
     assert second.train_loss < first.train_loss / 10
-
-
-def test_a_library_of_another_environment_is_not_taken_for_a_plugins_source(tmp_path, monkeypatch):
-    library = tmp_path / "stacked/site-packages"
-    library.mkdir(parents=True)
-    (library / "their_library.py").write_text("")
-    (tmp_path / "my_helper.py").write_text("")
-    (tmp_path / "my_plugin.py").write_text("import json, my_helper, their_library")
-    for folder in library, tmp_path:
-        monkeypatch.syspath_prepend(folder)
-    assert editable_sources("my_plugin").keys() == {"my_plugin", "my_helper"}

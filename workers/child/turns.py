@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from app.plugins.loader import describe_error
+from app.plugins.loader import LibraryChangedError, describe_error
 from app.spec import JobSpec
 from app.spec.epoch import Environment
 from optim.registry import recipes
@@ -227,6 +227,8 @@ class Turns:
 def describe_failure(error: BaseException, job_id: int | None = None) -> messages.Failed:
     if isinstance(error, TrainingError):
         return messages.Failed(str(error), job_id=job_id)
+    if isinstance(error, LibraryChangedError):
+        return messages.Failed(str(error), is_blameless=True)
     log.error("training failed", exc_info=error)
     summary = f"{type(error).__name__}: {error}"
     if is_out_of_memory(error):
