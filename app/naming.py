@@ -32,7 +32,8 @@ def span(searched: Mapping[str, Any]) -> str:
         return "|".join(map(literal, searched["choices"]))
     usual = "log" if searched["low"] > 0 else "linear"
     scale = "" if searched["scale"] == usual else f"@{searched['scale']}"
-    return f"{literal(searched['low'])}..{literal(searched['high'])}{scale}"
+    opening = "@open" if searched["open"] else ""
+    return f"{literal(searched['low'])}..{literal(searched['high'])}{scale}{opening}"
 
 
 def choices(run: Mapping[str, Any]) -> dict[str, Any]:

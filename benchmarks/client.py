@@ -27,8 +27,8 @@ from tests.support.scripted import Scripted
 
 OPTIMIZERS = "adam adamw sgd nadam lamb lion radam rmsprop adamax adagrad".split()  # noqa: SIM905
 STUDIES = {
-    "135 jobs": {"optimizers": OPTIMIZERS[:3], "trials": 8, "seeds": 5},
-    "10,000 jobs": {"optimizers": OPTIMIZERS, "trials": 49, "seeds": 20},
+    "135 jobs": {"optimizers": OPTIMIZERS[:3], "trials": 8, "spread": 8, "seeds": 5},
+    "10,000 jobs": {"optimizers": OPTIMIZERS, "trials": 49, "spread": 49, "seeds": 20},
 }
 REPEATS = 3
 

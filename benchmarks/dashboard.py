@@ -22,6 +22,7 @@ from tests.web.browsing import Site, launch
 ROUNDS = 3
 SMALL = {"dataset": "mnist-mini", "optimizers": list(BEST), "label": "small"}  # 135 jobs
 LARGE = SMALL | {"optimizers": ["adam", "sgd"], "trials": 49, "seeds": 100, "label": "large"}
+LARGE["spread"] = LARGE["trials"]  # so that all can be ended at once
 DRAWN = "[...document.querySelectorAll('.chart')].every(chart => chart.querySelector('.legend'))"
 
 

@@ -173,6 +173,7 @@ def run_with_faults(home, database_url, postgres, job_count, workers, seed, devi
         references = [cluster.wait_for(f"/jobs/{cluster.submit(**spec)}") for spec in SPECS]
         _, trials, seeds = cluster.run_study(**study)
         losses = {work_of(job): cluster.losses(job["id"]) for job in references + trials + seeds}
+        statuses = {work_of(job): job["status"] for job in trials}  # one may explode, and stop
         with ThreadPoolExecutor() as pool:
             watching = pool.submit(submit_and_watch, cluster, job_count, study, saboteur.had_round)
             faults = saboteur.strike_until(watching.done)
@@ -180,7 +181,7 @@ def run_with_faults(home, database_url, postgres, job_count, workers, seed, devi
 
         problems = []
         for job_id, job in ended.items():
-            if job["status"] != "succeeded":
+            if job["status"] != statuses.get(work_of(job), "succeeded"):
                 problems.append(f"job {job_id} is {job['status']}: {job['error']}")
             elif cluster.losses(job_id) != losses.get(work_of(job)):
                 problems.append(f"job {job_id} has other epochs than an undisturbed run")

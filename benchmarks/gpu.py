@@ -117,7 +117,7 @@ def run_expert(data, jobs, captured):
 
 def study(options):
     request = {"dataset": "mnist", "optimizers": ["momentum", "adam", "nadam"], "epochs": 3}
-    request |= {"trials": options.trials, "seeds": 5, "tuning": "once"}
+    request |= {"trials": options.trials, "spread": options.trials, "seeds": 5, "tuning": "once"}
     with gpu_service(options) as cluster:
         print("The first study also decodes the data and compiles the kernels.")
         _, *runs = [run_study(cluster, request) for _ in range(4)]

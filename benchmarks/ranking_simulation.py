@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from app.analysis.ranking.comparisons import ALPHA
 from app.analysis.ranking.entrants import Entrants
 from app.analysis.ranking.order import Ranking
 from app.analysis.ranking.scores import Conditions, Pool
@@ -46,12 +47,11 @@ class Outcome(NamedTuple):
     coverage: float  # of one entry's interval
 
 
-def rank_entries(accuracies: Sequence[Sequence[float]], validation_size: int = 6000) -> Ranking:
+def rank_entries(
+    accuracies: Sequence[Sequence[float]], validation_size: int = 6000, alpha: float = ALPHA
+) -> Ranking:
     """`accuracies` by entry, then by seed."""
     problem = PROBLEM.model_copy(update={"validation_size": validation_size})
-    unmeasured = dict.fromkeys(
-        ("val_loss", "train_loss", "test_accuracy", "hardware", "seconds_per_epoch")
-    )
 
     def run(entry: int, seed: int, accuracy: float) -> Summary:
         return Summary(
@@ -61,18 +61,13 @@ def rank_entries(accuracies: Sequence[Sequence[float]], validation_size: int = 6
             seed=seed,
             diverged=False,
             val_accuracy=accuracy,
-            records=(),
-            peak_memory_bytes=None,
-            findings=(),
-            tuning_trials=0,
-            **unmeasured,
         )
 
     pools = [
         Pool(problem, [run(entry, *scored) for scored in enumerate(by_seed)])
         for entry, by_seed in enumerate(accuracies)
     ]
-    return Ranking(Entrants(pools), "val_accuracy", Conditions())
+    return Ranking(Entrants(pools), "val_accuracy", Conditions(), alpha)
 
 
 def simulate(

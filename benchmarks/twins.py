@@ -1,6 +1,8 @@
 """How often a study ranks an optimizer apart from its twin, and how often it finds a real gap.
 
 python -m benchmarks.twins surface     # simulated from measured accuracies
+python -m benchmarks.twins budgets     # the same, for other numbers of trials and rounds
+python -m benchmarks.twins looks       # the same, for studies that gain seeds
 python -m benchmarks.twins real        # real studies, on the service at OPTBENCH_URL
 
 `data/tuning-surface.json` has the validation accuracy of the MLP on 1,024 examples of mnist-mini
@@ -11,106 +13,187 @@ import argparse
 import json
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from app.spec.search import Range, sample
+from app.analysis.ranking.comparisons import ALPHA, alpha_of_look
+from app.analysis.rounds import Outcome, Space
+from app.spec.search import Domain, Range
 from benchmarks.ranking_simulation import rank_entries
 from optbench.connection import Connection
 
 SURFACE = json.loads((Path(__file__).parent / "data/tuning-surface.json").read_text())
-TRIALS = 8
-SHIFT = 1.25  # of a twin's range
-USUAL = {"adamw": (5e-5, 5e-2), "rmsprop": (2e-5, 2e-2), "lion": (2e-5, 2e-2)}
+RATES, VALIDATION_SIZE = np.log(SURFACE["rates"]), 600
+ROUNDS = (4, 2, 2)
+SHIFTS = (0.01, 0.1, 0.3, 1.25, 10, 100)  # of a twin's range
+USUAL = {"adamw": (5e-5, 5e-2), "rmsprop": (3e-5, 3e-2), "lion": (1e-5, 1e-2), "sgd": (3e-3, 3.0)}
+# The surface has no losses. From these rates on, most real runs rose above their first loss.
+OVERSHOOTS = {"adamw": 0.013, "rmsprop": 0.0018, "lion": 0.013}
+LEARNT = 0.3  # about the accuracy at which their loss had clearly fallen
 # On the surface two more values act as a momentum does, by scaling the rate.
 SCALINGS = {name: Range(low=0.5, high=2.0) for name in ("first", "second")}
 MORE = {
     "rmsprop": {"alpha": {"low": 0.9, "high": 0.999, "scale": "log1m"}, "eps": [1e-9, 1e-6]},
     "adamw": {"betas.0": {"low": 0.5, "high": 0.98, "scale": "log1m"}, "weight_decay": [1e-4, 1.0]},
+    "lion": {"betas.0": {"low": 0.5, "high": 0.98, "scale": "log1m"}, "weight_decay": [1e-4, 1.0]},
+    "sgd": {"momentum": {"low": 0.1, "high": 0.9, "scale": "log1m"}, "weight_decay": [1e-6, 1e-2]},
 }
 
 
-def accuracy(optimizer: str, values: dict[str, float], column: int) -> float:
-    rate = np.log(np.prod(list(values.values())))
-    return SURFACE[optimizer][int(np.abs(np.log(SURFACE["rates"]) - rate).argmin())][column]
+class Entry(NamedTuple):
+    optimizer: str
+    shift: float = 1  # of its range
+    handicap: float = 0  # accuracy that it loses at every rate
 
 
-def simulated_study(
-    entries: list[tuple[str, float]], seeds: int, searched: int, tuning: str, number: int
-) -> np.ndarray:
-    """By entry and seed. An entry is an optimizer, and how far its range is shifted."""
+class Design(NamedTuple):
+    seeds: int = 5
+    searched: int = 1
+    tuning: str = "each-seed"
+    rounds: tuple[int, ...] = ROUNDS
+
+
+class Result(NamedTuple):
+    apart: float  # the share of studies that rank the two apart
+    gap: float  # the first entry's mean lead
+    at_edge: float  # the share in which the second's verdict is held back
+    accuracy: float  # the first's
+
+
+def outcome(entry: Entry, values: dict[str, float], column: int) -> Outcome:
+    rate = np.prod(list(values.values()))
+    row = SURFACE[entry.optimizer][int(np.abs(RATES - np.log(rate)).argmin())]
+    accuracy = row[column] - entry.handicap
+    return Outcome(values, accuracy, accuracy > LEARNT, rate >= OVERSHOOTS[entry.optimizer])
+
+
+def space_of(entry: Entry, design: Design) -> Space:
+    low, high = (entry.shift * end for end in USUAL[entry.optimizer])
+    ranges = {"lr": Range(low=low, high=high, open=True)}
+    return Space(ranges | (SCALINGS if design.searched == 3 else {}), {"lr": Domain(least=1e-15)})
+
+
+def search(entry: Entry, design: Design, seed: int, column: int) -> list[Outcome]:
+    """Its trials, the best first."""
+    space, tried = space_of(entry, design), []
+    for count in design.rounds:
+        values = space.first_round(count, seed) if not tried else None
+        values = values or space.next_round(tried, count, f"{seed} {len(tried)}")
+        tried += [outcome(entry, each, column) for each in values]
+        tried.sort(key=lambda each: (-each.score, each.values["lr"]))
+    return tried
+
+
+def simulated_study(entries: list[Entry], design: Design, number: int) -> tuple[np.ndarray, bool]:
+    """Accuracies by entry and seed, and whether the last entry ended at an edge."""
     columns = np.random.default_rng(number).permutation(len(SURFACE["adamw"][0]))
-    scores = np.zeros((len(entries), seeds))
-    for seed in range(seeds):
-        search = seed if tuning == "each-seed" else 0
-        for row, (optimizer, shift) in enumerate(entries):
-            low, high = (shift * end for end in USUAL[optimizer])
-            ranges = {"lr": Range(low=low, high=high)} | (SCALINGS if searched == 3 else {})
-            trials = sample(ranges, TRIALS, number * 100 + search)
-            best = max(trials, key=lambda values: accuracy(optimizer, values, columns[search]))
-            scores[row, seed] = accuracy(optimizer, best, columns[-1 - seed])
-    return scores
+    scores = np.zeros((len(entries), design.seeds))
+    numbers = range(design.seeds) if design.tuning == "each-seed" else [0]
+    for row, entry in enumerate(entries):
+        searches = [search(entry, design, number * 100 + n, columns[n]) for n in numbers]
+        for seed in range(design.seeds):
+            winner = searches[seed % len(searches)][0]
+            scores[row, seed] = outcome(entry, winner.values, columns[-1 - seed]).score
+    return scores, bool(space_of(entries[-1], design).edges(searches))
 
 
-def ranked_apart(
-    entries: list[tuple[str, float]], seeds: int, searched: int, tuning: str, studies: int
-) -> tuple[float, float]:
-    """The share of studies, and the first entry's mean lead."""
-    scores = [simulated_study(entries, seeds, searched, tuning, n) for n in range(studies)]
-    apart = [rank_entries(each.tolist(), 600).standings()[-1].rank != 1 for each in scores]
-    return float(np.mean(apart)), float(np.subtract(*np.mean(scores, (0, 2))))
+def is_apart(scores: np.ndarray, alpha: float = ALPHA) -> bool:
+    return rank_entries(scores.tolist(), VALIDATION_SIZE, alpha).standings()[-1].rank != 1
+
+
+def simulate(entries: list[Entry], design: Design, studies: int) -> Result:
+    scores, edges = zip(*(simulated_study(entries, design, n) for n in range(studies)), strict=True)
+    first, second = np.mean(scores, (0, 2))
+    return Result(
+        np.mean([is_apart(each) for each in scores]), first - second, np.mean(edges), first
+    )
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def surface(studies: int) -> None:
-    print("| pair | searched | seeds | true gap | each-seed | once |\n" + "|---" * 6 + "|")
-    pairs = [[(name, 1), (name, SHIFT)] for name in USUAL]
-    pairs += [[("adamw", 1), ("rmsprop", 1)]]
-    pairs += [
-        [("adamw", 1), ("adamw", 1 / too_low)] for too_low in (70, 140)
-    ]  # a range that misses
+    designs = Design(), Design(seeds=10), Design(searched=3), Design(tuning="once")
+    print("Ranked apart in percent (the gap in points), for", *designs, sep="\n")
+    pairs = [[Entry(name), Entry(name, shift)] for name in OVERSHOOTS for shift in SHIFTS]
+    pairs += [[Entry("adamw"), Entry("rmsprop")]]
+    pairs += [[Entry("adamw"), Entry("rmsprop", handicap=points / 100)] for points in (1, 2, 4)]
     for pair in pairs:
-        name = " and ".join(f"{optimizer} ×{shift:.3g}" for optimizer, shift in pair)
-        for searched, seeds in ((1, 5), (1, 10), (3, 5), (3, 10)):
-            each, gap = ranked_apart(pair, seeds, searched, "each-seed", studies)
-            once, _ = ranked_apart(pair, seeds, searched, "once", studies)
-            print(f"| {name} | {searched} | {seeds} | {100 * gap:.2f} | {each:.1%} | {once:.1%} |")
+        results = [simulate(pair, design, studies) for design in designs]
+        cells = (f"{100 * r.apart:.1f} ({100 * r.gap:.2f}), edge {r.at_edge:.1%}" for r in results)
+        print_row(*pair, *cells)
+
+
+def budgets(studies: int) -> None:
+    print_row("rounds", "accuracy", "worst twin: apart", "gap", "at an edge")
+    for rounds in (8,), (4, 2), (3, 2, 1), (4, 2, 2), (6, 2, 2, 2):
+        twins = [[Entry(name), Entry(name, shift)] for name in OVERSHOOTS for shift in (0.01, 100)]
+        apart, gap, edge, accuracy = np.array(
+            [simulate(pair, Design(rounds=rounds), studies) for pair in twins]
+        ).T
+        worst = f"{apart.max():.1%}", f"{100 * abs(gap).max():.2f}", f"{edge.max():.1%}"
+        print_row(rounds, f"{accuracy.mean():.2%}", *worst)
+
+
+def ever_apart(scores: np.ndarray, sizes: tuple[int, ...], spends: bool) -> bool:
+    """Whether any look ranks them apart, with the rule for repeated looks or without."""
+    levels = (alpha_of_look(look) if spends else ALPHA for look in range(1, len(sizes) + 1))
+    return any(is_apart(scores[:, :size], level) for size, level in zip(sizes, levels, strict=True))
+
+
+def looks(studies: int) -> None:
+    plans = [((5,), True), ((20,), True), ((5, 10, 15, 20), False), ((5, 10, 15, 20), True)]
+    plans += [((10,), True), ((5, 10), True)]
+    print_row("pair", "gap", *plans)
+    pairs = [[Entry(name), Entry(name, shift)] for name in OVERSHOOTS for shift in (1.25, 100)]
+    pairs += [[Entry("adamw"), Entry("rmsprop", handicap=points / 100)] for points in (0, 1, 2)]
+    for pair in pairs:
+        scores = [simulated_study(pair, Design(seeds=20), n)[0] for n in range(studies)]
+        shares = (np.mean([ever_apart(each, *plan) for each in scores]) for plan in plans)
+        gap = np.subtract(*np.mean(scores, (0, 2)))
+        print_row(pair, f"{100 * gap:.2f}", *(f"{share:.1%}" for share in shares))
 
 
 def real(
     first: int, studies: int, searched: int, optimizer: str, rival: str | None, shift: float
 ) -> None:
     def contender(name: str, factor: float) -> dict:
-        ranges = {"lr": [factor * end for end in USUAL[name]]}
+        low, high = (factor * end for end in USUAL[name])
+        ranges = {"lr": {"low": low, "high": high, "open": True}}
         more = MORE[name] if searched == 3 else {}
         return {"name": name, "label": f"{name} {factor}", "ranges": ranges | more}
 
     second = contender(rival, 1) if rival else contender(optimizer, shift)
     request = {"dataset": "mnist-mini", "train_size": 1024, "epochs": 4}
     request["optimizers"] = [contender(optimizer, 1), second]
-    apart, gaps = 0, []
+    apart, undecided, gaps = 0, 0, []
     with Connection() as service:
         for number in range(first, first + studies):
             study = service.submit("/studies", request | {"seed": 100 * number}, None)
             while study["status"] == "running":
-                time.sleep(0.5)
+                time.sleep(0.2)
                 study = service.get(f"/studies/{study['id']}")
             apart += study["pairs"][0]["distinguishable"]
+            undecided += any(entry["untuned"] for entry in study["entries"])
             means = {entry["name"]: entry["val_accuracy"]["mean"] for entry in study["entries"]}
             gaps.append(np.subtract(*(means[each["label"]] for each in request["optimizers"])))
     print(f"ranked apart in {apart} of {studies}; the mean gap is {100 * np.mean(gaps):.2f} points")
+    print(f"an entry ended at an edge in {undecided}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["surface", "real"])
+    parser.add_argument("kind", choices=["surface", "budgets", "looks", "real"])
     parser.add_argument("--studies", type=int, default=100)
     parser.add_argument("--first", type=int, default=0, help="the first study's number")
     parser.add_argument("--searched", type=int, choices=[1, 3], default=1)
     parser.add_argument("--optimizer", choices=MORE, default="rmsprop")
     parser.add_argument("--rival", choices=MORE, help="in place of the twin")
-    parser.add_argument("--shift", type=float, default=SHIFT, help="of the twin's range")
+    parser.add_argument("--shift", type=float, default=100, help="of the twin's range")
     given = parser.parse_args()
-    if given.kind == "surface":
-        surface(given.studies)
+    if given.kind != "real":
+        {"surface": surface, "budgets": budgets, "looks": looks}[given.kind](given.studies)
     else:
         real(given.first, given.studies, given.searched, given.optimizer, given.rival, given.shift)

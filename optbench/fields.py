@@ -7,7 +7,7 @@ from optbench.records import Json
 
 # A name, or its `name` with `label`, `hyperparameters`, `ranges` and so on.
 Contender = str | Mapping[str, Any]
-# `(low, high)`, or `low`, `high` and `scale`, or `choices`.
+# `(low, high)`, or `low`, `high`, `scale` and `open`, or `choices`.
 Range = Sequence[float] | Mapping[str, Any]
 
 
@@ -39,6 +39,7 @@ class JobFields(TypedDict, total=False):
 class StudyFields(JobFields, total=False):
     precisions: Sequence[str]
     trials: int
+    spread: int
     seeds: int
     ranges: Mapping[str, Range]
     halving: bool
@@ -48,9 +49,17 @@ class StudyFields(JobFields, total=False):
     reuse: bool
 
 
+class Extension(TypedDict, total=False):
+    seeds: int | None  # the new totals
+    trials: int | None
+    retune: Sequence[str]  # names of entries
+    ranges: Mapping[str, Range]
+
+
 class Scoring(TypedDict, total=False):
     rank_by: str | None
-    target: float | None
+    target: float | str | None
+    target_loss: float | None
     hardware: str | None
 
 
@@ -83,7 +92,7 @@ def request_of(fields: Mapping[str, Any]) -> Json:
     request = {name: value for name, value in fields.items() if value is not None}
     if "lr" in request:
         request["hyperparameters"] = {**request.get("hyperparameters", {}), "lr": request.pop("lr")}
-    if "optimizers" in request:
-        given = request["optimizers"]
-        request["optimizers"] = [given] if isinstance(given, str | dict) else list(given)
+    for name in request.keys() & {"optimizers", "retune"}:
+        given = request[name]
+        request[name] = [given] if isinstance(given, str | dict) else list(given)
     return request

@@ -79,6 +79,7 @@ class StudyRanking(Ranked):
 class SuiteProblem(StudyRanking):
     name: str
     counted: bool
+    left_out: str | None
 
 
 class Leaderboard(Shown, Record):

@@ -84,6 +84,7 @@ class Entry(Record):
     warmup_epochs: float
     seeds: int
     diverged_seeds: int
+    failed_seeds: int
     missed_target_seeds: int
     tuning_trials: int
     ranges: dict[str, Json]
@@ -110,6 +111,7 @@ class StudyEntry(Entry):
     stage: Literal["tuning", "seeds", "ended"]
     progress: Progress
     winners: list[Json]
+    untuned: str | None
     tuning_curves: Json | None
     score: Interval
     warnings: list[str]

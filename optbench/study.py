@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from optbench.connection import Connection
-from optbench.fields import Contender, Scoring, request_of
+from optbench.fields import Contender, Extension, Scoring, request_of
 from optbench.rankings import StudyRanking, SuiteProblem
 from optbench.records import Json, StudyHeader, StudyProgress, Trial
 from optbench.session import Session
@@ -28,7 +28,11 @@ class Study(Work, StudyRanking, StudyHeader):
     device: str
     progress: StudyProgress
     waiting: str | None
+    spread: int
+    looks: int
+    error_rate: float
     verdict: str
+    winner: str | None
     warnings: list[str]
 
     def __init__(self, session: Session, found: Mapping[str, Any], scoring: Scoring) -> None:
@@ -47,12 +51,12 @@ class Study(Work, StudyRanking, StudyHeader):
         self,
         optimizers: Sequence[Contender] = (),
         *,
-        seeds: int | None = None,
         wait: bool = True,
+        **fields: Unpack[Extension],
     ) -> Self:
-        """Add optimizers, or raise the total of seeds. It also takes up what was cancelled."""
+        """Add optimizers, seeds or trials, or retune entries, and take up what was cancelled."""
         connection = self._session.connection
-        extension = request_of({"optimizers": optimizers, "seeds": seeds})
+        extension = request_of({"optimizers": optimizers, **fields})
         self._session.check_new(extension["optimizers"])
         self.update(connection.submit(f"{self._path}/extend", extension, None))
         if any(self._scoring.values()):

@@ -59,7 +59,9 @@ class Attempt:
         """False if the failure counts against no job."""
         if culprit := self._find_culprit(failure):
             self._in_child.pop(culprit.job.id, None)
-            self._held.pop(culprit.job.id).fail(failure.error, failure.worth_retrying)
+            self._held.pop(culprit.job.id).fail(
+                failure.error, failure.worth_retrying, failure.is_own
+            )
         return culprit is not None
 
     def _find_culprit(self, failure: messages.Failed) -> Lease | None:
@@ -93,8 +95,8 @@ class Attempt:
             match message:
                 case messages.Finished() | messages.Failed():
                     return message
-                case messages.CannotStart(job_id, error):
-                    failure = messages.Failed(error, job_id=job_id)
+                case messages.CannotStart(job_id, error, is_own):
+                    failure = messages.Failed(error, job_id=job_id, is_own=is_own)
                     if not self._blame(failure):
                         return failure
                 case messages.Save() | messages.SaveWeights() | messages.Load():
@@ -104,7 +106,7 @@ class Attempt:
                     f"The training process hung: no progress for {patience:g} s. "
                     "Raise OPTBENCH_STALL_SECONDS if one step really takes that long."
                 )
-                return messages.Failed(error, worth_retrying=True)
+                return messages.Failed(error, worth_retrying=True, is_own=True)
             if (now := time.monotonic()) - checked >= POLL_SECONDS:
                 self._review(now - began)
                 checked = time.monotonic()
@@ -123,13 +125,13 @@ class Attempt:
                 job.stop_after,
                 job.environment["fingerprints"] if job.checkpoint_key else None,
                 self._held[job.id].offers,
+                job.rung is not None,
             )
             for job in (lease.job for lease in self._held.values())
         ]
         eager, fatal = set(self._lessons.eager), self._lessons.imports.fatal_modules()
-        return messages.Train(
-            jobs, eager, settings.checkpoint_seconds, settings.data, settings.cache, fatal
-        )
+        folders, superseded = (settings.data, settings.cache), self._held[self._first.id].superseded
+        return messages.Train(jobs, eager, settings.checkpoint_seconds, *folders, fatal, superseded)
 
     def _patience(self) -> float:
         factor = 1 if all(self._in_child.values()) else SETUP_PATIENCE

@@ -70,7 +70,9 @@ class ChildProcess:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
         self.kill()
-        return messages.Failed(_describe_exit(self._process.returncode), worth_retrying=True)
+        code = self._process.returncode
+        is_own = code not in (-signal.SIGKILL, -signal.SIGTERM)
+        return messages.Failed(_describe_exit(code), worth_retrying=True, is_own=is_own)
 
     def kill(self) -> None:
         """The child, and any process that a plug-in started."""

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from app.lifecycle import reuse
 from app.lifecycle.backend import Backend
 from app.lifecycle.ending import lock_job
+from app.lifecycle.repeats import read_superseded
 from app.lifecycle.routing import Router, lacks_for
 from app.queue import Ticket
 from app.store import jobs, workers
@@ -45,8 +46,8 @@ def claim(
         # Read back, so that a claim whose reply was lost finds the same jobs.
         query = table.select().filter_by(**held).order_by(table.c.id != ticket.job_id, table.c.id)
         rows = connection.execute(query).all()
-        offers = reuse.offers(connection, rows)
-        return [Lease(backend, job, offers.get(job.id, {})) for job in rows]
+        offers, superseded = reuse.offers(connection, rows), read_superseded(connection)
+        return [Lease(backend, job, offers.get(job.id, {}), superseded) for job in rows]
 
     leases = persist(backend, work)
     backend.queue.withdraw(lease.job for lease in leases[1:])

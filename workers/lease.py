@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from app.lifecycle import reuse
 from app.lifecycle.backend import Backend
-from app.lifecycle.ending import end_job, lock_job, retry_or_fail
+from app.lifecycle.ending import end_job, fail_job, lock_job, retry_or_fail
 from app.lifecycle.routing import Router
 from app.queue import Ticket
 from app.spec.epoch import Environment, Epoch
@@ -65,8 +65,10 @@ def decline(backend: Backend, ticket: Ticket) -> None:
 class Lease:
     """Each write is a transaction of its own, unless it is given the `connection` of another."""
 
-    def __init__(self, backend: Backend, job: Row, offers: dict[int, dict[str, Any]]) -> None:
-        self._backend, self.job, self.offers = backend, job, offers
+    def __init__(
+        self, backend: Backend, job: Row, offers: dict[int, dict[str, Any]], superseded: set[str]
+    ) -> None:
+        self._backend, self.job, self.offers, self.superseded = backend, job, offers, superseded
         self._held = {"id": job.id, "claim": job.claim, "status": "running"}
         self._waited = job.stage == jobs.WAITING
         self._checkpoint_key = job.checkpoint_key or ""
@@ -178,12 +180,9 @@ class Lease:
 
         self._release(take, connection)
 
-    def fail(self, error: str, worth_retrying: bool) -> None:
-        error = storable(error)
-        if worth_retrying:
-            self._release(lambda c, job: retry_or_fail(self._backend, c, job, error), None)
-        else:
-            self._release(lambda c, job: end_job(self._backend, c, job, "failed", error), None)
+    def fail(self, error: str, worth_retrying: bool, is_own: bool = False) -> None:
+        action = retry_or_fail if worth_retrying else fail_job
+        self._release(lambda c, job: action(self._backend, c, job, storable(error), is_own), None)
 
     def hand_back(self, connection: sa.Connection | None = None) -> None:
         """For any worker to continue. It counts as no failure."""

@@ -14,6 +14,7 @@ class Job:
     stop_after: int | None = None
     checkpoint_fingerprints: dict[str, str] | None = None  # None if it has no checkpoint
     offers: dict[int, dict[str, Any]] = field(default_factory=dict)  # finished runs' environments
+    is_trial: bool = False  # so that it may stop as soon as it is plainly lost
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Train:
     data_dir: Path
     cache_dir: Path
     fatal_plugins: dict[str, str] = field(default_factory=dict)  # modules to skip, and why
+    superseded: set[str] = field(default_factory=set)  # of the plug-ins' fingerprints
 
 
 class Check:
@@ -153,6 +155,7 @@ class CannotStart:
 
     job_id: int
     error: str
+    is_own: bool
 
 
 @dataclass
@@ -164,3 +167,4 @@ class Failed:
     job_id: int | None = None  # if one job's code raised it
     eager_kind: str | None = None  # if replaying that kind of job is what failed
     is_blameless: bool = False  # if no job answers for it, as for a plug-in's import
+    is_own: bool = False  # if its own code is at fault, and not the machine or the data

@@ -1,5 +1,6 @@
 """What the leaderboard keeps of a finished job, and which board and entry it belongs to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -14,7 +15,11 @@ from app.problems import own_augment
 from app.spec import Augment, JobSpec
 from app.spec.epoch import Environment, Epoch, guessing_loss
 from app.spec.identity import entry_key, without_neutral
-from app.spec.metrics import METRICS, Metric, Objective
+from app.spec.metrics import METRICS, EpochMetric, Metric, Objective
+
+LEAST_LEARNT = 0.03  # of the way from guessing to a perfect score
+LUCKY_ERRORS = 3  # standard errors by which guesses may be right on one validation set
+OVERSHOT = 1.1  # times the first loss, in any epoch
 
 
 class Problem(BaseModel):
@@ -36,6 +41,7 @@ class Problem(BaseModel):
     task: str = "classification"
     objective: Objective = "val_accuracy"
     untrained_loss: float = Field(default_factory=guessing_loss)
+    blind_accuracy: float | None = None
 
     @classmethod
     def of(cls, spec: JobSpec, environment: Environment) -> "Problem":
@@ -44,11 +50,20 @@ class Problem(BaseModel):
 
     @property
     def key(self) -> str:
-        fields = self.model_dump(exclude={"task", "objective", "untrained_loss"})
+        fields = self.model_dump(exclude={"task", "objective", "untrained_loss", "blind_accuracy"})
         return digest(without_neutral(fields))
 
     def untrained_score(self, metric: Metric) -> float:
         return 1 / self.classes if metric.unit == "fraction" else self.untrained_loss
+
+    def shows_learning(self, metric: Metric, score: float | None) -> bool:
+        """Tell whether a loss or an accuracy is clearly better than guessing."""
+        guessing = self.untrained_score(metric)
+        if score is None or metric.unit == "loss":
+            return score is not None and guessing - score > LEAST_LEARNT * abs(guessing)
+        guessing = max(guessing, self.blind_accuracy or 0)
+        luck = LUCKY_ERRORS * math.sqrt(guessing * (1 - guessing) / max(1, self.validation_size))
+        return score - guessing > max(luck, LEAST_LEARNT * (1 - guessing))
 
 
 class Algorithm(NamedTuple):
@@ -66,25 +81,29 @@ class Summary:
     entry: str  # equal for jobs that are the same work, or won the same search, but for the seed
     algorithm: Algorithm
     seed: int
-    diverged: bool
-    val_accuracy: float | None
-    val_loss: float | None
-    train_loss: float | None
-    test_accuracy: float | None
-    hardware: str | None  # None when the times say nothing: emulated, shared or disturbed
-    seconds_per_epoch: float | None
+    diverged: bool  # or `failed`, which scores the same
+    val_accuracy: float | None = None
+    val_loss: float | None = None
+    train_loss: float | None = None
+    test_accuracy: float | None = None
+    hardware: str | None = None  # None when the times say nothing: emulated, shared or disturbed
+    seconds_per_epoch: float | None = None
     # Each new best of the objective, its epoch and the training seconds so far: enough to find
     # when any target was first reached.
-    records: tuple[tuple[float, int, float], ...]
-    peak_memory_bytes: int | None
-    findings: tuple[str, ...]
-    tuning_trials: int
+    records: tuple[tuple[float, int, float], ...] = ()
+    peak_memory_bytes: int | None = None
+    findings: tuple[str, ...] = ()
+    tuning_trials: int = 0
     test_loss: float | None = None
     notes: tuple[str, ...] = ()
     optimizer_state_bytes: int | None = None
     # Only where a step takes more than one gradient, as SAM's does.
     gradients_per_epoch: float | None = None
     gradients_to_records: tuple[int, ...] = ()
+    failed: bool = False  # in its own code
+    # These show a search which way the rate must go.
+    has_learnt: bool = True
+    overshot: bool = False
 
 
 SUMMARY = TypeAdapter(Summary)
@@ -116,16 +135,17 @@ def summarise(
         score = getattr(epoch, environment.objective)
         if score is not None and (not records or sign * score > sign * records[-1][0]):
             records.append((score, epoch.epoch, round(elapsed, 6)))
-    source = environment.fingerprints.get("optimizer")
-    last = epochs[-1]
+    last, problem = epochs[-1], Problem.of(spec, environment)
+    start = max(environment.untrained_loss, environment.initial_loss or 0)
+    overshot = any((epoch.train_loss or 0) > OVERSHOT * start for epoch in epochs)
+    # Weights that have hardly moved may have a lucky accuracy, but never a lucky loss.
+    signs: list[EpochMetric] = ["train_loss", "val_loss"]
+    signs += ["val_accuracy"] if overshot else []
     steps = environment.steps_per_epoch
     gradients = list(accumulate(e.evidence.gradient_evaluations or steps for e in epochs))
     takes_more = gradients[-1] != steps * len(epochs)
     return Summary(
-        job_id=job_id,
-        entry=digest(search_key, source) if search_key else entry_key(spec, environment),
-        algorithm=Algorithm(spec.optimizer, spec.precision, spec.implementation, source),
-        seed=spec.seed,
+        *_identity(job_id, spec, environment, search_key),
         diverged=diverged,
         val_accuracy=last.val_accuracy,
         val_loss=last.val_loss,
@@ -142,7 +162,24 @@ def summarise(
         optimizer_state_bytes=last.evidence.optimizer_state_bytes,
         gradients_per_epoch=gradients[-1] / len(epochs) if takes_more else None,
         gradients_to_records=tuple(gradients[n - 1] for _, n, _ in records if takes_more),
+        has_learnt=any(problem.shows_learning(METRICS[n], getattr(last, n)) for n in signs),
+        overshot=overshot,
     )
+
+
+def summarise_failure(
+    job_id: int, spec: JobSpec, environment: Environment, search_key: str | None
+) -> Summary:
+    return Summary(*_identity(job_id, spec, environment, search_key), diverged=True, failed=True)
+
+
+def _identity(
+    job_id: int, spec: JobSpec, environment: Environment, search_key: str | None
+) -> tuple[int, str, Algorithm, int]:
+    source = environment.fingerprints.get("optimizer")
+    entry = digest(search_key, source) if search_key else entry_key(spec, environment)
+    algorithm = Algorithm(spec.optimizer, spec.precision, spec.implementation, source)
+    return job_id, entry, algorithm, spec.seed
 
 
 def hardware_name(environment: Environment) -> str:

@@ -81,7 +81,7 @@ def extend_study(
     service: CurrentService,
     idempotency_key: IdempotencyKey = None,
 ) -> Study:
-    """Add seeds or optimizers. What has finished is kept, and what was cancelled is taken up."""
+    """Add seeds, trials or optimizers, or retune entries, and take up what was cancelled."""
     extending.extend_study(service, service.plugins, study_id, extension, idempotency_key)
     return studies.read_study(service, study_id, Scoring())
 

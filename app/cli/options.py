@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from app import notation
 from app.cli.exits import UsageError
-from app.presentation import notation
 
 
 def option(meaning: str, *names: str, metavar: str | None = None, **how: Any) -> Any:
@@ -26,7 +26,7 @@ def identifier(meaning: str, metavar: str = "ID") -> Any:
 
 def _number(text: str) -> float:
     try:
-        return float(notation.number(text))
+        return notation.number(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 

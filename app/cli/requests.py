@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from app import notation
 from app.cli.exits import UsageError
-from app.presentation import notation
 from app.presentation.wording import Json
 
 TRAINING_FIELDS = (
@@ -24,7 +24,7 @@ def job_request(optimizer: str, options: Json) -> Json:
 
 def study_request(options: Json) -> Json:
     """Only what the options say, so that it can override a study file."""
-    fields = ("trials", "seeds", "halving", "tuning", "objective", "reuse")
+    fields = ("trials", "spread", "seeds", "halving", "tuning", "objective", "reuse")
     body = _training(options, *fields)
     if options["optimizers"]:
         body["optimizers"] = contenders(options["optimizers"])
@@ -34,15 +34,19 @@ def study_request(options: Json) -> Json:
         _check_dataset(options)
     if options["precisions"]:
         body["precisions"] = split_commas(options["precisions"])
-    ranges = _assignments(options["ranges"] or ())
-    body["ranges"] = {name: _range(name, text) for name, text in ranges.items()}
-    for name, found in body["ranges"].items():
-        if not found:
+    return body | {"ranges": searched_ranges(options["ranges"] or ())}
+
+
+def searched_ranges(items: Iterable[str]) -> Json:
+    ranges = {}
+    for name, text in _assignments(items).items():
+        if not (found := _range(name, text)):
             raise UsageError(
-                f"--range {name}={ranges[name]}: write LOW..HIGH, as in lr=1e-4..0.1, "
+                f"--range {name}={text}: write LOW..HIGH, as in lr=1e-4..0.1, "
                 "or choices, as in 'nesterov=true|false'"
             )
-    return body
+        ranges[name] = found
+    return ranges
 
 
 def contenders(arguments: Iterable[str]) -> list[Json]:

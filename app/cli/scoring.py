@@ -4,6 +4,7 @@ import math
 from typing import get_args
 
 from app.cli.exits import UsageError
+from app.notation import Percentage
 from app.presentation.wording import Json
 from app.spec.metrics import METRICS, Objective, StudyObjective, why_unavailable
 
@@ -26,6 +27,8 @@ def check_scoring(request: Json, catalog: Json, rank_by: str | None, target: flo
     if rank_by and (lacking := why_unavailable(known[rank_by.lower()], objective)):
         raise UsageError(f"--rank-by: {lacking}")
     metric = METRICS[objective]
+    if isinstance(target, Percentage) and not metric.high:
+        raise UsageError("--target: a percentage is an accuracy, and here the objective is a loss")
     if target and metric.high and target > metric.high:
         raise UsageError(f"--target: a {metric.label} is at most {metric.high:g}, as in 0.97")
 

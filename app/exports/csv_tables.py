@@ -34,7 +34,7 @@ ENTRY_FIELDS = [name for name in Entry.model_fields if name not in NOT_COLUMNS]
 # These end a row, so that a sheet which finds the other columns by position still does.
 LAST_COLUMNS = (
     *(*MORE_BOARD_FIELDS, "decay_biases", "notes", "tuning", "ranges"),
-    *("gradient_evaluations", "optimizer_state_bytes"),
+    *("gradient_evaluations", "optimizer_state_bytes", "failed_seeds"),
     *(name + end for name in ("test_loss", *WHEN_REACHED) for end in ("", "_low", "_high")),
 )
 OVERALL = "overall"

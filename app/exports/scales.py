@@ -31,6 +31,7 @@ def set_x_axis(axes: Axes, chart: Chart) -> None:
 
 def set_y_axis(axes: Axes, chart: Chart) -> None:
     bands = np.array([point.band for line in chart.lines for point in line.points])
+    bands = bands.clip(max=chart.ceiling)
     least, most, is_share = bands[:, 1].min(), bands[:, 1].max(), chart.metric.unit == "fraction"
     axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(axis="y", useOffset=False)

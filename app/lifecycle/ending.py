@@ -6,10 +6,10 @@ import sqlalchemy as sa
 
 from app.errors import ConflictError
 from app.lifecycle.backend import Backend
-from app.lifecycle.judging import conclude
+from app.lifecycle.judging import close
 from app.lifecycle.routing import Router
 from app.lifecycle.studies import advance
-from app.store import boards, checkpoints, jobs, studies, tables
+from app.store import boards, jobs, studies, tables
 from app.store.database import Now, Row
 
 log = logging.getLogger("optbench")
@@ -26,16 +26,24 @@ def lock_job(connection: sa.Connection, job_id: int) -> Row | None:
 def end_job(
     backend: Backend, connection: sa.Connection, job: Row, status: str, error: str | None = None
 ) -> None:
-    _close(connection, job, status, error)
+    close(connection, job, status, error)
     if job.study_id:
         advance(Router(backend, connection), job)
     log.info("job %d %s%s", job.id, status, f": {error}" if error else "")
 
 
-def retry_or_fail(backend: Backend, connection: sa.Connection, job: Row, error: str) -> None:
+def fail_job(backend: Backend, connection: sa.Connection, job: Row, error: str, own: bool) -> None:
+    """End a job as failed. If that is its `own` code's fault, it counts against its entry."""
+    jobs.update(connection, job.id, own_fault=own)
+    end_job(backend, connection, jobs.get(connection, job.id), "failed", error)
+
+
+def retry_or_fail(
+    backend: Backend, connection: sa.Connection, job: Row, error: str, own: bool = False
+) -> None:
     failures = job.failures + 1
     if failures >= MAX_FAILURES:
-        end_job(backend, connection, job, "failed", f"{error} (gave up after {failures} tries)")
+        fail_job(backend, connection, job, f"{error} (gave up after {failures} tries)", own)
     else:
         Router(backend, connection).issue(job, first=True, failures=failures, error=error)
         log.warning("job %d will be tried again: %s", job.id, error)
@@ -65,7 +73,7 @@ def cancel_study(backend: Backend, study_id: int) -> None:
         unstarted = table.update().where(active, table.c.attempt == 0)
         connection.execute(unstarted.values(status="cancelled", stage=None, finished_at=Now()))
         for job in connection.execute(table.select().where(active).with_for_update()).all():
-            _close(connection, job, "cancelled", None)
+            close(connection, job, "cancelled")
         studies.end(connection, study_id, "cancelled")
     backend.queue.withdraw(queued)
 
@@ -96,18 +104,3 @@ def delete_study(backend: Backend, study_id: int) -> None:
 
 def _tickets(study_id: int) -> sa.Select[int, int]:
     return sa.select(tables.jobs.c.id, tables.jobs.c.ticket).filter_by(study_id=study_id)
-
-
-def _close(connection: sa.Connection, job: Row, status: str, error: str | None) -> None:
-    checkpoints.drop(connection, job.id, keep=checkpoints.WEIGHTS if status == "succeeded" else "")
-    jobs.update(
-        connection,
-        job.id,
-        **conclude(connection, job, status),
-        status=status,
-        error=error,
-        stage=None,
-        checkpoint_key=None,
-        checkpoint_epoch=None,
-        finished_at=Now(),
-    )

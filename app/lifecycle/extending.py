@@ -1,5 +1,6 @@
-"""A study gains seeds or optimizers, and takes up what it left undone."""
+"""A study gains seeds, trials or optimizers, and takes up what it left undone."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -8,23 +9,41 @@ from app.errors import ConflictError, FieldError
 from app.lifecycle import versions
 from app.lifecycle.backend import Backend
 from app.lifecycle.idempotency import earlier, identity_of
+from app.lifecycle.judging import withdraw
+from app.lifecycle.repeats import Fingerprints, present_fingerprints
 from app.lifecycle.routing import Router
 from app.lifecycle.searches import by_search
 from app.lifecycle.submitting import start_study
 from app.plugins.inspected import InspectedPlugins
-from app.spec.plan import StudyPlan
-from app.spec.planning import Planner
+from app.spec.fields import unknown
+from app.spec.plan import EntryPlan, StudyPlan
+from app.spec.planning import Planner, catalog_ranges
+from app.spec.search import Range
 from app.spec.study import Extension, StudyRequest
-from app.store import jobs, studies, tables
+from app.store import boards, jobs, studies, tables
 from app.store.database import Row
 
 
 class Extended(NamedTuple):
     before: Row
-    jobs: list[Row]
     request: StudyRequest
     plan: StudyPlan
-    present: versions.Fingerprints
+    present: Fingerprints
+    retuned: set[int]  # places among the request's optimizers
+
+    def voided(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
+        """Find the jobs that were sized for other data, and those that more tuning replaces."""
+        old, resized, replaced = StudyPlan(**self.before.plan), [], []
+        for job in rows:
+            was, now = old.entries[job.entry], self.plan.entries[job.entry]
+            rungs, grown = old.rungs(was), self.plan.rungs(now)
+            if now.contender in self.retuned or (
+                rungs != grown and (job.rung != 0 or rungs[0].epochs != grown[0].epochs)
+            ):
+                replaced.append(job)
+            elif was.spec != now.spec:
+                resized.append(job)
+        return resized, replaced
 
 
 def plan_extension(
@@ -33,24 +52,89 @@ def plan_extension(
     with backend.database.read() as connection:
         before, rows = studies.get(connection, study_id), studies.jobs_of(connection, study_id)
     request, earlier = StudyRequest(**before.request), StudyPlan(**before.plan)
-    if extension.seeds and extension.seeds < request.seeds:
-        raise FieldError(f"is the new total, so it must be at least {request.seeds}", "seeds")
-    request.seeds, known = extension.seeds or request.seeds, len(request.optimizers)
+    known = len(request.optimizers)
     with plugins.current() as view:
         for contender in request.optimizers:
             view.wait_for("optimizer", contender.name)
-        present = dict(plugins.fingerprints)
+        for spec in earlier.problem_specs():
+            view.wait_for("model", spec.model)
+        with backend.database.read() as connection:
+            present = present_fingerprints(connection, dict(plugins.fingerprints))
+        retuned = _restate(request, earlier, extension)
         # The old code cannot run on new seeds, so the edited plug-in joins as an entry of its own.
-        edited = versions.retire_edited(request, earlier, rows, present)
+        # Nor can it have more trials, so then the new code takes its place.
+        is_kept = (extension.trials or request.trials) == request.trials
+        edited = versions.retire_edited(request, earlier, rows, present, retuned) if is_kept else []
+        _grow(request, earlier, extension)
         asked = [(each.name.lower(), each.label) for each in extension.optimizers]
         request.optimizers += extension.optimizers
         request.optimizers += [c for c in edited if (c.name.lower(), c.label) not in asked]
         on_gpu = earlier.entries[0].spec.device == "cuda"
         try:
-            plan = Planner(request, backend.settings.data, gpu_is_live=on_gpu).plan(earlier)
+            planner = Planner(request, backend.settings.data, gpu_is_live=on_gpu)
+            plan = planner.plan(earlier, retuned)
         except FieldError as error:
             raise _in_extension(error, known, extension) from None
-    return Extended(before, rows, request, plan, present)
+        with backend.database.read() as connection:  # now with the added optimizers' too
+            present = present_fingerprints(connection, dict(plugins.fingerprints))
+    # Each new look at results that could be tested is another chance of a false winner.
+    seeds = Counter(job.entry for job in rows if job.rung is None and job.summary)
+    was_tested = sum(count > 1 for count in seeds.values()) > 1
+    has_grown = retuned or not is_kept or len(plan.seeds) > len(earlier.seeds)
+    plan.looks = earlier.looks + bool(was_tested and has_grown)
+    return Extended(before, request, plan, present, retuned)
+
+
+def _grow(request: StudyRequest, plan: StudyPlan, extension: Extension) -> None:
+    """Raise the request's totals. Its searches keep their first round, and gain later ones."""
+    had_trials = request.trials
+    for name in ("seeds", "trials"):
+        total = getattr(extension, name) or getattr(request, name)
+        if total < getattr(request, name):
+            raise FieldError(
+                f"is the new total, so it must be at least {getattr(request, name)}", name
+            )
+        setattr(request, name, total)
+    if request.trials > had_trials:
+        request.spread = plan.spread or None
+        if any(entry.version for entry in plan.entries):
+            message = "an earlier version cannot have more, so start a new study without it"
+            raise FieldError(message, "trials")
+
+
+def _restate(request: StudyRequest, plan: StudyPlan, extension: Extension) -> set[int]:
+    """Open the ranges of the entries to retune, and search the rate where it was fixed."""
+    if extension.ranges and not extension.retune:
+        raise FieldError("name the entries that should search these in `retune`", "ranges")
+    entries = dict(zip(plan.entry_names(), plan.entries, strict=True))
+    uses = Counter(contender.name.lower() for contender in request.optimizers)
+    for name in extension.retune:
+        if name not in entries:
+            raise FieldError(unknown("entry", name, entries), "retune")
+        if entries[name].version:
+            raise FieldError(f"{name} is an earlier version, which cannot run again", "retune")
+        if not (extension.trials or request.trials):
+            raise FieldError("must be at least 1 to retune", "trials")
+        if not (ranges := _opened(entries[name]) | extension.ranges):
+            raise FieldError(
+                f"{name} has no range of its own, so give it one in `ranges`", "retune"
+            )
+        contender = request.optimizers[entries[name].contender]
+        searched = {path.lower() for path in ranges}
+        fixed = contender.hyperparameters.items()
+        contender.hyperparameters = {k: v for k, v in fixed if k.lower() not in searched}
+        contender.ranges = ranges
+        if uses[contender.name.lower()] > 1:  # it may now equal another entry
+            contender.label = contender.label or f"{name[:90]} (retuned)"
+    return {entries[name].contender for name in extension.retune}
+
+
+def _opened(entry: EntryPlan) -> dict[str, Range]:
+    usual = catalog_ranges(entry.spec.optimizer)
+    ranges = {p: r.model_copy(update={"open": not r.choices}) for p, r in entry.ranges.items()}
+    if "lr" in usual and not ("lr" in ranges and ranges["lr"].open):
+        ranges["lr"] = usual["lr"]
+    return ranges or usual
 
 
 def extend_study(
@@ -61,7 +145,7 @@ def extend_study(
     key: str | None,
 ) -> None:
     """The last job that it makes holds `key`. One that makes none is harmless to repeat."""
-    identity = identity_of(key and f"extension of study {study_id}: {key}", extension.model_dump())
+    identity = identity_of(key and f"extension of study {study_id}: {key}", extension.identity())
 
     def is_repeat() -> bool:
         with backend.database.read() as connection:
@@ -83,16 +167,21 @@ def _extend(
     extension: Extension,
     identity: dict[str, Any],
 ) -> None:
-    before, _, request, plan, present = plan_extension(backend, plugins, study_id, extension)
+    extended = plan_extension(backend, plugins, study_id, extension)
+    before, request, plan, present, _ = extended
     with backend.database.write() as connection:
         studies.lock(connection, study_id)
         if studies.get(connection, study_id).request != before.request:
             raise ConflictError(
                 f"study {study_id} was extended meanwhile; look at it and try again"
             )
+        resized, replaced = extended.voided(studies.jobs_of(connection, study_id))
+        withdraw(connection, resized + replaced)
+        boards.take_off(connection, replaced)
+        plan.restarted = bool(resized)
         searches = by_search(plan, studies.jobs_of(connection, study_id))
-        given_up = [job.id for own in searches for search in own for job in search.given_up()]
-        studies.set_aside(connection, given_up)
+        live = (search for own in searches for search in own if not search.entry.version)
+        studies.set_aside(connection, [job.id for search in live for job in search.given_up()])
         newest = sa.select(sa.func.max(tables.jobs.c.id)).filter_by(study_id=study_id)
         last_before, router = connection.scalar(newest), Router(backend, connection)
         try:
@@ -108,4 +197,7 @@ def _in_extension(error: FieldError, known: int, extension: Extension) -> FieldE
     match error.path:
         case ("optimizers", int(index), *rest) if 0 <= index - known < len(extension.optimizers):
             return FieldError(str(error), "optimizers", index - known, *rest)
-    return FieldError(str(error), "optimizers" if extension.optimizers else "seeds")
+    given = (
+        name for name in ("ranges", "retune", "optimizers", "trials") if getattr(extension, name)
+    )
+    return FieldError(str(error), next(given, "seeds"))

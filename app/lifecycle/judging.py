@@ -1,4 +1,4 @@
-"""Findings for a stored job, and what is kept of them when it ends."""
+"""Findings for a stored job, and what is kept of it when it ends."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -7,12 +7,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.analysis.findings import Baseline, Diagnosis, diagnose
-from app.analysis.summary import SUMMARY, Problem, summarise
+from app.analysis.summary import SUMMARY, Problem, summarise, summarise_failure
+from app.lifecycle.repeats import settle_version
 from app.spec import JobSpec
 from app.spec.epoch import Environment, Epoch
 from app.spec.identity import baseline_key, work_key
-from app.store import boards, jobs, studies
-from app.store.database import Row
+from app.store import boards, checkpoints, jobs, studies
+from app.store.database import Now, Row
 from app.store.tables import jobs as job_table
 
 DEFAULT_BASELINES, CANDIDATES = 5, 20
@@ -52,17 +53,43 @@ def judge(
         )
         for row in others
     ]
+    # A trial that is stopped for exploding has its last evaluation.
+    is_finite = bool(epochs) and (epochs[-1].test_accuracy, epochs[-1].test_loss) != (None, None)
     return diagnose(
         _on_one_machine(job, epochs),
         environment=Environment.model_validate(job.environment) if job.environment else None,
-        diverged=status == "diverged",
-        ended=status == "succeeded",
+        diverged=status == "diverged" and not is_finite,
+        ended=status == "succeeded" or (status == "diverged" and is_finite),
         spec=JobSpec(**job.spec) if others else None,
         baselines=baselines,
     )
 
 
-def conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]:
+def close(connection: sa.Connection, job: Row, status: str, error: str | None = None) -> None:
+    """End a job with `status`, and store what boards and studies need of it."""
+    checkpoints.drop(connection, job.id, keep=checkpoints.WEIGHTS if status == "succeeded" else "")
+    jobs.update(
+        connection,
+        job.id,
+        **_conclude(connection, settle_version(connection, job, status), status),
+        status=status,
+        error=error,
+        stage=None,
+        checkpoint_key=None,
+        checkpoint_epoch=None,
+        finished_at=Now(),
+    )
+
+
+def withdraw(connection: sa.Connection, rows: Sequence[Row]) -> None:
+    """Set a study's jobs aside, and cancel those that have not ended."""
+    for row in rows:
+        if row.status in jobs.ACTIVE and (job := jobs.find(connection, row.id, lock=True)):
+            close(connection, job, "cancelled")
+    studies.set_aside(connection, [row.id for row in rows])
+
+
+def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]:
     """The columns that a job gains by ending with `status`. A ranked one joins its board."""
     epochs = jobs.read_epochs(connection, job.id)
     diverged = status == "diverged"
@@ -71,9 +98,14 @@ def conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]
     else:
         diagnosis = judge(connection, job, epochs, default_baselines(connection, job), status)
     columns: dict[str, Any] = {"diagnosis": diagnosis.model_dump(mode="json")}
-    if status not in ("succeeded", "diverged"):
+    is_seed = job.search is not None and job.rung is None
+    if not (status in ("succeeded", "diverged") or (job.own_fault and is_seed and job.environment)):
         return columns
     spec, environment = JobSpec(**job.spec), Environment(**job.environment)
+    if job.own_fault:
+        failure = summarise_failure(job.id, spec, environment, job.search_key)
+        columns["summary"] = SUMMARY.dump_json(failure).decode()
+        return columns | _join_board(connection, job, spec, environment)
     summary = summarise(
         job.id,
         spec,
@@ -89,12 +121,18 @@ def conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]
         columns["work_key"] = work_key(spec, job.stop_after)
     if not (diverged or job.reused_from) and set(summary.findings) <= {"overfitting"}:
         columns["baseline_key"] = _baseline_key(job)
+    return columns | _join_board(connection, job, spec, environment)
+
+
+def _join_board(
+    connection: sa.Connection, job: Row, spec: JobSpec, environment: Environment
+) -> dict[str, Any]:
     # A tuning trial is no seed, and a seed does not stand for a search made before an edit.
-    is_stray = job.search_key and studies.tuned_on(connection, job) != environment.fingerprints
-    if job.rung is None and not is_stray:
-        problem = Problem.of(spec, environment)
-        columns |= {"board_key": problem.key, "board_version": boards.add_job(connection, problem)}
-    return columns
+    tuned_on = studies.tuned_on(connection, job) if job.search_key else None
+    if job.rung is not None or job.checks or tuned_on not in (None, environment.fingerprints):
+        return {}
+    problem = Problem.of(spec, environment)
+    return {"board_key": problem.key, "board_version": boards.add_job(connection, problem)}
 
 
 def _baseline_key(job: Row) -> str:

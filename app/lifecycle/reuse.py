@@ -5,14 +5,16 @@ and its data, so it is offered the runs of the same work, and takes one that mat
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from app.lifecycle.repeats import users_code
 from app.spec import JobSpec
 from app.spec.epoch import Environment
 from app.spec.identity import work_key
+from app.spec.plan import StudyPlan
 from app.store import checkpoints, jobs, studies
 from app.store.database import Row
 from app.store.tables import jobs as table
@@ -21,27 +23,38 @@ from app.store.tables import jobs as table
 def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[int, Any]]:
     """For each of a study's jobs, the environments of finished runs of its work, by their ids."""
     keys = {
-        job.id: work_key(JobSpec(**job.spec), job.stop_after) for job in claimed if job.study_id
+        job.id: work_key(JobSpec(**job.spec), job.stop_after)
+        for job in claimed
+        if job.study_id and not job.checks
     }
     if not keys:
         return {}
-    query = sa.select(*table.c["id", "work_key", "spec", "environment"]).order_by(table.c.id.desc())
+    columns = table.c["id", "study_id", "rung", "status", "work_key", "spec", "environment"]
+    query = sa.select(*columns).order_by(table.c.id.desc())
     finished = defaultdict(list)
     for run in connection.execute(query.where(table.c.work_key.in_(keys.values()))):
         finished[run.work_key].append(run)
-    if not finished or not studies.get(connection, claimed[0].study_id).request["reuse"]:
+    if not finished or not (study := studies.get(connection, claimed[0].study_id)).request["reuse"]:
         return {}
+    entries = StudyPlan(**study.plan).entries
     return {
-        job.id: {run.id: run.environment for run in finished[keys[job.id]] if _serves(run, job)}
+        job.id: {
+            run.id: run.environment
+            for run in finished[keys[job.id]]
+            if _serves(run, job, entries[job.entry].trusted)
+        }
         for job in claimed
     }
 
 
-def _serves(run: Row, job: Row) -> bool:
-    """A seed needs times, which a trial that shared its device lacks."""
-    lacks_times = job.rung is None and Environment(**run.environment).launch == "shared"
+def _serves(run: Row, job: Row, trusted: Container[int]) -> bool:
+    """A seed needs times and a whole run, which a trial that shared or stopped lacks."""
+    is_partial = Environment(**run.environment).launch == "shared" or (
+        run.rung is not None and run.status == "diverged"
+    )
     lacks_weights = JobSpec(**job.spec).keep_weights > JobSpec(**run.spec).keep_weights
-    return not (lacks_times or lacks_weights)
+    may_be_stale = users_code(run.environment["fingerprints"]) and run.study_id not in trusted
+    return not ((job.rung is None and is_partial) or lacks_weights or may_be_stale)
 
 
 def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from app.analysis.rounds import Outcome, Space, Values
 from app.analysis.summary import SUMMARY
-from app.spec.metrics import METRICS, StudyObjective
+from app.spec.metrics import METRICS
 from app.spec.plan import EntryPlan, StudyPlan
 from app.store import jobs
 from app.store.database import Row
@@ -28,66 +29,128 @@ class Search:
     def entry(self) -> EntryPlan:
         return self.plan.entries[self.index]
 
+    @property
+    def space(self) -> Space:
+        return Space(self.entry.ranges, self.entry.domains)
+
     def at(self, rung: int | None) -> list[Row]:
         """None is the fresh seeds."""
         return [job for job in self.jobs if job.rung == rung]
 
-    def next_jobs(self, *, even_if_diverged: bool = False) -> list[dict[str, Any]]:
-        """`even_if_diverged`: a search without a survivor runs its seed all the same."""
-        plan, rungs = self.plan, self.plan.rungs(self.entry)
+    def ranked(self, trials: Iterable[Row]) -> list[tuple[Row, Outcome]]:
+        """Order the trials that showed anything, the best first.
+
+        Validation loss decides between equal ones, and then the lower rate.
+        """
+        metric = METRICS[self.plan.problems[self.entry.problem].objective]
+        found, space = [], self.space
+        for job in trials:
+            costs, flags = (math.inf, math.inf), (False, True)
+            if job.status == "succeeded":
+                run = SUMMARY.validate_json(job.summary)
+                score, flags = getattr(run, metric.name), (run.has_learnt, run.overshot)
+                costs = math.inf if score is None else -metric.sign * score, run.val_loss or 0
+            if job.status == "succeeded" or is_lost(job):
+                order = costs, space.rate(job.searched), job.trial
+                found.append((order, job, Outcome(job.searched, costs, *flags)))
+        return [(job, outcome) for _, job, outcome in sorted(found, key=lambda each: each[0])]
+
+    def next_jobs(self, *, even_if_lost: bool = False) -> list[dict[str, Any]]:
+        """`even_if_lost`: a search without a survivor runs its seed all the same."""
+        rungs = self.plan.rungs(self.entry)
         if self.entry.version:
             return []
         if (seeds := self.at(None)) or not rungs:
-            return self._seed_jobs(seeds[0].trial if seeds else None)
+            return self._seed_jobs(seeds[0] if seeds else None)
         rung = max((job.rung for job in self.jobs), default=0)
-        wanted = self._best(rung - 1) if rung else plan.trials_of(self.entry, self.number)
-        made = {job.trial for job in self.at(rung)}
-        if missing := [trial for trial in wanted[: rungs[rung].trials] if trial not in made]:
+        if missing := (self._survivors(rung) if rung else self._next_round()):
             return self._trial_jobs(rung, missing)
-        codes = [job.code for job in self.jobs if job.summary]
-        if any(job.status in jobs.ACTIVE for job in self.jobs) or codes[1:] != codes[:-1]:
+        if not _are_comparable(self.jobs):
             return []
-        best = self._best(rung)
-        if best and rung + 1 < len(rungs):
-            return self._trial_jobs(rung + 1, best[: rungs[rung + 1].trials])
-        if even_if_diverged:
-            best += [job.trial for job in self.at(rung) if job.status == "diverged"]
-        return self._seed_jobs(best[0]) if best else []
+        best = [job for job, _ in self.ranked(self.at(rung))]
+        if not best or (is_lost(best[0]) and not even_if_lost):
+            return []
+        if rung + 1 < len(rungs) and not is_lost(best[0]):
+            return self._trial_jobs(rung + 1, self._survivors(rung + 1))
+        return self._seed_jobs(best[0])
 
     def outdated(self, code: Code) -> list[Row]:
         """The jobs that ran on other code or data, and those that followed from them."""
-        others = {job.id: _stage(job) for job in self.jobs if job.summary and job.code != code}
-        first = min(others.values(), default=math.inf)
-        return [job for job in self.jobs if job.id in others or _stage(job) > first]
+        others = {job.id: self._stage(job) for job in self.jobs if job.summary and job.code != code}
+        first = min(others.values(), default=(math.inf, math.inf))
+        return [job for job in self.jobs if job.id in others or self._stage(job) > first]
 
     def given_up(self) -> list[Row]:
-        """The failed and cancelled jobs from which nothing has followed."""
-        last = max(map(_stage, self.jobs), default=0)
-        return [j for j in self.jobs if _stage(j) == last and j.status in ("failed", "cancelled")]
+        """The failed and cancelled jobs from which nothing has followed, or that led nowhere."""
+        ended = [job for job in self.jobs if job.status in ("failed", "cancelled")]
+        if len(ended) == len(self.jobs):
+            return ended
+        last = max(map(self._stage, self.jobs))
+        return [job for job in ended if self._stage(job) == last]
 
-    def _best(self, rung: int) -> list[int]:
-        return best_trials(self.at(rung), self.plan.problems[self.entry.problem].objective)
+    def _stage(self, job: Row) -> tuple[float, float]:
+        """Each job follows from all those of lower stages."""
+        if job.rung is None:
+            return math.inf, 0
+        return job.rung, 0 if job.rung else self.plan.round_of(job.trial).start
 
-    def _trial_jobs(self, rung: int, trials: Iterable[int]) -> list[dict[str, Any]]:
+    def _next_round(self) -> dict[int, Values]:
+        """Choose the trials that the first unfinished round lacks, once it can begin."""
+        budget, made = self.plan.rungs(self.entry)[0].trials, {job.trial for job in self.jobs}
+        if (first := next((n for n in range(budget) if n not in made), None)) is None:
+            return {}
+        trials, seed = self.plan.round_of(first), self.plan.tuning_seed(self.entry, self.number)
+        if not trials.start:
+            values = self.space.first_round(len(trials), seed)
+        else:
+            earlier = [job for job in self.jobs if job.trial < trials.start]
+            never_starts = all(job.own_fault and not job.code for job in earlier)
+            if never_starts or not _are_comparable(earlier):
+                return {}
+            outcomes = [outcome for _, outcome in self.ranked(earlier)]
+            values = self.space.next_round(outcomes, len(trials), f"{seed} {trials.start}")
+        return {
+            n: own for n, own in zip(trials, values, strict=True) if n < budget and n not in made
+        }
+
+    def _survivors(self, rung: int) -> dict[int, Values]:
+        """Choose the best trials of the rung before, less those that this one has already."""
+        best = [job for job, _ in self.ranked(self.at(rung - 1)) if not is_lost(job)]
+        kept, made = self.plan.rungs(self.entry)[rung].trials, {j.trial for j in self.at(rung)}
+        return {job.trial: job.searched for job in best[:kept] if job.trial not in made}
+
+    def _trial_jobs(self, rung: int, trials: Mapping[int, Values]) -> list[dict[str, Any]]:
         epochs = self.plan.rungs(self.entry)[rung].epochs
         seed = self.plan.tuning_seed(self.entry, self.number)
         place = {"rung": rung, "stop_after": epochs if epochs < self.entry.spec.epochs else None}
-        return [self._job(trial, seed=seed, keep_weights=False) | place for trial in trials]
+        return [self._job(*each, seed=seed, keep_weights=False) | place for each in trials.items()]
 
-    def _seed_jobs(self, winner: int | None) -> list[dict[str, Any]]:
+    def _seed_jobs(self, winner: Row | None) -> list[dict[str, Any]]:
         made = {job.seed for job in self.at(None)}
+        won = (winner.trial, winner.searched) if winner else (None, None)
         tuning = {
-            "tuning_trials": sum(bool(job.summary) for job in self.at(0)),
+            "tuning_trials": sum(bool(job.summary or job.own_fault) for job in self.at(0)),
             "search_key": self.plan.search_key(self.entry),
         }
         seeds = self.plan.seeds_of(self.entry, self.number)
-        return [self._job(winner, seed=seed) | tuning for seed in seeds if seed not in made]
+        return [self._job(*won, seed=seed) | tuning for seed in seeds if seed not in made]
 
-    def _job(self, trial: int | None, **changes: Any) -> dict[str, Any]:
-        spec = self.entry.spec_with({} if trial is None else self.entry.trials[trial], **changes)
+    def _job(self, trial: int | None, values: Values | None, **changes: Any) -> dict[str, Any]:
+        spec = self.entry.spec_with(values or {}, **changes)
         unset = dict.fromkeys(("rung", "stop_after", "search_key"))
-        place = {"entry": self.index, "search": self.number, "trial": trial}
+        place = {"entry": self.index, "search": self.number, "trial": trial, "searched": values}
         return jobs.new_row(spec, **place, tuning_trials=0, **unset)
+
+
+def is_lost(job: Row) -> bool:
+    """Tell whether a job diverged or failed in its own code, either of which counts against it."""
+    return bool(job.status == "diverged" or job.own_fault)
+
+
+def _are_comparable(rows: Sequence[Row]) -> bool:
+    """Tell whether these jobs have all ended, on the same code and data."""
+    codes = [job.code for job in rows if job.summary]
+    return codes[1:] == codes[:-1] and not any(job.status in jobs.ACTIVE for job in rows)
 
 
 def by_search(plan: StudyPlan, rows: Iterable[Row]) -> list[list[Search]]:
@@ -99,18 +162,6 @@ def by_search(plan: StudyPlan, rows: Iterable[Row]) -> list[list[Search]]:
     for job in rows:
         searches[job.entry][job.search].jobs.append(job)
     return searches
-
-
-def best_trials(rung: Iterable[Row], objective: StudyObjective) -> list[int]:
-    """The trials that finished, best first. Validation loss decides between equal ones."""
-    scores = []
-    for job in rung:
-        if job.status == "succeeded":
-            run = SUMMARY.validate_json(job.summary)
-            score = getattr(run, objective)
-            cost = math.inf if score is None else -METRICS[objective].sign * score
-            scores.append((cost, math.inf if run.val_loss is None else run.val_loss, job.trial))
-    return [trial for *_, trial in sorted(scores)]
 
 
 def latest_runs(plan: StudyPlan, rows: Sequence[Row]) -> dict[int, Row]:
@@ -143,7 +194,3 @@ def _in_order_of_starting(plan: StudyPlan, rows: Sequence[Row]) -> list[Row]:
         return not plan.entries[job.entry].version, job.started_at, job.id
 
     return sorted((job for job in rows if job.summary), key=order)
-
-
-def _stage(job: Row) -> float:
-    return math.inf if job.rung is None else float(job.rung)

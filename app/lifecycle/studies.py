@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from app.lifecycle.checks import settle_check
 from app.lifecycle.routing import Router
 from app.lifecycle.searches import Search, by_search, present_code
 from app.spec.plan import StudyPlan
@@ -24,7 +25,11 @@ def advance(router: Router, ended: Row) -> None:
     connection, study_id = router.connection, ended.study_id
     active = job_table.c.status.in_(jobs.ACTIVE)
     of_search = job_table.c.entry == ended.entry, job_table.c.search == ended.search
-    if ended.rung is not None and not studies.has_job(connection, study_id, *of_search, active):
+    if ended.checks:
+        settle_check(connection, jobs.get(connection, ended.id))
+        plan = studies.plan_of(connection, study_id)
+        jobs.insert_many(connection, missing_jobs(connection, study_id, plan))
+    elif ended.rung is not None and not studies.has_job(connection, study_id, *of_search, active):
         rows = studies.jobs_of(connection, study_id, *of_search)
         search = Search(studies.plan_of(connection, study_id), ended.entry, ended.search, rows)
         jobs.insert_many(connection, [row | {"study_id": study_id} for row in search.next_jobs()])
@@ -37,19 +42,21 @@ def carry_on(router: Router, study_id: int) -> None:
     if is_active or _tie_up_loose_ends(connection, study_id):
         router.feed_study(study_id)
         return
-    ranked = studies.has_job(connection, study_id, job_table.c.board_key.is_not(None))
-    status = "succeeded" if ranked else "failed"
+    is_ranked = job_table.c.board_key.is_not(None), job_table.c.status != "failed"
+    status = "succeeded" if studies.has_job(connection, study_id, *is_ranked) else "failed"
     studies.end(connection, study_id, status)
     log.info("study %d %s", study_id, status)
 
 
 def missing_jobs(connection: sa.Connection, study_id: int, plan: StudyPlan) -> list[dict[str, Any]]:
     """All that can be queued now. Entries take turns, so that early results are balanced."""
+    if any(check.status in jobs.ACTIVE for check in studies.checks_of(connection, study_id)):
+        return []
     made = []
     for searches in by_search(plan, studies.jobs_of(connection, study_id)):
-        # To leave out the searches in which all diverged would flatter the entry.
+        # To leave out the searches in which all diverged or failed would flatter the entry.
         has_winner = any(search.at(None) for search in searches)
-        made += [row for s in searches for row in s.next_jobs(even_if_diverged=has_winner)]
+        made += [row for s in searches for row in s.next_jobs(even_if_lost=has_winner)]
     # A worker keeps one data set in memory.
     made.sort(key=lambda row: (plan.entries[row["entry"]].problem, row["search"]))
     return [row | {"study_id": study_id} for row in made]

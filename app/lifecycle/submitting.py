@@ -8,10 +8,12 @@ import sqlalchemy as sa
 
 from app.errors import QueueFullError
 from app.lifecycle.backend import Backend
+from app.lifecycle.checks import first_checks
 from app.lifecycle.idempotency import earlier, identity_of
+from app.lifecycle.repeats import Fingerprints, present_fingerprints
 from app.lifecycle.routing import Router
 from app.lifecycle.studies import carry_on, missing_jobs
-from app.lifecycle.versions import Fingerprints, bring_in
+from app.lifecycle.versions import bring_in
 from app.plugins.inspected import InspectedPlugins
 from app.spec import JobRequest, JobSpec
 from app.spec.identity import without_neutral
@@ -50,7 +52,8 @@ def submit_study(
         row = {"status": "running", "request": {}, "plan": {}, "created_at": Now()} | identity
         statement = tables.studies.insert().values(row).returning(tables.studies.c.id)
         study_id: int = router.connection.execute(statement).scalar_one()
-        start_study(backend, router, study_id, request.model_copy(deep=True), *resolved)
+        plan, present = resolved[0], present_fingerprints(router.connection, resolved[1])
+        start_study(backend, router, study_id, request.model_copy(deep=True), plan, present)
         return study_id
 
     return _submit_once(backend, plugins, tables.studies, request.identity(), key, resolve, store)
@@ -71,7 +74,8 @@ def start_study(
     studies.update(connection, study_id, **stored, status="running", finished_at=None)
     rows = missing_jobs(connection, study_id, plan)
     _check_room(backend, connection, len(rows))
-    jobs.insert_many(connection, rows)
+    checks = rows and first_checks(connection, study_id, plan, rows, present, reuse=request.reuse)
+    jobs.insert_many(connection, checks or rows)
     carry_on(router, study_id)
 
 

@@ -1,22 +1,26 @@
 """A plug-in's earlier version, which stands in a study with the runs that it once had."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container
 
 import sqlalchemy as sa
 
 from app.errors import FieldError
 from app.lifecycle import reuse
-from app.lifecycle.judging import conclude
+from app.lifecycle.judging import close
+from app.lifecycle.repeats import Fingerprints
 from app.lifecycle.searches import by_search, present_code
 from app.spec import JobSpec
 from app.spec.identity import NOT_WORK
 from app.spec.plan import EntryPlan, StudyPlan, Version
 from app.spec.study import Contender, StudyRequest
 from app.store import jobs, studies
-from app.store.database import Now, Row
+from app.store.database import Row
 from app.store.tables import jobs as table
 
-Fingerprints = Mapping[tuple[str, str], str]  # the plug-ins' present ones, by kind and name
+KEPT = (
+    *("rung", "search", "trial", "searched", "stop_after", "tuning_trials", "search_key"),
+    *("own_fault", "started_at"),
+)
 
 
 def bring_in(
@@ -31,16 +35,9 @@ def bring_in(
         contender = request.optimizers[entry.contender]
         if not contender.version or entry.version:
             continue
-        found = next(_earlier_entries(connection, plan, entry, contender, present), None)
-        if not found:
-            message = (
-                f"no earlier study has tuned that version of {contender.name} in the same way "
-                f"on {entry.spec.model} and {entry.spec.dataset}"
-            )
-            raise FieldError(message, "optimizers", entry.contender, "version")
-        earlier, version, runs = found
+        earlier, version, runs = _find(connection, request, plan, entry, present)
         entry.spec.hyperparameters, entry.version = earlier.spec.hyperparameters, version
-        entry.ranges, entry.trials = earlier.ranges, earlier.trials
+        entry.ranges, entry.domains = earlier.ranges, earlier.domains
         contender.version = version.fingerprint
         for run in runs:
             if run.search in plan.searches(entry) and (
@@ -50,7 +47,11 @@ def bring_in(
 
 
 def retire_edited(
-    request: StudyRequest, plan: StudyPlan, rows: list[Row], present: Fingerprints
+    request: StudyRequest,
+    plan: StudyPlan,
+    rows: list[Row],
+    present: Fingerprints,
+    retuned: Container[int],
 ) -> list[Contender]:
     """Pins each finished entry whose plug-in has been edited. Returns them as they were asked."""
     retired: dict[int, Contender] = {}
@@ -60,7 +61,8 @@ def retire_edited(
         ran = {codes[index].get("optimizer") for index in own}
         now = present.get(("optimizer", plan.entries[own[0]].spec.optimizer))
         ends = [job.finished_at for job in rows if job.entry in own and job.board_key]
-        if contender.version or busy.intersection(own) or len(ran) > 1 or not (now and ends):
+        is_changing = place in retuned or busy.intersection(own) or len(ran) > 1
+        if contender.version or is_changing or not (now and ends):
             continue
         if (fingerprint := ran.pop()) and fingerprint != now:
             retired[place], contender.version = contender.model_copy(), fingerprint
@@ -69,15 +71,16 @@ def retire_edited(
     return list(retired.values())
 
 
-def _earlier_entries(
+def _find(
     connection: sa.Connection,
+    request: StudyRequest,
     plan: StudyPlan,
     entry: EntryPlan,
-    contender: Contender,
     present: Fingerprints,
-) -> Iterator[tuple[EntryPlan, Version, list[Row]]]:
-    """Those of the wanted version that had the same chances, the latest first."""
-    spec, last = entry.spec, sa.func.max(table.c.finished_at)
+) -> tuple[EntryPlan, Version, list[Row]]:
+    """Find the latest entry of the wanted version that was tuned in the same way, and its runs."""
+    spec, contender = entry.spec, request.optimizers[entry.contender]
+    last = sa.func.max(table.c.finished_at)
     query = (
         sa.select(table.c.study_id, table.c.entry, last)
         .filter_by(optimizer=spec.optimizer, dataset=spec.dataset.lower(), model=spec.model)
@@ -85,38 +88,57 @@ def _earlier_entries(
         .group_by(table.c.study_id, table.c.entry)
         .order_by(last.desc())
     )
+    nearest = ""
     for study_id, index, ran_at in connection.execute(query).all():
-        theirs = studies.plan_of(connection, study_id)
-        earlier = theirs.entries[index]
-        if _chances(theirs, earlier, contender) != _chances(plan, entry, contender):
-            continue
-        rows = studies.jobs_of(connection, study_id)
-        code = present_code(theirs, rows)[index]
+        study, rows = studies.get(connection, study_id), studies.jobs_of(connection, study_id)
+        theirs = StudyPlan(**study.plan)
+        earlier, code = theirs.entries[index], present_code(theirs, rows)[index]
         source = code.get("optimizer", "")
-        is_previous = source not in ("", present.get(("optimizer", spec.optimizer)))
-        if (
-            is_previous
-            if contender.version == "previous"
-            else source.startswith(str(contender.version))
-        ):
-            searches = [s for s in by_search(theirs, rows)[index] if not s.outdated(code)]
-            runs = [job for search in searches for job in search.jobs if job.summary]
-            yield earlier, earlier.version or Version(fingerprint=source, ran_at=ran_at), runs
+        if contender.version == "previous":
+            is_wanted = source not in ("", present.get(("optimizer", spec.optimizer)))
+        else:
+            is_wanted = source.startswith(str(contender.version))
+        if not is_wanted:
+            continue
+        given = _given(request, entry) | _given(StudyRequest(**study.request), earlier)
+        ours, others = _conditions(plan, entry, given), _conditions(theirs, earlier, given)
+        if differing := [name for name in ours | others if ours.get(name) != others.get(name)]:
+            nearest = nearest or f". Study {study_id} differs in {', '.join(differing)}"
+            continue
+        searches = [s for s in by_search(theirs, rows)[index] if not s.outdated(code)]
+        runs = [job for search in searches for job in search.jobs if job.summary or job.own_fault]
+        return earlier, earlier.version or Version(fingerprint=source, ran_at=ran_at), runs
+    message = (
+        f"no earlier study has tuned that version of {contender.name} in the same way "
+        f"on {spec.model} and {spec.dataset}{nearest}"
+    )
+    raise FieldError(message, "optimizers", entry.contender, "version")
 
 
-def _chances(plan: StudyPlan, entry: EntryPlan, contender: Contender) -> list[object]:
-    """Its defaults and ranges are left out, since the edit may have changed them."""
-    fields = entry.spec.model_dump(exclude={*NOT_WORK, "hyperparameters"})
-    fixed = [entry.spec.hyperparameters.get(name) for name in contender.hyperparameters]
-    objective = plan.problems[entry.problem].objective
-    return [fields, fixed, sorted(entry.ranges), plan.rungs(entry), plan.tuning, objective]
+def _given(request: StudyRequest, entry: EntryPlan) -> set[str]:
+    """Name the values that a request fixes for an entry, or gives a range."""
+    contender = request.optimizers[entry.contender]
+    overlay = dict(request.problems[entry.problem])["hyperparameters"] if request.problems else None
+    parts = request.hyperparameters, overlay or {}, contender.hyperparameters
+    return {name.lower() for part in (*parts, request.ranges, contender.ranges) for name in part}
+
+
+def _conditions(plan: StudyPlan, entry: EntryPlan, given: set[str]) -> dict[str, object]:
+    """Describe how an entry is tuned. The plug-in's own defaults and ranges belong to the edit."""
+    fixed = entry.spec.hyperparameters.items()
+    conditions = entry.spec.model_dump(exclude={*NOT_WORK, "hyperparameters"})
+    conditions |= {name: value for name, value in fixed if name.lower() in given}
+    for path, searched in entry.ranges.items():
+        conditions[path] = searched if path.lower() in given else "searched"
+    if entry.ranges:
+        conditions |= {"trials": plan.rungs(entry), "spread": plan.spread, "tuning": plan.tuning}
+        conditions["objective"] = plan.problems[entry.problem].objective
+    return conditions
 
 
 def _copy(connection: sa.Connection, source_id: int, study_id: int, index: int) -> None:
     source = jobs.get(connection, source_id)
-    kept = ("rung", "search", "trial", "stop_after", "tuning_trials", "search_key", "started_at")
-    place = {name: source._mapping[name] for name in kept} | {"study_id": study_id, "entry": index}
+    place = {name: source._mapping[name] for name in KEPT} | {"study_id": study_id, "entry": index}
     job = jobs.insert(connection, jobs.new_row(JobSpec(**source.spec), **place))
     status = reuse.take(connection, job, source_id) or "cancelled"
-    columns = conclude(connection, jobs.get(connection, job.id), status)
-    jobs.update(connection, job.id, **columns, status=status, finished_at=Now())
+    close(connection, jobs.get(connection, job.id), status, source.error)

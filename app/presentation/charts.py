@@ -1,7 +1,9 @@
 """What a figure on paper shows: its lines, its axes and its caption."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import median
 from typing import Any, Literal, NamedTuple
 
 from app.naming import literal
@@ -12,6 +14,7 @@ from app.spec.metrics import METRICS, Metric
 MAX_LINES = 8  # more cannot be told apart in grey
 MAX_LINEAR_TRIALS = 16
 WIDE_RATIO = 5  # of the largest loss or error rate to the least; past it, the best would overlap
+TALLEST_RATIO = 10
 LEAST_ERROR = 1e-4  # a perfect score has no place on a logarithmic scale
 NO_SEEDS = "No seed has finished."
 NO_TIMES = "No seed has a whole run whose times were neither disturbed nor emulated."
@@ -58,6 +61,13 @@ class Chart(NamedTuple):
         return max(means) > WIDE_RATIO * min(means) > 0
 
     @property
+    def ceiling(self) -> float:
+        """The highest loss to show, since one that exploded would flatten all the rest."""
+        usual = median(point.mean for line in self.lines for point in line.points)
+        is_sweep = self.x_name == "value" and self.metric.unit == "loss" and usual > 0
+        return TALLEST_RATIO * usual if is_sweep else math.inf
+
+    @property
     def full_caption(self) -> str:
         """Uneven ticks are easy to overlook."""
         what = "error rate" if self.metric.unit == "fraction" else "loss"
@@ -82,7 +92,7 @@ def budget_chart(table: Json, places: Places) -> Chart:
         for name, curves in _tuned(table, places)
         if len(curves["budget"]) > 1
     ]
-    what = f"the best {metric.label} to expect from a number of tuning trials"
+    what = f"the best {metric.label} after a number of tuning trials"
     caption = _caption(what, table, lines, "searches", _halving(table)) if lines else NO_TRIALS
     is_long = any(line.points[-1].x > MAX_LINEAR_TRIALS for line in lines)
     return Chart("trials", "Tuning trials", "log" if is_long else "whole", metric, lines, caption)
@@ -105,7 +115,10 @@ def sensitivity_chart(table: Json, places: Places, path: str) -> Chart:
             lines.append(Line(name, places[name], points))
     label = "learning rate" if path == "lr" else path
     what = f"the best {metric.label} that tuning found near each {label}"
-    notes = ["A trial that diverged counts as untrained.", *_halving(table)]
+    notes = [
+        "A trial that diverged counts as untrained, or as the worst of the others.",
+        *_halving(table),
+    ]
     caption = _caption(what, table, lines, "searches", notes) if lines else NO_TRIALS
     return Chart("value", sentence(label) if path == "lr" else path, scale, metric, lines, caption)
 
@@ -146,7 +159,7 @@ def scale_of(ranges: Sequence[Json]) -> Scale:
 def _halving(table: Json) -> list[str]:
     if len(rungs := table["rungs"]) < 2:
         return []
-    return [f"These are of halving's first round, of {count(rungs[0]['epochs'], 'epoch')}."]
+    return [f"These are of halving's first stage, of {count(rungs[0]['epochs'], 'epoch')}."]
 
 
 def _caption(what: str, table: Json, lines: Sequence[Line], over: str, notes: Sequence[str]) -> str:

@@ -61,6 +61,11 @@ def _tuning(study: Json, tables: Sequence[Json]) -> Iterator[str]:
         return
     goal = _measure(tables, "objective")
     search = f"{count(study['trials'], 'trial')} from a scrambled Halton sequence"
+    if study["trials"] > study["spread"]:
+        search = (
+            f"{count(study['trials'], 'trial')} ({study['spread']:,} from a scrambled Halton "
+            "sequence, and the rest in rounds around the best so far, or beyond it at an edge)"
+        )
     search += ", with successive halving" * any(table["rungs"][1:] for table in tables)
     if study["tuning"] == "once":
         yield (
@@ -84,6 +89,11 @@ def _statistics(study: Json, tables: Sequence[Json]) -> Iterator[str]:
         yield (
             "Results are means over the seeds with Student's 95% intervals. Pairs are compared "
             "seed by seed, in intervals that allow for the other pairs."
+        )
+    if study["looks"] > 1:
+        yield (
+            f"The study was tested {study['looks']} times as it grew, this time at a level of "
+            f"{100 * study['error_rate']:.2g}%, so that all the tests together stay within 5%."
         )
 
 

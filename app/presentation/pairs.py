@@ -1,5 +1,7 @@
 """A study's pairs, compared in what ranks them."""
 
+from collections.abc import Container
+
 from app.presentation import numbers
 from app.presentation.table import Table
 from app.presentation.wording import Json
@@ -23,16 +25,28 @@ def pairs_table(ranked: Json, limit: int | None = None) -> Table:
         notes.append(
             f"These are the leader's pairs; the JSON and the exports have all {len(tested)}."
         )
+    if ranked.get("looks", 1) > 1:
+        notes.append(
+            f"The study has been tested {ranked['looks']} times as it grew, so they are wider, "
+            "to keep its chance of a false difference within 5%."
+        )
+    untuned = {entry["name"] for entry in ranked["entries"] if entry["untuned"]}
     rows = [
         [
             f"{pair['first']} vs {pair['second']}",
             *(numbers.gap(pair[field], unit) for field, (_, unit) in columns.items()),
-            pair["first"] if pair["distinguishable"] else UNDECIDED,
+            _better(pair, untuned),
         ]
         for pair in shown
     ]
     headings = ["Pair", *(heading for heading, _ in columns.values()), "Better"]
     return Table("Head to head", headings, [False, *[True] * len(columns), False], rows, notes)
+
+
+def _better(pair: Json, untuned: Container[str]) -> str:
+    if not pair["distinguishable"]:
+        return UNDECIDED
+    return f"{pair['first']}, as tuned so far" if pair["second"] in untuned else str(pair["first"])
 
 
 def _legend(metric: Metric) -> str:

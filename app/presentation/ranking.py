@@ -156,12 +156,15 @@ def _settings(entry: Json, defaults: Defaults) -> str:
 def _remarks(entry: Json, rank_by: Metric) -> Iterator[str]:
     troubles = [f"not ranked: {entry['unranked']}"] if entry["unranked"] else []
     events = entry["findings"] | {"divergence": entry["diverged_seeds"]}
+    events["an error"] = entry["failed_seeds"]
     if rank_by.needs_target:
         events["missed the target"] = entry["missed_target_seeds"]
     seeds = count(entry["seeds"], "seed")
     troubles += [f"{words(kind)} in {n} of {seeds}" for kind, n in events.items() if n]
     if troubles:
         yield "; ".join(troubles)
+    if entry.get("untuned"):
+        yield f"not tuned: {entry['untuned']}"
     yield from entry["notes"]
 
 
@@ -194,5 +197,9 @@ def _legend(board: Json, rank_by: Metric, ranks: list[str]) -> Iterator[str]:
 def _target(board: Json) -> str:
     objective = METRICS[numbers.own_objective(board)]
     target = f"The target is {numbers.reading(board['target'], objective)} {objective.label}."
-    has_misses = any(0 < e["missed_target_seeds"] < e["seeds"] for e in board["entries"])
-    return target + " Costs are of the seeds that reached it; fewer misses rank first." * has_misses
+    if any(0 < e["missed_target_seeds"] < e["seeds"] for e in board["entries"]):
+        target += " Costs are of the seeds that reached it; fewer misses rank first."
+    has_misses = any(entry["missed_target_seeds"] for entry in board["entries"])
+    if has_misses and board["rank_by"] == "seconds_to_target":
+        target += " A quick run that missed it may only have ended too soon."
+    return target

@@ -1,5 +1,7 @@
 """A study's tables, and what it will take."""
 
+from collections import defaultdict
+
 from app.naming import assignments, span
 from app.presentation import names, numbers
 from app.presentation.names import Defaults
@@ -40,13 +42,15 @@ def overall_table(suite: Json, defaults: Defaults) -> RankedTable:
         for rank, entry in zip(ranks, suite["entries"], strict=True)
     ]
     counted = [problem["name"] for problem in suite["problems"] if problem["counted"]]
-    left_out = [problem["name"] for problem in suite["problems"] if not problem["counted"]]
+    left_out = defaultdict(list)
+    for problem in suite["problems"]:
+        if not problem["counted"]:
+            left_out[problem["left_out"]].append(problem["name"])
     legend = "On each problem the best entry scores 1, and an untrained model or a missed target 0."
     notes = [" ".join([legend, *rank_legend(suite["entries"], ranks)])]
     if counted:
         notes.append(f"The score is the mean over: {'; '.join(counted)}.")
-    if left_out:
-        notes.append(f"Left out, as not every entry has a result there: {'; '.join(left_out)}.")
+    notes += [f"Left out, as {why}: {'; '.join(each)}." for why, each in left_out.items()]
     title = f"Overall, on {count(len(counted), 'problem')}"
     return RankedTable(title, [numbers.SUITE_SCORE.heading], 0, rows, notes)
 
@@ -58,8 +62,11 @@ def budget(study: Json) -> str:
         return f"{seeds} for each entry, untuned"
     trials = count(study["trials"], "trial") + " with halving" * study["halving"]
     if study["tuning"] == "once":
-        return f"one search of {trials}, then {seeds}, for each entry"
-    return f"{seeds} for each entry, each with its own search of {trials}"
+        given = f"one search of {trials}, then {seeds}, for each entry"
+    else:
+        given = f"{seeds} for each entry, each with its own search of {trials}"
+    untuned = sum(not entry["ranges"] for entry in study["entries"])
+    return f"{given}, but nothing to search for {untuned}" if untuned else given
 
 
 def count_done(progress: Json) -> int:

@@ -34,6 +34,7 @@ class Entry(BaseModel):
     fingerprint: str | None = Field(None, description="Of a plug-in's source, or a later revision.")
     seeds: int = 0
     diverged_seeds: int = 0
+    failed_seeds: int = Field(0, description="A study's seeds on which its own code failed.")
     missed_target_seeds: int = 0
     tuning_trials: int = Field(0, description="How many ran in a search.")
     tuning: Tuning | None = Field(None, description="On a board, only if each seed had a search.")
@@ -71,7 +72,8 @@ def describe_entry(
         key=pool.runs[0].entry,
         fingerprint=pool.runs[0].algorithm.fingerprint,
         seeds=len(counted),
-        diverged_seeds=sum(run.diverged for run in counted),
+        diverged_seeds=sum(run.diverged and not run.failed for run in counted),
+        failed_seeds=sum(run.failed for run in counted),
         missed_target_seeds=steps.failures if steps else 0,
         tuning_trials=min((r.tuning_trials for r in pool.runs if r.tuning_trials), default=0),
         jobs=[str(run.job_id) for run in pool.runs[-MAX_LISTED_JOBS:]],

@@ -1,45 +1,47 @@
 """Boards of entries that can be compared fairly."""
 
-import math
 import threading
 from collections import OrderedDict
 from collections.abc import Collection
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from app.analysis.ranking.comparisons import ALPHA
 from app.analysis.ranking.entrants import Entrants
 from app.analysis.ranking.order import Ranking
 from app.analysis.ranking.profile import Costs, best_costs, profile
 from app.analysis.ranking.scores import Conditions, pool_by_entry
 from app.analysis.summary import Algorithm, Problem
 from app.errors import QueryError
+from app.notation import Percentage
 from app.queries.common import MAX_OFFSET, MAX_PAGE_SIZE, Paging
 from app.queries.entries import Entry, describe_entry
 from app.queries.searched import searched_fields
 from app.spec import Augment, JobSpec, Precision
-from app.spec.fields import IgnoreCase, Text
+from app.spec.fields import AllowPercentage, IgnoreCase, Text
 from app.spec.job import MAX_BATCH_SIZE, MAX_EPOCHS
-from app.spec.metrics import METRICS, MetricName, Objective, RankBy, metrics_of, why_unavailable
+from app.spec.metrics import MetricName, Objective, RankBy, metrics_of, why_unavailable
 from app.store import boards, tables
 from app.store.database import Database, Row
 
 MAX_CACHED_JOBS = 200_000
 MAX_CACHED_PAGES = 16  # for each board
+Target = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Scoring(BaseModel):
     rank_by: Annotated[RankBy | None, IgnoreCase] = Field(
         None, description="The problem's objective by default."
     )
-    target: float | None = Field(
+    target: Annotated[Target | None, AllowPercentage] = Field(
         None,
-        gt=0,
-        allow_inf_nan=False,
-        description="A value of the objective; by default 1% short of the best entry's.",
+        description="A value of the objective, or an accuracy as in 97%; by default 1% short of "
+        "the best entry's. Among problems of both kinds, one of at most 1 is an accuracy.",
     )
+    target_loss: Target | None = Field(None, description="For the problems that have no accuracy.")
     hardware: Text | None = Field(None, description="Whose times count; the most used by default.")
 
     def check(self, objectives: Collection[Objective]) -> None:
@@ -47,9 +49,21 @@ class Scoring(BaseModel):
         lacking = [why_unavailable(self.rank_by or each, each) for each in objectives]
         if lacking and all(lacking):
             raise QueryError(str(lacking[0]), "rank_by")
-        highest = max((METRICS[each].high or math.inf for each in objectives), default=1)
-        if self.target and self.target > highest:
+        kinds = {*objectives} or {"val_accuracy"}
+        is_accuracy = isinstance(self.target, Percentage) or kinds == {"val_accuracy"}
+        if is_accuracy and "val_accuracy" not in kinds:
+            raise QueryError(
+                "a percentage is an accuracy, and here the objective is a loss", "target"
+            )
+        if is_accuracy and (self.target or 0) > 1:
             raise QueryError("an accuracy must be less than or equal to 1, as in 0.97", "target")
+
+    def on(self, objective: Objective, among: Collection[Objective]) -> Self:
+        """Narrow it to one of several problems, whose `target` is then of its own objective."""
+        is_accuracy = "val_accuracy" in among and (self.target or 0) <= 1
+        target = self.target if is_accuracy == (objective == "val_accuracy") else None
+        target = (objective == "val_loss" and self.target_loss) or target
+        return self.model_copy(update={"target": target and float(target), "target_loss": None})
 
 
 class EntryFilter(Scoring):
@@ -120,15 +134,16 @@ Page = tuple[Board, Costs]
 
 
 def rank(
-    entrants: Entrants, scoring: Scoring, objective: Objective, whole: Entrants | None = None
+    entrants: Entrants,
+    scoring: Scoring,
+    objective: Objective,
+    whole: Entrants | None = None,
+    alpha: float = ALPHA,
 ) -> Ranking:
     """With the scoring's defaults filled in. A filter does not move the `whole` board's target."""
     hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
-    # One that does not suit was meant for another board.
-    suits = scoring.target and scoring.target <= (METRICS[objective].high or math.inf)
-    target = scoring.target if suits else (whole or entrants).default_target()
-    conditions = Conditions(target, hardware)
-    return Ranking(entrants, scoring.rank_by or objective, conditions)
+    conditions = Conditions(scoring.target or (whole or entrants).default_target(), hardware)
+    return Ranking(entrants, scoring.rank_by or objective, conditions, alpha)
 
 
 class CachedBoard:
@@ -225,9 +240,13 @@ class Leaderboards:
         # The lock comes first, so that no snapshot is older than the cache.
         with self._lock, self._database.read() as connection:
             rows, next_offset = wanted.fetch(connection, query)
+            objectives = [Problem(**row.problem).objective for row in rows]
             if rows or not (wanted.dataset or wanted.model):  # which may name a problem of any kind
-                wanted.check({Problem(**row.problem).objective for row in rows})
-            pages = [self._cached(row).page(connection, row, wanted) for row in rows]
+                wanted.check(objectives)
+            pages = [
+                self._cached(row).page(connection, row, wanted.on(objective, objectives))
+                for row, objective in zip(rows, objectives, strict=True)
+            ]
             while sum(board.job_count for board in self._boards.values()) > MAX_CACHED_JOBS:
                 self._boards.popitem(last=False)
         scores, keys = profile({board.key: costs for board, costs in pages})

@@ -29,15 +29,17 @@ def compare_pairs(
     names: Sequence[str],
     samples: Mapping[str, Sequence[Sample]],
     apart: Callable[[list[int]], Matrix],
+    alpha: float,
 ) -> list[Pair]:
     """`samples` has a list like `names` for each field to fill, `gap` among them."""
     places, tested = list(combinations(range(len(names)), 2)), _tested(samples["gap"])
     differ = apart(list(tested)) if len(tested) > 1 else None
-    ranked = _gaps(samples["gap"], places)
+    ranked = _gaps(samples["gap"], places, alpha)
     # A default would be copied for each of up to 19,900 pairs.
     gaps: dict[str, list[Interval]] = dict.fromkeys(SCORES, [Interval()] * len(places))
     gaps |= {
-        f: ranked if own == samples["gap"] else _gaps(own, places) for f, own in samples.items()
+        f: ranked if own == samples["gap"] else _gaps(own, places, alpha)
+        for f, own in samples.items()
     }
     return [
         Pair(
@@ -52,9 +54,13 @@ def compare_pairs(
     ]
 
 
-def _gaps(samples: Sequence[Sample], places: Sequence[tuple[int, int]]) -> list[Interval]:
+def _gaps(
+    samples: Sequence[Sample], places: Sequence[tuple[int, int]], alpha: float
+) -> list[Interval]:
     tested = _tested(samples)
-    comparisons = Comparisons([samples[index] for index in tested]) if len(tested) > 1 else None
+    comparisons = (
+        Comparisons([samples[index] for index in tested], alpha=alpha) if len(tested) > 1 else None
+    )
     return [
         comparisons.interval(tested[a], tested[b])
         if comparisons and a in tested and b in tested

@@ -1,7 +1,6 @@
 """What a tuned entry's searches found."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -9,21 +8,23 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app.analysis import tuning
+from app.analysis.rounds import Outcome
 from app.analysis.summary import SUMMARY, Problem
-from app.analysis.tuning import BudgetPoint, SensitivityPoint, Tried
-from app.lifecycle.searches import Search, by_search
+from app.analysis.tuning import BudgetPoint, SensitivityPoint, Tried, Won
+from app.lifecycle.searches import Search, by_search, is_lost
 from app.spec.metrics import METRICS
 from app.store import jobs, studies, tables
+from app.store.database import Row
 
 
 class TuningCurves(BaseModel):
     """Of the study's objective, in the trials themselves. The bands are over the searches."""
 
-    epochs: int = Field(description="Fewer than the study's with halving, whose first round it is.")
+    epochs: int = Field(description="Fewer than the study's with halving, whose first stage it is.")
     sensitivity: dict[str, list[SensitivityPoint]] = Field(
-        description="For each searched value, the best score in each slice of its range."
+        description="For each searched value, the best score near some of the values tried."
     )
-    budget: list[BudgetPoint] = Field(description="The expected best of so many trials.")
+    budget: list[BudgetPoint] = Field(description="The best score after so many trials.")
 
 
 class Searched:
@@ -34,70 +35,65 @@ class Searched:
         plan, self._entry = searches[0].plan, searches[0].entry
         self._rungs = plan.rungs(self._entry)
         self._metric = METRICS[plan.problems[self._entry.problem].objective]
-        self._tried: dict[int, list[Tried]] = {}
-        self._won = {s.number: seeds[0].trial for s in searches if (seeds := s.at(None))}
+        self._spread = plan.spread
+        self._won = [seeds[0] for search in searches if (seeds := search.at(None))]
 
     @property
     def winners(self) -> list[dict[str, Any]]:
         """One for each seed whose search has ended."""
-        return [
-            self._entry.trials[self._won[search.number]]
-            for search in self._searches
-            for _ in search.at(None)
-        ]
+        return [job.searched for search in self._searches for job in search.at(None)]
 
     @cached_property
     def chosen(self) -> dict[str, Any]:
-        winners = [self._entry.trials[trial] for trial in self._won.values()]
-        tried = self._trials(len(self._rungs) - 1) if len(winners) > 1 else []
+        scores = self._scores(self._won)
+        winners = [Won(job.searched, scores.get(job.id)) for job in self._won]
+        is_halved = len(self._rungs) > 1
+        tried = self._trials(len(self._rungs) - 1) if is_halved else self._first_trials
         return dict(tuning.recommend(winners, tried, self._entry.ranges, self._metric))
 
     def curves(self) -> TuningCurves:
-        tried, ranges = self._trials(0), self._entry.ranges
+        tried, ranges = self._first_trials, self._entry.ranges
         return TuningCurves(
             epochs=self._rungs[0].epochs,
             sensitivity={n: tuning.sensitivity(tried, n, ranges, self._metric) for n in ranges},
-            budget=tuning.budget_curve(tried, self._metric),
+            budget=tuning.budget_curve(tried, self._spread, self._metric),
         )
 
-    def edge_warnings(self) -> Iterator[str]:
-        """For each range at one end of which most winners lie."""
-        for name, searched in self._entry.ranges.items():
-            edges: Counter[str | None] = Counter()
-            for number, trial in self._won.items():
-                tried = [each.values[name] for each in self._by_search[number]]
-                edges[searched.edge(self._entry.trials[trial][name], tried)] += 1
-            for edge, count in edges.items():
-                if edge and count > len(self._won) / 2:
-                    winners = f"the best {name} in {count} of {len(self._won)} searches"
-                    what = winners if len(self._won) > 1 else f"{name} = {self.chosen[name]:g}"
-                    yield (
-                        f"{what} lies at the {edge} edge of its range, so a better value may lie "
-                        "beyond it. Widen the range or add trials."
-                    )
+    @cached_property
+    def edges(self) -> dict[str, str]:
+        """For each value that most searches left at one edge, a clause that says so."""
+        searches = [own for search in self._searches if (own := _outcomes(search))]
+        return {
+            path: f"its best {path} lies at the {side} edge of what was tried"
+            + (f" in {count} of {len(searches)} searches" if len(searches) > 1 else "")
+            for (path, side), count in self._searches[0].space.edges(searches).items()
+        }
 
     @cached_property
-    def _by_search(self) -> Mapping[int, list[Tried]]:
-        found: dict[int, list[Tried]] = {search.number: [] for search in self._searches}
-        for trial in self._trials(0):
-            found[trial.search].append(trial)
-        return found
+    def _first_trials(self) -> list[Tried]:
+        return self._trials(0)
 
     def _trials(self, rung: int) -> list[Tried]:
-        if rung not in self._tried:
-            self._tried[rung] = [
-                Tried(search.number, self._entry.trials[job.trial], self._score(job.summary))
-                for search in self._searches
-                for job in search.at(rung)
-                if job.summary
-            ]
-        return self._tried[rung]
+        rows = [job for search in self._searches for job in search.at(rung)]
+        scores = self._scores(rows)
+        return [Tried(j.search, j.trial, j.searched, scores[j.id]) for j in rows if j.id in scores]
 
-    def _score(self, summary: str) -> float:
-        run, metric = SUMMARY.validate_json(summary), self._metric
-        score = None if run.diverged else getattr(run, metric.name)
-        untrained = self._problem.untrained_score(metric)
-        return untrained if score is None or metric.sign * (score - untrained) < 0 else score
+    def _scores(self, rows: Sequence[Row]) -> dict[int, float]:
+        """By job. One without a score counts as untrained, or as the worst of the others."""
+        metric, ran = self._metric, [job for job in rows if job.summary]
+        found = {job.id: getattr(SUMMARY.validate_json(job.summary), metric.name) for job in ran}
+        scores = {job_id: score for job_id, score in found.items() if score is not None}
+        lost = self._problem.untrained_score(metric)
+        if metric.unit == "loss":
+            lost = max([lost, *scores.values()])
+        return {job.id: lost for job in rows if is_lost(job)} | scores
+
+
+def _outcomes(search: Search) -> list[Outcome]:
+    """List a search's trials with its winner first, unless none of them ever trained."""
+    trials, winner = search.at(0), next((job.trial for job in search.at(None)), None)
+    ranked = search.ranked(trials) if any(job.code for job in trials) else []
+    return [outcome for job, outcome in sorted(ranked, key=lambda each: each[0].trial != winner)]
 
 
 def searched_fields(
@@ -111,7 +107,7 @@ def searched_fields(
         rows = studies.jobs_of(connection, job.study_id, tables.jobs.c.entry == job.entry)
         searches = [each for each in by_search(plan, rows)[job.entry] if not each.outdated(code)]
         # Once the study has gone on with edited code, only this job's winner is known.
-        chosen = (Searched(searches, problem).chosen if searches else {}) or entry.trials[job.trial]
+        chosen = (Searched(searches, problem).chosen if searches else {}) or job.searched
         tuned = {"tuning": "each-seed", "ranges": entry.ranges, "chosen": chosen}
         found[job.id] = dict(entry.spec_with(chosen)) | tuned
     return found

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from app.analysis.ranking.comparisons import alpha_of_look
 from app.analysis.summary import Problem
 from app.lifecycle.backend import Backend
 from app.lifecycle.routing import Router
@@ -15,10 +16,10 @@ from app.naming import distinct_names
 from app.queries import labels
 from app.queries.common import Id, Paging, study_jobs
 from app.queries.leaderboard import Scoring
-from app.queries.study_entries import EntryJobs, Progress, add_up, entry_names
+from app.queries.study_entries import EntryJobs, Progress, add_up
 from app.queries.study_tables import RankedProblem, StudyTable, SuiteTable, overall
 from app.queries.time_left import seconds_left
-from app.queries.verdict import too_few_seeds, verdict
+from app.queries.verdict import Judge, too_few_seeds
 from app.spec import JobSpec
 from app.spec.epoch import Environment
 from app.spec.fields import IgnoreCase, Text
@@ -59,7 +60,11 @@ class Study(StudyTable, StudyHeader):
     progress: StudyProgress
     waiting: str | None = Field(description="Why its jobs cannot start, if no worker fits.")
     problems: list[SuiteTable] = Field(description="Empty unless it is a suite.")
+    spread: int = Field(description="The trials of a search's first round.")
+    looks: int = Field(description="How often it has been tested: once, and again as it grew.")
+    error_rate: float = Field(description="This look's share of the 5%, for all pairs together.")
     verdict: str
+    winner: str | None = Field(description="The entry that the verdict says wins.")
     warnings: list[str]
 
 
@@ -91,6 +96,7 @@ class StoredStudy(NamedTuple):
     study: Row
     plan: StudyPlan
     jobs: list[Row]
+    checks: list[Row]
     problems: dict[int, Problem]  # those on which a job has ended
     waiting: str | None
     now: float
@@ -102,7 +108,8 @@ def load_study(backend: Backend, study_id: int) -> StoredStudy:
         plan, now = StudyPlan(**study.plan), connection.execute(sa.select(Now())).scalar_one()
         known = {i: _problem(connection, job.id) for i, job in latest_runs(plan, rows).items()}
         waiting = Router(backend, connection).why_study_waits(study_id)
-    return StoredStudy(study, plan, rows, known, waiting, now)
+        checks = studies.checks_of(connection, study_id)
+    return StoredStudy(study, plan, rows, checks, known, waiting, now)
 
 
 def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
@@ -110,27 +117,35 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
 
 
 def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
-    study, plan, rows, known, waiting, now = stored
-    scoring.check({problem.own_objective for problem in plan.problems})
-    is_running = study.status == "running"
-    parts = entry_names(plan), by_search(plan, rows), present_code(plan, rows), plan.entries
+    study, plan, rows, checks, known, waiting, now = stored
+    objectives = {problem.own_objective for problem in plan.problems}
+    scoring.check(objectives)
+    is_running, alpha = study.status == "running", alpha_of_look(plan.looks)
+    parts = plan.entry_names(), by_search(plan, rows), present_code(plan, rows), plan.entries
     entries = [
-        EntryJobs(name, searches, code, known.get(entry.problem), is_running)
+        EntryJobs(name, searches, checks, code, known.get(entry.problem), is_running)
         for name, searches, code, entry in zip(*parts, strict=True)
     ]
     ranked = [
-        RankedProblem(problem, [e for e in entries if e.plan.problem == i], known.get(i), scoring)
-        for i, problem in enumerate(plan.problems)
+        RankedProblem(
+            problem,
+            [entry for entry in entries if entry.plan.problem == index],
+            known.get(index),
+            scoring.on(problem.own_objective, objectives),
+            alpha,
+        )
+        for index, problem in enumerate(plan.problems)
     ]
     results = [problem.table() for problem in ranked]
     top, suite = results[0], []
     if study.request.get("problems"):
-        shares = [problem.shares() for problem in ranked]
-        top = top.model_copy(update=overall(results, [each for each in shares if each]))
         suite = [
-            SuiteTable(**dict(table), name=name, counted=bool(counted))
-            for table, name, counted in zip(results, _problem_names(plan), shares, strict=True)
+            SuiteTable(**dict(table), name=name, counted=not each.left_out, left_out=each.left_out)
+            for table, name, each in zip(results, _problem_names(plan), ranked, strict=True)
         ]
+        gains = [problem.gains for problem in ranked if not problem.left_out]
+        top = top.model_copy(update=overall(suite, gains, alpha))
+    verdict = Judge(study, plan, top, list(zip(suite or results, ranked, strict=True))).verdict()
     return Study(
         **dict(_header(study)) | dict(top),
         request=study.request,
@@ -141,7 +156,11 @@ def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
         ),
         waiting=waiting,
         problems=suite,
-        verdict=verdict(study.status, top.entries, top.pairs, None if suite else top.rank_by),
+        spread=plan.spread,
+        looks=plan.looks,
+        error_rate=alpha,
+        verdict=verdict.sentence,
+        winner=verdict.winner,
         warnings=[
             *_warnings(plan, suite or results),
             *too_few_seeds(len(plan.seeds), top.pairs if study.status == "succeeded" else []),
@@ -167,6 +186,11 @@ def _problem_names(plan: StudyPlan) -> list[str]:
 def _warnings(plan: StudyPlan, results: Sequence[StudyTable]) -> Iterator[str]:
     if plan.repeats:
         yield "Code or data changed during the study, so the jobs from before were run again."
+    if plan.restarted:
+        yield (
+            "Earlier runs were set aside and run again, since the data has changed in size, or a "
+            "plug-in no longer gives the results that it gave."
+        )
     for table in results:
         where = f" ({table.name})" if isinstance(table, SuiteTable) else ""
         yield from (f"{e.name}{where}: {text}" for e in table.entries for text in e.warnings)

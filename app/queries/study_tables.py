@@ -1,13 +1,14 @@
 """A study's ranking on each of its problems, and a suite's over all of them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from app.analysis.ranking.entrants import Entrants
-from app.analysis.ranking.overall import Shares, overall_scores, shares_of_best
-from app.analysis.ranking.scores import Conditions
+from app.analysis.ranking.overall import Gains, overall_scores
+from app.analysis.ranking.scores import Conditions, Race
 from app.analysis.ranking.statistics import Sample
 from app.analysis.ranking.ties import shared_ranks, told_apart
 from app.analysis.summary import Problem
@@ -16,7 +17,7 @@ from app.queries.leaderboard import Scoring, rank
 from app.queries.pairs import SCORES, Pair, compare_pairs
 from app.queries.study_entries import EntryJobs, StudyEntry, add_up
 from app.spec import Augment
-from app.spec.metrics import MetricName, RankBy, StudyObjective, metrics_of
+from app.spec.metrics import METRICS, MetricName, RankBy, StudyObjective, metrics_of
 from app.spec.plan import ProblemPlan, Rung
 
 
@@ -46,6 +47,7 @@ class StudyTable(BaseModel):
 class SuiteTable(StudyTable):
     name: str = Field(description="Unique within the suite.")
     counted: bool = Field(description="Whether the overall ranking covers it.")
+    left_out: str | None = Field(description="Why it does not.")
 
 
 class RankedProblem:
@@ -55,12 +57,13 @@ class RankedProblem:
         entries: Sequence[EntryJobs],
         problem: Problem | None,
         scoring: Scoring,
+        alpha: float,
     ) -> None:
         self._plan, self._entries, self._problem = plan, entries, problem
         self._owners = {entry.pool: entry for entry in entries if entry.pool}
         has_metric = scoring.rank_by in metrics_of(plan.own_objective)
         scoring = scoring if has_metric else scoring.model_copy(update={"rank_by": plan.objective})
-        self._ranking = rank(Entrants(self._owners), scoring, plan.own_objective)
+        self._ranking = rank(Entrants(self._owners), scoring, plan.own_objective, alpha=alpha)
         self._standings = self._ranking.standings()
 
     def table(self) -> StudyTable:
@@ -84,12 +87,60 @@ class RankedProblem:
             pairs=self._pairs(),
         )
 
-    def shares(self) -> Shares | None:
-        """None unless every entry has a result here, if only that all its trials diverged."""
-        scored = shares_of_best(self._ranking, {e.name: pool for pool, e in self._owners.items()})
-        if scored and all(entry.name in scored or entry.never_survived for entry in self._entries):
-            return {entry.name: scored.get(entry.name) for entry in self._entries}
-        return None
+    @cached_property
+    def entries(self) -> dict[str, EntryJobs]:
+        return {entry.name: entry for entry in self._entries}
+
+    @property
+    def shows_learning(self) -> bool:
+        """Tell whether any entry beat guessing. If none did, luck alone sets their order."""
+        metric = METRICS[self._ranking.rank_by]
+        if metric.needs_target:
+            metric = METRICS[self._plan.own_objective]
+        samples = (pool.sample(metric.name, Conditions()) for pool in self._owners)
+        return metric.unit == "seconds" or any(
+            self._problem.shows_learning(metric, each.mean)
+            for each in samples
+            if each and self._problem
+        )
+
+    @cached_property
+    def gains(self) -> Gains:
+        ranking = self._ranking
+        return {
+            entry.name: entry.pool.gains(ranking.rank_by, ranking.conditions)
+            if entry.pool
+            else None
+            for entry in self._entries
+        }
+
+    @property
+    def lacking(self) -> list[str]:
+        """Name the entries that have no result here, not even that their every run was lost."""
+        return [e.name for e in self._entries if not (self.gains[e.name] or e.never_survived)]
+
+    @property
+    def left_out(self) -> str | None:
+        """Say why a suite's overall ranking cannot count this problem, if it cannot."""
+        if self.lacking or not self._owners:
+            return "not every entry has a result there"
+        if not self.shows_learning:
+            return "no entry did better than guessing there"
+        has_gains = any(each and each.mean for each in self.gains.values())
+        return None if has_gains else "no entry reached the target there"
+
+    def ended_too_soon(self, leader: str, rival: str) -> Race | None:
+        """Give the leader's cost to the target and the rival's, if that stopped short of both."""
+        if not {leader, rival} <= self._races.keys():
+            return None
+        race = Race(self._races[leader].reached, self._races[rival].stopped)
+        return race if race.stopped < race.reached else None
+
+    @cached_property
+    def _races(self) -> dict[str, Race]:
+        rank_by, conditions = self._ranking.rank_by, self._ranking.conditions
+        owners = self._owners.items() if METRICS[rank_by].needs_target else ()
+        return {entry.name: pool.race(rank_by, conditions) for pool, entry in owners}
 
     def _pairs(self) -> list[Pair]:
         ranking = self._ranking
@@ -100,26 +151,40 @@ class RankedProblem:
 
         scores = {str(name): own for name in SCORES if (own := samples(name, Conditions()))}
         scores["gap"] = samples(ranking.rank_by, ranking.conditions)
-        return compare_pairs([self._owners[pool].name for pool in pools], scores, ranking.apart)
+        names = [self._owners[pool].name for pool in pools]
+        pairs = compare_pairs(names, scores, ranking.apart, ranking.alpha)
+        for pair in pairs if self._races else ():
+            pair.distinguishable &= not self.ended_too_soon(pair.first, pair.second)
+        return pairs
 
 
-def overall(tables: Sequence[StudyTable], problems: Sequence[Shares]) -> dict[str, Any]:
+def overall(
+    tables: Sequence[SuiteTable], problems: Sequence[Gains], alpha: float
+) -> dict[str, Any]:
     """A suite's `entries` and `pairs`, by the mean score over `problems`."""
     scores = overall_scores(problems)
     names = sorted(scores, key=lambda name: -scores[name].mean)
     samples = [scores[name] for name in names]
 
     def apart(positions: list[int]) -> Any:
-        return told_apart([samples[position] for position in positions])
+        return told_apart([samples[position] for position in positions], alpha=alpha)
 
     tested = [position for position, sample in enumerate(samples) if len(sample.values) > 1]
     ranks = dict(zip(names, shared_ranks(len(names), len(names), tested, apart), strict=True))
     by_name = [{entry.name: entry for entry in table.entries} for table in tables]
+    untuned = {
+        entry.name: f"on {table.name}, {entry.untuned}"
+        for table in reversed(tables)
+        for entry in table.entries
+        if table.counted and entry.untuned
+    }
     entries = [
         _overall_entry([table[name] for table in by_name], ranks.get(name), scores.get(name))
         for name in dict.fromkeys([*names, *by_name[0]])
     ]
-    return {"entries": entries, "pairs": compare_pairs(names, {"gap": samples}, apart)}
+    for entry in entries:
+        entry.untuned = untuned.get(entry.name)
+    return {"entries": entries, "pairs": compare_pairs(names, {"gap": samples}, apart, alpha)}
 
 
 def _overall_entry(

@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 from app.analysis.summary import SUMMARY
 from app.lifecycle.backend import Backend
 from app.queries.common import Id, study_jobs
-from app.queries.study_entries import entry_names
 from app.spec.plan import StudyPlan
 from app.store import studies
 from app.store.database import Row
@@ -43,8 +42,8 @@ def read_trials(backend: Backend, study_id: int) -> TrialList:
 
 
 def describe_trials(plan: StudyPlan, jobs: Sequence[Row]) -> list[Trial]:
-    names = entry_names(plan)
-    winners = {(job.entry, job.trial) for job in jobs if job.rung is None}
+    names = plan.entry_names()
+    winners = {(job.entry, job.search, job.trial) for job in jobs if job.rung is None}
     trials = []
     for job in jobs:
         if job.rung is None:
@@ -59,10 +58,10 @@ def describe_trials(plan: StudyPlan, jobs: Sequence[Row]) -> list[Trial]:
                 problem=entry.problem,
                 search=job.search,
                 seed=job.seed,
-                values=entry.trials[job.trial],
+                values=job.searched,
                 epochs=plan.rungs(entry)[job.rung].epochs,
                 status=job.status,
-                winner=(job.entry, job.trial) in winners,
+                winner=(job.entry, job.search, job.trial) in winners,
                 **{name: getattr(run, name) for name in scores},
             )
         )

@@ -11,17 +11,31 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from app import notation
 from app.errors import FieldError
+from app.notation import Percentage
 
 IgnoreCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 # Stored keys hash a number's spelling, in which 2.0 is not 2.
 WholeAsInteger = PlainSerializer(lambda number: int(number) if number % 1 == 0 else number)
 # PostgreSQL cannot store or compare a NUL character.
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+def _keep_percentage(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        value = notation.number(value)
+    number = validate(value)
+    return Percentage(number) if isinstance(value, Percentage) else number
+
+
+AllowPercentage = WrapValidator(_keep_percentage)
 
 
 class Request(BaseModel):

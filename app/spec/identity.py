@@ -5,7 +5,7 @@ and any other counts only when it is not at its neutral value.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from app.digest import digest
@@ -64,6 +64,13 @@ def entry_key(spec: JobSpec, environment: Environment) -> str:
 def work_key(spec: JobSpec, stop_after: int | None) -> str:
     """Equal for jobs that give the same results, given the same code, data and hardware."""
     return digest(work(spec), stop_after)
+
+
+def latest_version(kind: str, name: str, fingerprint: str, superseded: Container[str]) -> str:
+    """Follow a plug-in's fingerprint past each version whose runs did not repeat."""
+    while (following := digest(kind, name, fingerprint)) in superseded:
+        fingerprint = following
+    return fingerprint
 
 
 def baseline_key(spec: JobSpec, stop_after: int | None, environment: Environment) -> str:

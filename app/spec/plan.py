@@ -1,15 +1,19 @@
 """The plan that a study resolves to: what is stored, and what its jobs are made from."""
 
+import math
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from app.digest import digest
+from app.naming import distinct_names, traits
 from app.spec.identity import work
 from app.spec.job import MAX_SEED, JobSpec
 from app.spec.metrics import Objective, StudyObjective
-from app.spec.search import Range, with_values
+from app.spec.search import Domain, Range, with_values
+from optim import registry
 
 Tuning = Literal["each-seed", "once"]
 SEARCHABLE_FIELDS = ("schedule", "warmup_epochs")
@@ -19,7 +23,7 @@ MAX_REPEATS = 2  # workers that disagree on the code or the data would have a st
 
 
 class Rung(BaseModel):
-    """One round of a search: this many trials, each trained this far."""
+    """One stage of halving: this many trials, each trained this far."""
 
     trials: int
     epochs: int
@@ -48,9 +52,11 @@ class EntryPlan(BaseModel):
     label: str | None = None
     spec: JobSpec
     ranges: dict[str, Range]
-    trials: list[dict[str, Any]]  # the searched values, search after search; none if untuned
+    domains: dict[str, Domain] = {}
     version: Version | None = None
     schedule_free: bool = False
+    # The studies whose runs of a user's code it may take, since one of those has been repeated.
+    trusted: list[int] = []
 
     @property
     def is_schedule_free_on_a_schedule(self) -> bool:
@@ -71,6 +77,9 @@ class StudyPlan(BaseModel):
     entries: list[EntryPlan]
     seeds: list[int]
     tuning: Tuning
+    spread: int  # the trials of a search's first round
+    looks: int = 1  # how often its entries have been compared, each time on more seeds or trials
+    restarted: bool = False  # an entry's earlier runs were dropped, as they no longer held
     repeats: int = 0  # how often it has repeated jobs that ran on other code or data
 
     @property
@@ -91,9 +100,13 @@ class StudyPlan(BaseModel):
         """An entry that is not tuned has one search, without trials."""
         return range(len(self.seeds) if self.searches_each_seed(entry) else 1)
 
-    def trials_of(self, entry: EntryPlan, search: int) -> range:
-        budget = self.rungs(entry)[0].trials
-        return range(search * budget, (search + 1) * budget)
+    def round_of(self, trial: int) -> range:
+        """Find the trials that are chosen together with this one. It ignores the search's total."""
+        if trial < self.spread:
+            return range(self.spread)
+        size = 2 * math.ceil(self.spread / 8)
+        first = trial - (trial - self.spread) % size
+        return range(first, first + size)
 
     def seeds_of(self, entry: EntryPlan, search: int) -> list[int]:
         """Those on which the search's winner runs."""
@@ -114,6 +127,26 @@ class StudyPlan(BaseModel):
             return None
         blank = entry.spec_with({path: each.at(0) for path, each in entry.ranges.items()}, seed=0)
         problem = self.problems[entry.problem].model_dump(include={"rungs", "objective"})
-        return digest(
-            work(blank), {p: each.model_dump() for p, each in entry.ranges.items()}, problem
-        )
+        in_rounds = self.rungs(entry)[0].trials > self.spread
+        unused = set() if in_rounds else {"open"}  # one round never leaves its ranges
+        ranges = {path: each.model_dump(exclude=unused) for path, each in entry.ranges.items()}
+        return digest(work(blank), ranges, problem | ({"spread": self.spread} if in_rounds else {}))
+
+    def entry_names(self) -> list[str]:
+        """Name each entry. It has the same name on each of a suite's problems."""
+        firsts = [entry for entry in self.entries if entry.problem == 0]
+        several_precisions = any(entry.variant for entry in firsts)
+        described = []
+        for entry in firsts:
+            name = entry.label or entry.spec.optimizer
+            if several_precisions:
+                name += f" {entry.spec.precision}"
+            if version := entry.version:
+                day = datetime.fromtimestamp(version.ran_at, UTC).date()
+                name += f" ({version.fingerprint[:7]} of {day})"
+            recipe = registry.recipes().get(entry.spec.optimizer)
+            fields = dict(entry.spec) | entry.model_dump(include={"ranges"})
+            described.append((name, traits(fields, recipe.defaults if recipe else {})))
+        places = [(entry.contender, entry.variant) for entry in firsts]
+        names = dict(zip(places, distinct_names(described), strict=True))
+        return [names[entry.contender, entry.variant] for entry in self.entries]

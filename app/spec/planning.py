@@ -1,28 +1,22 @@
-"""From a study's request to its plan, with every trial checked before anything is queued."""
+"""From a study's request to its plan, with every range checked before anything is queued."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from app import problems
 from app.errors import FieldError
+from app.spec.domains import find_domains
 from app.spec.fields import unknown
-from app.spec.job import (
-    MAX_SEED,
-    JobRequest,
-    JobSpec,
-    Schedule,
-    TrainingRequest,
-    find_recipe,
-    resolve_keywords,
-)
+from app.spec.job import MAX_SEED, JobRequest, JobSpec, TrainingRequest, find_recipe
 from app.spec.metrics import objective_of, why_unavailable
 from app.spec.plan import SEARCHABLE_FIELDS, EntryPlan, ProblemPlan, Rung, StudyPlan
-from app.spec.search import Range, sample
+from app.spec.search import Range
 from app.spec.study import MAX_STUDY_ENTRIES, MAX_STUDY_JOBS, Contender, StudyRequest
 
+SIZES = {"validation_size", "train_size", "steps_per_epoch"}  # whose defaults follow the data
 HALVING_FACTOR = 3
 
 
@@ -34,23 +28,27 @@ class Planner:
         ] or [{}]
         self._precisions = list(dict.fromkeys(request.precisions or [request.precision]))
 
-    def plan(self, earlier: StudyPlan | None = None) -> StudyPlan:
-        """An `earlier` plan keeps its entries and trials, and gains what the request adds."""
+    def plan(self, earlier: StudyPlan | None = None, retuned: Collection[int] = ()) -> StudyPlan:
+        """Plan the request. An `earlier` plan keeps its entries, but for those `retuned`."""
         request = self._request
         self._check_entry_count()
+        if (request.spread or 0) > request.trials:
+            raise FieldError(f"must be at most trials, {request.trials}", "spread")
         first_seed = request.seed + 1  # `seed` is for tuning once
         plan = StudyPlan(
-            problems=list(earlier.problems) if earlier else [],
-            entries=[entry.model_copy(deep=True) for entry in earlier.entries] if earlier else [],
+            problems=[],
+            entries=[],
             seeds=[(first_seed + n) % (MAX_SEED + 1) for n in range(request.seeds)],
             tuning=request.tuning,
+            spread=request.spread or usual_spread(request.trials),
         )
+        if earlier:
+            self._carry_over(earlier, plan, retuned)
         known = len({entry.contender for entry in plan.entries})
         for problem in range(len(self._overlays)):
             for contender in range(known, len(request.optimizers)):
                 for variant in range(len(self._precisions)):
-                    with self._locating(problem, contender):
-                        self._add_entry(plan, problem, contender, variant)
+                    self._add_entry(plan, problem, contender, variant)
         _check_distinct_problems(plan)
         if (jobs := sum(map(plan.count_jobs, plan.entries))) > MAX_STUDY_JOBS:
             message = f"this study has {jobs} jobs; the limit is {MAX_STUDY_JOBS}"
@@ -58,10 +56,35 @@ class Planner:
                 message += '. Each seed has its own search, unless you set "tuning": "once"'
             raise FieldError(message, "trials" if request.trials > request.seeds else "seeds")
         for entry in plan.entries:
-            if entry.ranges and not entry.version:
+            if entry.ranges and not (entry.domains or entry.version):
                 with self._locating(entry.problem, entry.contender):
-                    _add_trials(plan, entry)
+                    entry.domains = find_domains(entry)
         return plan
+
+    def _carry_over(self, earlier: StudyPlan, plan: StudyPlan, retuned: Collection[int]) -> None:
+        """Copy its entries into `plan`, all of them sized for the data as that is now."""
+        request, sizes = self._request, []
+        # With a built-in optimizer, since an entry's plug-in may be gone.
+        plain = {"optimizer": "sgd", "implementation": "fused", "hyperparameters": {}}
+        for problem, overlay in zip(earlier.problems, self._overlays, strict=True):
+            spec = self._resolve(self._fields(overlay, self._precisions[0]) | plain)
+            sizes.append(spec.model_dump(include=SIZES))
+            rungs = _rungs(request.trials, spec.epochs, request.halving)
+            plan.problems.append(problem.model_copy(update={"rungs": rungs}))
+        for old in earlier.entries:
+            had_trials = earlier.problems[old.problem].rungs
+            if old.contender in retuned or (request.trials and not had_trials):
+                self._add_entry(plan, old.problem, old.contender, old.variant)
+                continue
+            entry = old.model_copy(deep=True, update={"trusted": []})
+            if not entry.version:
+                entry.spec = entry.spec.model_copy(update=sizes[entry.problem])
+            if plan.problems[entry.problem].rungs != had_trials:
+                given = request.ranges | request.optimizers[entry.contender].ranges
+                for path, searched in entry.ranges.items():
+                    searched.open |= path.lower() not in map(str.lower, given)
+                entry.domains = {}
+            plan.entries.append(entry)
 
     def _check_entry_count(self) -> None:
         count = len(self._request.optimizers) * len(self._precisions) * len(self._overlays)
@@ -70,6 +93,10 @@ class Planner:
             raise FieldError(f"{count} {factors}; the limit is {MAX_STUDY_ENTRIES}", "optimizers")
 
     def _add_entry(self, plan: StudyPlan, problem: int, contender: int, variant: int) -> None:
+        with self._locating(problem, contender):
+            plan.entries.append(self._entry(plan, problem, contender, variant))
+
+    def _entry(self, plan: StudyPlan, problem: int, contender: int, variant: int) -> EntryPlan:
         given = self._request.optimizers[contender]
         spec = self._spec(self._overlays[problem], given, self._precisions[variant])
         if problem == len(plan.problems):
@@ -87,33 +114,35 @@ class Planner:
             is_same = (other.spec, other.ranges, other.label) == (spec, ranges, given.label)
             if is_same and given.version == theirs.version:
                 raise FieldError(f"{given.name} is listed twice", "optimizer")
-        plan.entries.append(
-            EntryPlan(
-                problem=problem,
-                contender=contender,
-                variant=variant,
-                label=given.label,
-                spec=spec,
-                ranges=ranges,
-                trials=[],
-                schedule_free=find_recipe(spec.optimizer).schedule_free,
-            )
+        return EntryPlan(
+            problem=problem,
+            contender=contender,
+            variant=variant,
+            label=given.label,
+            spec=spec,
+            ranges=ranges,
+            schedule_free=find_recipe(spec.optimizer).schedule_free,
         )
 
     def _spec(self, overlay: dict[str, Any], contender: Contender, precision: str) -> JobSpec:
+        fields = self._fields(overlay, precision) | contender.model_dump(
+            include={"implementation", *SEARCHABLE_FIELDS}, exclude_none=True
+        )
+        fixed = self._request.hyperparameters | overlay.get("hyperparameters", {})
+        own = {"optimizer": contender.name, "hyperparameters": fixed | contender.hyperparameters}
+        return self._resolve(fields | own)
+
+    def _fields(self, overlay: dict[str, Any], precision: str) -> dict[str, Any]:
         request = self._request
         if "precision" in overlay and request.precisions:
             raise FieldError("cannot be set for a problem beside `precisions`", "precision")
         fields = {name: getattr(request, name) for name in TrainingRequest.model_fields}
-        fields |= {"precision": precision} | overlay | {"label": request.label}
-        fields |= contender.model_dump(
-            include={"implementation", *SEARCHABLE_FIELDS}, exclude_none=True
-        )
+        return fields | {"precision": precision} | overlay | {"label": request.label}
+
+    def _resolve(self, fields: dict[str, Any]) -> JobSpec:
         if not fields["dataset"]:
             raise FieldError("name a data set, for the study or for each problem", "dataset")
-        fixed = request.hyperparameters | overlay.get("hyperparameters", {})
-        own = {"optimizer": contender.name, "hyperparameters": fixed | contender.hyperparameters}
-        job = JobRequest.model_validate(fields | own)
+        job = JobRequest.model_validate(fields)
         spec = job.resolve(self._data_dir, gpu_is_live=self._gpu_is_live)
         if spec.device == "any":
             spec.device = "cuda" if self._gpu_is_live else "cpu"
@@ -133,7 +162,7 @@ class Planner:
     ) -> dict[str, Range]:
         """The optimizer's default ranges, overridden by the study's, a problem's, then its own."""
         request, recipe = self._request, find_recipe(spec.optimizer)
-        ranges = {name: Range(low=low, high=high) for name, (low, high) in recipe.ranges.items()}
+        ranges = catalog_ranges(spec.optimizer)
         names = *SEARCHABLE_FIELDS, *spec.hyperparameters, *recipe.optional_keywords
         paths = {name.lower(): name for name in names}
         for name, value in spec.hyperparameters.items():
@@ -187,6 +216,16 @@ class Planner:
             raise FieldError(message, *path) from None
 
 
+def usual_spread(trials: int) -> int:
+    """Count the first round's trials: half of them, but two at least, which show a direction."""
+    return max(math.ceil(trials / 2), min(trials, 2))
+
+
+def catalog_ranges(optimizer: str) -> dict[str, Range]:
+    usual = find_recipe(optimizer).ranges
+    return {name: Range(low=low, high=high, open=True) for name, (low, high) in usual.items()}
+
+
 def _rungs(trials: int, epochs: int, halving: bool) -> list[Rung]:
     rungs = [Rung(trials=trials, epochs=epochs)] if trials else []
     while halving and rungs and rungs[-1].trials > HALVING_FACTOR and rungs[0].epochs > 1:
@@ -204,32 +243,3 @@ def _check_distinct_problems(plan: StudyPlan) -> None:
         if spec in specs[:index]:
             message = f"is the same as problem {specs.index(spec) + 1}"
             raise FieldError(message, "problems", index)
-
-
-def _add_trials(plan: StudyPlan, entry: EntryPlan) -> None:
-    budget = plan.rungs(entry)[0].trials
-    trials = [
-        values
-        for search in plan.searches(entry)[len(entry.trials) // budget :]
-        for values in sample(entry.ranges, budget, plan.tuning_seed(entry, search))
-    ]
-    if not trials:
-        return
-    extremes = [trials[0] | {n: end} for n, each in entry.ranges.items() for end in each.extremes()]
-    recipe = find_recipe(entry.spec.optimizer)
-    for values in [*extremes, *trials]:
-        spec = entry.spec_with(values)
-        _check_schedule(spec)
-        try:
-            canonical = resolve_keywords(recipe, spec.hyperparameters, spec.implementation)
-        except FieldError as error:
-            raise FieldError(str(error), "ranges", *error.path[1:]) from None
-        values.update({name: canonical[name] for name in values.keys() & canonical})
-    entry.trials += trials
-
-
-def _check_schedule(spec: JobSpec) -> None:
-    if spec.schedule not in (schedules := get_args(Schedule)):
-        raise FieldError(unknown("schedule", str(spec.schedule), schedules), "ranges", "schedule")
-    if type(spec.warmup_epochs) not in (int, float) or not 0 <= spec.warmup_epochs <= spec.epochs:
-        raise FieldError(f"must be from 0 to epochs, {spec.epochs}", "ranges", "warmup_epochs")

@@ -1,16 +1,15 @@
 """The values that a study may try for a hyperparameter, and its quasi-random trials."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from app.spec.fields import IgnoreCase, Request
 
-EDGE = 0.05  # of a range, on its own scale
-EDGE_TRIALS = 4  # with fewer, most winners are the outermost value tried
+LARGEST = 1e30
 UNBEND: dict[str | None, Callable[[float], float]] = {
     "log": math.log,
     "log1m": lambda value: math.log1p(-value),
@@ -20,17 +19,20 @@ UNBEND: dict[str | None, Callable[[float], float]] = {
 class Range(Request):
     """Either `low` and `high`, or `choices`. `[low, high]` is short for the first."""
 
-    low: float | None = Field(None, ge=-1e30, le=1e30)
-    high: float | None = Field(None, ge=-1e30, le=1e30)
+    low: float | None = Field(None, ge=-LARGEST, le=LARGEST)
+    high: float | None = Field(None, ge=-LARGEST, le=LARGEST)
     scale: Annotated[Literal["log", "linear", "integer", "log1m"] | None, IgnoreCase] = Field(
         None,
         description="`log` by default, or `linear` when `low` is not positive. "
         "`log1m` is even in log(1 − x), for a momentum or a beta.",
     )
     choices: list[Any] | None = Field(None, min_length=1, max_length=100)
+    open: bool = Field(False, description="Lets the search go beyond `low` and `high`.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.choices and self.open:
+            raise ValueError("only a range from low to high can be open")
         if self.choices and (self.low, self.high, self.scale) == (None, None, None):
             return self
         if self.choices or self.low is None or self.high is None:
@@ -44,24 +46,28 @@ class Range(Request):
         if self.scale == "integer" and (self.low % 1 or self.high % 1):
             raise ValueError("an integer scale needs whole numbers")
         self.scale = self.scale or ("log" if self.low > 0 else "linear")
+        if self.decades == 0:
+            raise ValueError("low and high are too close to tell apart on this scale")
         return self
 
     def at(self, position: float) -> Any:
-        """The value at `position`, which runs from 0 to 1."""
+        """The value at `position`, which is 0 at `low` and 1 at `high`."""
         if self.choices:
             return self.choices[min(int(position * len(self.choices)), len(self.choices) - 1)]
         assert self.low is not None and self.high is not None
         width = self.high - self.low
         if self.scale == "integer":
-            return int(min(self.low + math.floor(position * (width + 1)), self.high))
-        if self.scale == "log":
-            value = self.low ** (1 - position) * self.high**position
-        elif self.scale == "log1m":
-            value = 1 - (1 - self.low) ** (1 - position) * (1 - self.high) ** position
-        else:
-            value = self.low + position * width
+            return int(self.low + math.floor(position * (width + 1)) - (position == 1))
+        value = self.low + position * width
+        if self.scale in UNBEND:
+            low, high = map(UNBEND[self.scale], (self.low, self.high))
+            value = math.exp(low + position * (high - low))
+            value = 1 - value if self.scale == "log1m" else value
         # Readable, yet fine enough for a narrow range such as 0.999 to 0.9999.
         size = 1 - value if self.scale == "log1m" else abs(value)
+        if not 0 <= position <= 1:
+            precision = size if size and self.scale in UNBEND else width
+            return round(value, 3 - math.floor(math.log10(precision)))
         digits = 3 - math.floor(math.log10(min(size or width, width)))
         return min(max(round(value, digits), self.low), self.high)
 
@@ -84,13 +90,21 @@ class Range(Request):
     def extremes(self) -> list[Any]:
         return self.choices or [self.at(0), self.at(1)]
 
-    def edge(self, winner: Any, tried: list[Any]) -> Literal["lower", "upper"] | None:
-        """The end of the range past which a better value than `winner` may lie."""
-        if self.choices or len(set(tried)) < min(EDGE_TRIALS, max(3, self.count or EDGE_TRIALS)):
+    @property
+    def decades(self) -> float | None:
+        """How many powers of ten it spans, if its scale is logarithmic."""
+        if self.scale not in UNBEND or self.low is None or self.high is None:
             return None
-        if winner <= max(min(tried), self.at(EDGE)):
-            return "lower"
-        return "upper" if winner >= min(max(tried), self.at(1 - EDGE)) else None
+        return abs(UNBEND[self.scale](self.high) - UNBEND[self.scale](self.low)) / math.log(10)
+
+
+class Domain(BaseModel):
+    """What an optimizer accepts for a searched value. Planning finds that out by asking it."""
+
+    least: float = -LARGEST
+    most: float = LARGEST
+    choices: list[Any] | None = None  # the range's, as the optimizer spells them
+    is_float: bool = False  # so that an integer scale's 3 is stored as 3.0
 
 
 def _expand_pair(value: Any) -> Any:
@@ -102,9 +116,13 @@ Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
 GivenRange = Annotated[Range, BeforeValidator(_expand_pair, json_schema_input_type=Range | Pair)]
 
 
+def rate_first(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: (path != "lr", path))
+
+
 def sample(ranges: Mapping[str, Range], count: int, seed: int) -> list[dict[str, Any]]:
     """Scrambled Halton points. The rate takes the first axis, which is the most even."""
-    names = sorted(ranges, key=lambda name: (name != "lr", name))
+    names = rate_first(ranges)
     return [
         {name: ranges[name].at(position) for name, position in zip(names, point, strict=True)}
         for point in _halton(len(names), count, seed)

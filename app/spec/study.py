@@ -16,7 +16,7 @@ MAX_STUDY_ENTRIES = 200
 MAX_STUDY_PROBLEMS = 20
 SAME_FOR_ALL_PROBLEMS = ("seed", "device", "priority")
 # Stored requests were hashed without these, so at their defaults they do not count.
-LATER_FIELDS = ("tuning", "objective", "problems", "reuse")
+LATER_FIELDS = ("tuning", "objective", "problems", "reuse", "spread")
 LATER_CONTENDER_FIELDS = ("label", "schedule", "warmup_epochs", "version")
 
 
@@ -73,6 +73,9 @@ class StudyRequest(TrainingRequest):
         None, min_length=1, max_length=6, description="only `precision` by default"
     )
     trials: int = Field(8, ge=0, le=MAX_STUDY_JOBS, description="per search; 0 skips tuning")
+    spread: int | None = Field(
+        None, ge=1, le=MAX_STUDY_JOBS, description="the trials of the first round; half by default"
+    )
     seeds: int = Field(5, ge=1, le=MAX_STUDY_JOBS, description="fresh seeds for each entry")
     ranges: dict[Text, GivenRange] = Field({}, description="searched for every optimizer")
     halving: bool = Field(False, description="drop poor trials early, by successive halving")
@@ -97,14 +100,33 @@ class StudyRequest(TrainingRequest):
         fields["optimizers"] = [
             _less_defaults(each, Contender, LATER_CONTENDER_FIELDS) for each in contenders
         ]
-        return fields
+        return _less_closedness(fields)
 
 
 class Extension(Request):
-    """With neither field, a study takes up what was cancelled or failed."""
+    """With no field, a study takes up what was cancelled or failed."""
 
     seeds: int | None = Field(None, ge=1, le=MAX_STUDY_JOBS, description="the new total")
     optimizers: list[GivenContender] = Field([], max_length=MAX_STUDY_ENTRIES, description="more")
+    trials: int | None = Field(None, ge=1, le=MAX_STUDY_JOBS, description="a search's new total")
+    retune: list[Text] = Field(
+        [],
+        max_length=MAX_STUDY_ENTRIES,
+        description="entries to search afresh, with open ranges and a rate that is not fixed",
+    )
+    ranges: dict[Text, GivenRange] = Field({}, description="what else to search in those entries")
+
+    def identity(self) -> dict[str, Any]:
+        fields = _less_defaults(self.model_dump(), Extension, ("trials", "retune", "ranges"))
+        return _less_closedness(fields)
+
+
+def _less_closedness(fields: dict[str, Any]) -> dict[str, Any]:
+    for part in fields, *fields["optimizers"]:
+        for searched in part.get("ranges", {}).values():
+            if not searched["open"]:
+                del searched["open"]
+    return fields
 
 
 def _less_defaults(

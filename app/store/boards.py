@@ -1,12 +1,12 @@
 """Boards, and the summaries of the jobs on them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
 from app.analysis.summary import SUMMARY, Problem, Summary
-from app.store.database import Now, upsert
+from app.store.database import Now, Row, upsert
 from app.store.tables import boards, jobs
 
 
@@ -38,6 +38,13 @@ def remove_jobs(connection: sa.Connection, board_keys: Iterable[str | None]) -> 
             version=version, last_removal=version, job_count=boards.c.job_count - count
         )
         connection.execute(statement.where(boards.c.key == key))
+
+
+def take_off(connection: sa.Connection, rows: Sequence[Row]) -> None:
+    """Remove jobs from their boards, and keep them."""
+    remove_jobs(connection, (row.board_key for row in rows))
+    listed = [row.id for row in rows if row.board_key]
+    connection.execute(jobs.update().where(jobs.c.id.in_(listed)).values(board_key=None))
 
 
 def summaries_since(connection: sa.Connection, key: str, version: int) -> list[Summary]:

@@ -13,7 +13,7 @@ from app.store.tables import jobs, studies
 CODE = jobs.c.environment["fingerprints"].label("code")
 JOB_COLUMNS = (
     *jobs.c["id", "status", "entry", "search", "rung", "trial", "summary", "error", "board_key"],
-    *jobs.c["reused_from", "started_at", "finished_at"],
+    *jobs.c["searched", "own_fault", "reused_from", "started_at", "finished_at"],
     jobs.c.spec["seed"].label("seed"),
     CODE,
 )
@@ -55,6 +55,12 @@ def jobs_of(
 def set_aside(connection: sa.Connection, job_ids: Sequence[int]) -> None:
     """Makes way for other jobs in their places. They stay with the study, and can be read."""
     connection.execute(jobs.update().where(jobs.c.id.in_(job_ids)).values(search=None))
+
+
+def checks_of(connection: sa.Connection, study_id: int) -> list[Row]:
+    """Find the jobs that repeat a stored run. They have no place in any search."""
+    query = sa.select(*JOB_COLUMNS).where(jobs.c.study_id == study_id, jobs.c.checks.is_not(None))
+    return list(connection.execute(query))
 
 
 def tuned_on(connection: sa.Connection, job: Row) -> dict[str, str] | None:

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -72,7 +73,9 @@ jobs = Table(
     Column("entry", Integer),  # index into the study's plan
     Column("search", Integer),  # null once another job has taken its place
     Column("rung", Integer),  # null for a run on a fresh seed
-    Column("trial", Integer),
+    Column("trial", Integer),  # its place in its search; for a seed, the winner's
+    Column("searched", Json),  # that trial's values
+    Column("checks", Integer),  # the stored run that it repeats, to see whether that still holds
     Column("stop_after", Integer),  # epochs, when halving cuts a trial short
     Column("tuning_trials", Integer, nullable=False, default=0),
     Column("search_key", Text),  # of a seed that had its own search, which names its entry
@@ -86,6 +89,7 @@ jobs = Table(
     Column("finished_at", Double),
     Column("summary", Text),  # JSON, parsed in bulk
     Column("error", Text),
+    Column("own_fault", Boolean),  # it failed in its own code, which counts against its entry
     Column("spec", Json, nullable=False),
     Column("environment", Json),
     Column("diagnosis", Json),
@@ -145,6 +149,9 @@ boards = Table(
     Column("problem", Json, nullable=False),
     Index("ix_boards_updated", "updated_at", "key"),
 )
+
+# Users' code that gave other results under one fingerprint. Each key is the next fingerprint.
+superseded = Table("superseded", metadata, Column("key", Text, primary_key=True))
 
 workers = Table(
     "workers",

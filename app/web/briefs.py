@@ -32,6 +32,7 @@ class Brief(NamedTuple):
     details: str
     budget: str
     seeds: int
+    trials: int
     jobs: int
     entries: list[Entrant]
     score: str  # the leader's, if it has one
@@ -67,6 +68,7 @@ def _brief(service: Service, version: Version) -> Brief | None:
         details="" if study.problems else " · ".join(names.problem_details(plain)),
         budget=budget(plain),
         seeds=study.seeds,
+        trials=study.trials,
         jobs=study.progress.total,
         entries=[Entrant(e.name, e.optimizer, marks[e.name]) for e in study.entries],
         score=_score(study),
@@ -84,12 +86,15 @@ def _standing(study: Study) -> str:
         return "Leads, on one seed"
     if level:
         return f"Leads, level with {count(len(level), 'other')}"
+    if not study.winner:
+        return "Leads, with no clear winner"
     return "Best setting" if any(e.tuning == "once" for e in study.entries) else "Winner"
 
 
 def _score(study: Study) -> str:
     leader = study.entries[0]
-    if study.status != "succeeded" or not leader.rank or leader.diverged_seeds == leader.seeds:
+    is_lost = leader.diverged_seeds + leader.failed_seeds == leader.seeds
+    if study.status != "succeeded" or not leader.rank or is_lost:
         return ""
     if study.problems:
         return f"score {numbers.number(leader.score.mean, numbers.SUITE_SCORE)}"

@@ -1,5 +1,6 @@
 """Studies that have ended, kept in memory, since every control on their page reads them again."""
 
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -33,7 +34,8 @@ def study_and_trials(
 ) -> tuple[Study, Sequence[Trial]]:
     match versions_of(service, [study_id]):
         case [version] if version.finished_at:
-            how = scoring.model_dump_json(include=set(Scoring.model_fields))
+            given = {name: getattr(scoring, name) for name in Scoring.model_fields}
+            how = json.dumps({name: str(value) for name, value in given.items() if value})
             return _remembered(service, version, how)
     return _read(service, study_id, scoring)
 

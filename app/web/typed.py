@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from app.naming import literal
-from app.presentation.notation import number
+from app.notation import number
 from app.presentation.wording import sentence
 from app.spec.fields import Text
 

@@ -30,6 +30,7 @@ def cluster(tmp_path_factory):
 def endless_study(cluster, trials):
     """Its id, and its trials once the first is training."""
     request = STUDY | {"optimizers": [troubled("dawdle")], "trials": trials, "epochs": 10_000}
+    request["spread"] = trials
     study = cluster.post("/studies", request)["id"]
     page = cluster.wait_for(f"/jobs?study={study}", lambda page: page["jobs"][-1]["epochs_done"])
     return study, page["jobs"][::-1]
@@ -56,8 +57,9 @@ def test_a_trial_that_fails_fails_alone(cluster):
 def test_trials_that_cannot_start_for_one_reason_cost_one_process(cluster):
     reported = cluster.log.count("Traceback")
     optimizers = [troubled("misspelt"), "sgd", troubled("none")]
-    _, trials, _ = cluster.run_study(**STUDY, optimizers=optimizers, trials=3)
-    assert [job["status"] for job in trials] == ["failed"] * 3 + ["succeeded"] * 6
+    _, trials, _ = cluster.run_study(**STUDY, optimizers=optimizers, trials=4, spread=3)
+    # The search that could not start has no later round.
+    assert [job["status"] == "failed" for job in trials] == [True] * 3 + [False] * 8
     assert all("no attribute 'misspelt'" in job["error"] for job in trials[:3])
     assert {job["attempt"] for job in trials} == {1}
     assert cluster.log.count("Traceback") == reported + 1

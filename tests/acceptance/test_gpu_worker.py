@@ -26,7 +26,7 @@ def cluster(request, tmp_path_factory):
 
 def test_trials_share_the_device_and_seeds_do_not(cluster):
     optimizers = ["nadam", "momentum", {"name": "adam", "implementation": "torch-foreach"}]
-    study, trials, seeds = cluster.run_study(**STUDY, optimizers=optimizers, trials=3)
+    study, trials, seeds = cluster.run_study(**STUDY, optimizers=optimizers, trials=3, spread=3)
     assert [job["launch"] for job in trials] == ["shared"] * 6 + ["replayed"] * 3
     assert [job["launch"] for job in seeds] == ["replayed"] * 3
     assert {job["attempt"] for job in trials + seeds} == {1}
@@ -41,7 +41,7 @@ def test_trials_share_the_device_and_seeds_do_not(cluster):
 
 
 def test_cancelling_one_trial_leaves_those_beside_it_running(cluster):
-    request = STUDY | {"optimizers": ["lamb"], "trials": 3, "epochs": 10_000}
+    request = STUDY | {"optimizers": ["lamb"], "trials": 3, "spread": 3, "epochs": 10_000}
     request["ranges"] = {"lr": [1e-5, 1e-4]}  # so that none diverges
     study = cluster.post("/studies", request)["id"]
     listed = f"/jobs?study={study}"
@@ -76,7 +76,9 @@ def test_a_job_that_cannot_be_replayed_runs_eagerly_and_the_worker_says_so(clust
 
 
 def test_a_cohort_that_runs_out_of_memory_shrinks_and_no_trial_is_blamed(cluster):
-    _, trials, _ = cluster.run_study(**STUDY, model="greedy", optimizers=["adam"], trials=6)
+    _, trials, _ = cluster.run_study(
+        **STUDY, model="greedy", optimizers=["adam"], trials=6, spread=6
+    )
     assert {(job["status"], job["launch"]) for job in trials} == {("succeeded", "shared")}
     assert "goes on 2 at a time: Out of memory" in cluster.log
     assert "will be tried again" not in cluster.log
@@ -86,7 +88,7 @@ def test_no_more_trials_share_the_device_than_fit(tmp_path):
     with Cluster(tmp_path) as cluster:
         cluster.stand_in_for_gpus(jobs_that_fit=2)
         cluster.serve(workers=1)
-        _, trials, _ = cluster.run_study(**STUDY, optimizers=["adam"], trials=5)
+        _, trials, _ = cluster.run_study(**STUDY, optimizers=["adam"], trials=5, spread=5)
     assert [job["launch"] for job in trials] == ["shared"] * 4 + ["replayed"]
     assert {job["attempt"] for job in trials} == {1}
 

@@ -70,7 +70,7 @@ def test_a_study_waits_for_its_broken_plugin_while_other_work_runs(cluster, file
     sound = (home / file).read_text()
     (home / "hold").touch()
     request = SMALL | {"optimizers": ["mine", "sgd"], "trials": 3, "seeds": 2}
-    request |= {"tuning": "once", "reuse": False}
+    request |= {"spread": 3, "tuning": "once", "reuse": False}
     path = f"/studies/{(study := cluster.post('/studies', request))['id']}"
     wait_until((home / "mine-is-held").exists)
     (home / file).write_text(source)

@@ -84,7 +84,12 @@ def test_the_report_shows_intervals_ties_tuned_values_and_pairs(run, api, servic
 @pytest.mark.parametrize(
     ("accuracies", "seeds", "options", "verdict"),
     [
-        ({"adam": 0.95, "sgd": 0.8}, 4, "", "adam wins: it beats sgd on validation accuracy."),
+        (
+            {"adam": 0.95, "sgd": 0.8},
+            4,
+            "",
+            "adam wins: it beats sgd on validation accuracy, at set",
+        ),
         ({"adam": 0.95, "sgd": 0.8}, 1, "", "adam leads on validation accuracy, but one seed"),
         (
             {"adam": 0.95, "sgd": 0.8},

@@ -14,7 +14,9 @@ def test_a_study_is_judged_by_its_lowest_loss(run, api, service):
     assert "adam leads on validation loss and beats sgd, but 4 seeds cannot" in outcome.out
     assert "accura" not in outcome.out
     missed = run(f"studies {study} --rank-by steps_to_target --target 1.5").out
-    assert missed.endswith("no entry reached the target. Try an easier one.\n")
+    assert missed.endswith(
+        "no entry reached the target of 1.5 validation loss. Try an easier one.\n"
+    )
     refused = run(f"studies {study} --rank-by val_accuracy")
     assert (refused.code, "--rank-by: this problem has no" in refused.err) == (2, True)
 

@@ -1,6 +1,7 @@
 """Reports, read back by pandas and pdfLaTeX, and posted again."""
 
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -55,9 +56,9 @@ def test_a_report_needs_no_service_and_repeats_its_study(run, api, tmp_path, lis
         ["1e-3", 3, *best["val_accuracy"].values()]
     )
     assert list(data["time"].seconds[:3]) == [1, 2, 3]
-    assert list(data["sensitivity-lr"].val_accuracy_low[:4]) == pytest.approx(
-        [point["low"] for point in best["tuning_curves"]["sensitivity"]["lr"]]
-    )
+    lows = [point["low"] or math.nan for point in best["tuning_curves"]["sensitivity"]["lr"]]
+    drawn = data["sensitivity-lr"].val_accuracy_low[: len(lows)]
+    assert list(drawn) == pytest.approx(lows, nan_ok=True) and drawn.notna().any()
     assert len(data["trials"]) == 16
     text = (folder / "report.md").read_text()
     for fact in ("own search of 4 trials", "2 seeds (1 to 2)", "Test CPU (1 thread", "Torch 2.9.0"):

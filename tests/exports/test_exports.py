@@ -106,7 +106,7 @@ def test_a_table_has_the_columns_of_its_problems_metrics(api):
         assert not [name for name in frame if "accuracy" in name]
         assert (frame.val_loss.iloc[-1], frame.test_loss.iloc[-1]) == (2.0, 2.1)
     assert list(epochs)[-4:-2] == ["label", "test_loss"]
-    assert list(board)[-20].startswith("hp_")
+    assert list(board)[-21].startswith("hp_")
     assert (board.task[0], board.notes[0]) == ("language", "All AdamW.")
 
     assert "test_loss" not in table(api, f"/jobs/{api.finish(api.submit())}/results")

@@ -1,16 +1,17 @@
 import random
 from itertools import permutations
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from app.analysis.ranking.comparisons import Comparisons
+from app.analysis.ranking.comparisons import Comparisons, alpha_of_look
 from app.analysis.ranking.statistics import Sample
 from app.analysis.ranking.ties import BLOCK
+from benchmarks import twins
 from benchmarks.ranking_simulation import rank_entries, simulate
-from benchmarks.twins import ranked_apart
 
 SEEDED = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -77,9 +78,28 @@ def test_unrelated_entries_do_not_erase_a_clear_gap():
 
 
 def test_a_search_for_each_seed_keeps_twins_together_where_one_search_does_not():
-    twins = [("rmsprop", 1), ("rmsprop", 1.25)]
-    each_seed, once = (ranked_apart(twins, 10, 1, how, 200)[0] for how in ("each-seed", "once"))
+    pair = [twins.Entry("rmsprop"), twins.Entry("rmsprop", 1.25)]
+    designs = (twins.Design(seeds=10, tuning=how) for how in ("each-seed", "once"))
+    each_seed, once = (twins.simulate(pair, design, 200).apart for design in designs)
     assert each_seed <= 0.05 < once
+
+
+@pytest.mark.parametrize("shift", [0.01, 100])
+@pytest.mark.parametrize("optimizer", twins.OVERSHOOTS)
+def test_a_twin_whose_range_is_a_hundred_times_off_ends_level(optimizer, shift):
+    pair = [twins.Entry(optimizer), twins.Entry(optimizer, shift)]
+    found = twins.simulate(pair, twins.Design(), 200)
+    assert found.apart <= 0.05 and abs(found.gap) < 0.01 and found.at_edge <= 0.01
+
+
+def test_the_error_rate_holds_over_repeated_looks():
+    studies = np.random.default_rng(0).normal(0.9, 0.01, (1000, 2, 20))
+    unguarded, guarded = (
+        np.mean([twins.ever_apart(scores, (5, 10, 15, 20), spends) for scores in studies])
+        for spends in (False, True)
+    )
+    assert guarded <= 0.05 < 0.08 < unguarded
+    assert sum(map(alpha_of_look, range(1, 10_000))) <= 0.05
 
 
 @SEEDED

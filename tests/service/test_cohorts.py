@@ -10,10 +10,11 @@ from workers import cohort
 from workers.lease import LeaseLostError
 
 STUDY = {"dataset": "mnist-mini", "optimizers": ["adam", "sgd"], "epochs": 3, "seeds": 2}
+STUDY["tuning"] = "once"
 
 
 def first_of_study(api, trials, **fields):
-    study = api.post("/studies", STUDY | {"trials": trials, "tuning": "once"} | fields)["id"]
+    study = api.post("/studies", STUDY | {"trials": trials, "spread": trials} | fields)["id"]
     return api.get("/jobs", study=study, limit=1000)["jobs"][-1]["id"]
 
 

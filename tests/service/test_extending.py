@@ -3,7 +3,7 @@
 import pytest
 
 from app.lifecycle import extending
-from app.spec.epoch import Environment
+from app.spec.epoch import Environment, Epoch
 from tests.support.scripted import environment
 from tests.support.studies import STUDY, play, ranks, run
 
@@ -33,7 +33,7 @@ def test_extending_takes_up_a_cancelled_study(api):
     api.post("/studies/1/cancel")
     assert api.post("/studies/1/extend", {})["progress"]["by_status"] == {
         "succeeded": 5,
-        "queued": 12,
+        "queued": 7,  # the rest of the first rounds, and two second ones
     }
     study = play(api, "1")
     assert (ranks(study)[0], study["progress"]["by_status"]) == (("adam", 1), {"succeeded": 20})
@@ -112,3 +112,17 @@ def test_a_repeat_with_the_same_key_extends_once(store, monkeypatch):
     assert extend(1, "lamb").status_code == 409
     monkeypatch.setattr(extending, "plan_extension", after_a_twin)
     assert extend(2, "lion").json()["optimizers"] == ["adam", "sgd", "lion"]
+
+
+def test_a_trial_that_was_stopped_is_explained_and_serves_no_seed(api):
+    single = {"optimizers": ["adam"], "seeds": 1, "tuning": "once"}
+    api.post("/studies", STUDY | single | {"trials": 1, "seed": 1})
+    trial = api.claim("1")
+    trial.begin(environment(initial_loss=2.3), resumed=False)
+    trial.record(Epoch(epoch=1, train_loss=900, val_loss=5000, val_accuracy=0.1, test_accuracy=0.1))
+    trial.end("diverged")
+    [finding] = api.get("/jobs/1/results")["findings"]
+    assert "exploded in epoch 1" in finding["message"]
+    fixed = {"hyperparameters": trial.job.spec["hyperparameters"], "trials": 0}
+    api.post("/studies", STUDY | single | fixed)
+    assert api.claim("2").offers == {}

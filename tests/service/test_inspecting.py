@@ -99,7 +99,7 @@ print(json.dumps([prints, fields]))
 def test_a_study_of_hundreds_of_trials_is_checked_by_the_plugin(api):
     request = {"dataset": "blank", "optimizers": ["sound"], "trials": 300, "seeds": 1}
     study = api.post("/studies", request)
-    assert study["progress"]["by_status"] == {"queued": 300}
+    assert study["progress"]["by_status"] == {"queued": 150}
     assert "sound refuses" in refusal(api, optimizer="sound", hyperparameters={"on_build": "1/0"})
 
 

@@ -8,6 +8,7 @@ from workers import cohort, lacks, messages
 
 LACKS = {"optimizer lion": "it is being edited"}
 STUDY = {"dataset": "mnist-mini", "optimizers": ["lion", "sgd"], "trials": 10, "seeds": 1}
+STUDY["spread"] = 10
 
 
 def draw(store, job_id):

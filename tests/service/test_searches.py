@@ -7,8 +7,14 @@ from statistics import fmean
 import pytest
 
 from app.spec.search import Range
+from tests.support.loss_runs import finish_at
 from tests.support.scripted import curve
 from tests.support.studies import STUDY, accuracy, play, ranks, run, trials_of
+
+
+def by_search(trials):
+    numbers = sorted({trial["search"] for trial in trials})
+    return [[trial for trial in trials if trial["search"] == n] for n in numbers]
 
 
 def test_each_seed_runs_the_winner_of_a_search_of_its_own(store):
@@ -18,12 +24,13 @@ def test_each_seed_runs_the_winner_of_a_search_of_its_own(store):
     assert (study["progress"]["ended"], ranks(study)) == (30, [("adam", 1), ("sgd", 2)])
     assert study["verdict"] == "adam wins: it beats sgd on validation accuracy."
     adam, sgd = (trials_of(store, study, name) for name in ("adam", "sgd"))
-    assert [(t["seed"], t["values"]) for t in adam] == [(t["seed"], t["values"]) for t in sgd]
+    first_rounds = [[(t["seed"], t["values"]) for t in own[:6]] for own in (adam, sgd)]
+    assert first_rounds[0] == first_rounds[1]
     assert len({t["values"]["lr"] for t in adam}) == 12
     assert len({t["seed"] for t in adam} - {1, 2, 3}) == 3
 
     entry = study["entries"][0]
-    best = [max(adam[n : n + 4], key=lambda t: t["val_accuracy"])["values"] for n in (0, 4, 8)]
+    best = [max(own, key=lambda t: t["val_accuracy"])["values"] for own in by_search(adam)]
     specs = [store.get(f"/jobs/{job}")["spec"] for job in entry["jobs"]]
     assert entry["winners"] == best
     assert {s["seed"]: {"lr": s["hyperparameters"]["lr"]} for s in specs} == dict(
@@ -58,16 +65,37 @@ def test_all_trials_give_the_setting_the_sensitivity_and_the_worth_of_a_budget(a
     curves = entry["tuning_curves"]
     peak = max(curves["sensitivity"]["lr"], key=lambda point: point["mean"])
     assert 2e-3 / 3 < peak["value"] < 2e-3 * 3
-    assert all(
-        point["low"] < point["mean"] < point["high"] for point in curves["sensitivity"]["lr"]
-    )
-    searches = [[t["val_accuracy"] for t in trials if t["search"] == n] for n in range(4)]
-    assert [point["mean"] for point in curves["budget"]] == pytest.approx(
-        [
-            fmean(max(draw) for own in searches for draw in itertools.combinations(own, size))
-            for size in range(1, 7)
-        ]
-    )
+    assert peak["low"] < peak["mean"] < peak["high"]
+    assert {p["value"] for p in curves["sensitivity"]["lr"]} <= {t["values"]["lr"] for t in trials}
+    searches = [[trial["val_accuracy"] for trial in own] for own in by_search(trials)]
+    drawn = [
+        fmean(max(draw) for own in searches for draw in itertools.combinations(own[:3], size))
+        for size in (1, 2, 3)
+    ]
+    in_order = [fmean(max(own[:size]) for own in searches) for size in (4, 5, 6)]
+    assert [point["mean"] for point in curves["budget"]] == pytest.approx(drawn + in_order)
+
+
+def test_the_sensitivity_curve_shows_the_losses_that_were_seen(api):
+    def work(job):
+        return finish_at(api, job["id"], 2 + 1000 * job["spec"]["hyperparameters"]["lr"])
+
+    request = {"dataset": "shakespeare", "optimizers": ["adam"], "tuning": "once"}
+    study = run(api, request | {"ranges": {"lr": [1e-4, 1]}}, work=work)
+    points = study["entries"][0]["tuning_curves"]["sensitivity"]["lr"]
+    seen = {t["values"]["lr"]: t["val_loss"] for t in trials_of(api, study, "adam")}
+    assert {point["value"]: point["mean"] for point in points} == seen
+    assert max(seen.values()) > 10
+
+
+def test_the_setting_to_use_is_never_a_winner_that_did_badly_on_its_seed(api):
+    def work(job):  # the best rates in tuning are the worst on fresh seeds
+        is_seed = api.row(job["id"]).rung is None
+        return is_seed and api.finish(job["id"], 1.5 - accuracy(job["spec"] | {"seed": 0}))
+
+    [entry] = run(api, {"optimizers": ["adam"], "trials": 2, "seeds": 5}, work=work)["entries"]
+    by_distance = sorted(entry["winners"], key=lambda won: abs(math.log(won["lr"] / 2e-3)))
+    assert entry["chosen"] in by_distance[2:]
 
 
 def test_tuned_once_the_verdict_is_of_settings(api):
@@ -83,7 +111,7 @@ def test_tuning_and_pairs_follow_the_objective(api):
 
     study = run(api, {"objective": "val_loss"}, work=work)
     assert (study["rank_by"], ranks(study)) == ("val_loss", [("sgd", 1), ("adam", 2)])
-    first_search = trials_of(api, study, "adam")[:4]
+    first_search = by_search(trials_of(api, study, "adam"))[0]
     assert min(first_search, key=lambda trial: trial["val_loss"])["winner"]
     [pair] = study["pairs"]
     assert pair["gap"] == pair["val_loss"] and pair["gap"]["high"] < 0 and pair["distinguishable"]
@@ -97,7 +125,7 @@ def test_tuning_and_pairs_follow_the_objective(api):
 def test_a_schedule_is_set_or_searched_for_each_entry(api):
     searched = {"schedule": {"choices": ["cosine", "wsd"]}, "warmup_epochs": [0, 1]}
     fixed = {"name": "adam", "label": "steady", "schedule": "constant", "warmup_epochs": 0.5}
-    study = run(api, {"optimizers": ["adam", fixed], "ranges": searched, "seeds": 1})
+    study = run(api, {"optimizers": ["adam", fixed], "ranges": searched, "seeds": 1, "spread": 4})
     jobs = api.get("/jobs", study=study["id"])["jobs"]
     used = {
         (api.row(j["id"]).entry, j["spec"]["schedule"], j["spec"]["warmup_epochs"]) for j in jobs
@@ -188,9 +216,9 @@ def test_the_time_left_follows_the_pace_so_far(api):
     assert api.get("/studies/1")["progress"]["seconds_left"] == pytest.approx(26 * 10 / 2)
 
 
-def test_only_trials_that_ran_are_counted_and_two_show_no_edge(api):
+def test_only_trials_that_ran_are_counted(api):
     def work(job):
         return job["id"] in ("1", "2") and api.post(f"/jobs/{job['id']}/cancel")
 
     [entry] = run(api, {"optimizers": ["adam"], "seeds": 1}, work=work)["entries"]
-    assert (entry["tuning_trials"], entry["warnings"]) == (2, [])
+    assert (entry["tuning_trials"], entry["seeds"]) == (2, 1)

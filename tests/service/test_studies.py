@@ -93,7 +93,7 @@ def test_a_study_with_no_result_has_failed(api, tuning):
 
 
 def test_a_large_study_is_accepted_cancelled_and_deleted_whole(store):
-    study_id = store.post("/studies", STUDY | {"trials": 2500})["id"]
+    study_id = store.post("/studies", STUDY | {"trials": 2500, "spread": 2500})["id"]
     first, second = (
         job["id"] for job in store.get("/jobs", study=study_id, offset=4998)["jobs"][::-1]
     )

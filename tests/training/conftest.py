@@ -41,7 +41,13 @@ def start(tmp_path, data_dir):
     """Builds a small job's run; keywords change its spec."""
 
     def build(
-        device="cpu", threads=1, on_stage=lambda _: None, tick=lambda: None, lane_number=0, **fields
+        device="cpu",
+        threads=1,
+        on_stage=lambda _: None,
+        tick=lambda: None,
+        lane_number=0,
+        is_trial=False,
+        **fields,
     ):
         return Run(
             JobSpec(**SMALL_JOB | fields),
@@ -52,6 +58,7 @@ def start(tmp_path, data_dir):
             on_stage=on_stage,
             tick=tick,
             lane_number=lane_number,
+            is_trial=is_trial,
         )
 
     return build

@@ -190,3 +190,16 @@ def test_describing_problems_imports_neither_torch_nor_numpy(data_dir):
         "assert not {'torch', 'numpy'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, data_dir], check=True)
+
+
+@pytest.mark.parametrize("is_trial", [True, False])
+def test_only_a_trial_stops_as_soon_as_it_has_diverged(start, is_trial):
+    fields = {"epochs": 3, "steps_per_epoch": 20, "is_trial": is_trial}
+    [epoch] = start(**fields, optimizer="sgd", hyperparameters={"lr": 1e30}).epochs()
+    assert epoch.train_loss is None and (epoch.evidence.steps < 5) == is_trial
+
+    exploding = start(**fields, hyperparameters={"lr": 30}, validation_size=600)
+    assert (len(list(exploding.epochs())), exploding.diverged) == (
+        (1, True) if is_trial else (3, False)
+    )
+    assert len(list(start(**fields).epochs())) == 3

@@ -1,14 +1,15 @@
 """The plug-ins as each of the child's turns finds them. Only a job that may use one imports any."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from app import problems
-from app.plugins.loader import Plugins
+from app.plugins.loader import Key, Plugins
 from app.plugins.stamps import Stamps
 from app.problems.info import STANDARD_DATASETS, STANDARD_MODELS
 from app.spec import JobSpec
+from app.spec.identity import latest_version
 from optim import registry
 from workers import messages
 from workers.child.link import Link
@@ -37,19 +38,16 @@ class JobPlugins:
         reasons = {need: self._why_missing(need, data_dir) for need in needs}
         return {need: reason for need, reason in reasons.items() if reason}
 
-    def fingerprints(self, spec: JobSpec) -> dict[str, str]:
+    def fingerprints(self, spec: JobSpec) -> dict[Key, str]:
         model = problems.models().get(spec.model)
-        used = {"optimizer": spec.optimizer, "model": spec.model, "task": model and model.task}
-        known = self._plugins.fingerprints
-        return {
-            kind: known[kind, name] for kind, name in used.items() if name and (kind, name) in known
-        }
+        used = ("optimizer", spec.optimizer), ("model", spec.model), ("task", model and model.task)
+        return {key: code for key, code in self._plugins.fingerprints.items() if key in used}
 
-    def use(self, spec: JobSpec) -> dict[str, str]:
+    def use(self, spec: JobSpec, superseded: Container[str]) -> dict[str, str]:
         """The fingerprints of a job that is about to run, and may leave state in their modules."""
         if found := self.fingerprints(spec):
             self._is_reusable = False
-        return found
+        return {key[0]: latest_version(*key, code, superseded) for key, code in found.items()}
 
     def blame_on_import(self, error: BaseException) -> BaseException | None:
         """The syntax error behind this one, if a plug-in imported its file only when called.

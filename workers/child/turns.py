@@ -4,6 +4,7 @@ import logging
 import time
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,13 @@ from optim.registry import recipes
 from workers import messages
 from workers.child.link import Link, Stopped
 from workers.child.plugins import JobPlugins, needs_of
-from workers.training.errors import ReplayError, TrainingError, Unavailable, is_out_of_memory
+from workers.training.errors import (
+    Obstacle,
+    ReplayError,
+    TrainingError,
+    Unavailable,
+    is_out_of_memory,
+)
 from workers.training.run import Run
 
 log = logging.getLogger("optbench")
@@ -58,27 +65,29 @@ class Turns:
             return messages.Finished()
         if self._has_begun or not failure.job_id:
             return failure
-        return self._fail_alike(list(alike), failure.error, raised)
+        return self._fail_alike(list(alike), failure, raised)
 
     def _with_same_code(self) -> list[messages.Job]:
         needs = needs_of(JobSpec(**self._current.spec))
         return [job for job in self._waiting if needs_of(JobSpec(**job.spec)) == needs]
 
-    def _fail_alike(self, jobs: list[messages.Job], message: str, raised: str) -> messages.Failed:
+    def _fail_alike(
+        self, jobs: list[messages.Job], failure: messages.Failed, raised: str
+    ) -> messages.Failed:
         """Or a typing error in a plug-in would cost each of its trials a new process.
 
         A failure may have spoilt this one, so a job that does anything else goes back untrained.
         """
         for job in jobs:
-            self._link.send(messages.CannotStart(self._current.id, message))
+            self._link.send(messages.CannotStart(self._current.id, failure.error, failure.is_own))
             self._plugins.begin_turn(self._cohort.fatal_plugins)
             try:
                 self._build(job, beside=[])
             except (Exception, SystemExit) as error:
                 if repr(error) == raised:
                     continue
-            return messages.Failed(message, is_blameless=True)
-        return messages.Failed(message, job_id=self._current.id)
+            return messages.Failed(failure.error, is_blameless=True)
+        return replace(failure, job_id=self._current.id)
 
     def _take_turn(self) -> None:
         if members := self._admit():
@@ -130,7 +139,7 @@ class Turns:
         spec = JobSpec(**job.spec)
 
         def new_run() -> Run:
-            sources = self._plugins.use(spec)
+            sources = self._plugins.use(spec, cohort.superseded)
             run = Run(
                 spec,
                 device=self._device,
@@ -141,6 +150,7 @@ class Turns:
                 tick=partial(link.tick, job.id),
                 lane_number=None if self._kind(job) in cohort.eager_kinds else len(beside),
                 data=beside[0].run.data if beside else None,
+                is_trial=job.is_trial,
             )
             run.environment.fingerprints.update(sources)
             return run
@@ -226,7 +236,7 @@ class Turns:
 
 def describe_failure(error: BaseException, job_id: int | None = None) -> messages.Failed:
     if isinstance(error, TrainingError):
-        return messages.Failed(str(error), job_id=job_id)
+        return messages.Failed(str(error), job_id=job_id, is_own=not isinstance(error, Obstacle))
     if isinstance(error, LibraryChangedError):
         return messages.Failed(str(error), is_blameless=True)
     log.error("training failed", exc_info=error)
@@ -241,4 +251,4 @@ def describe_failure(error: BaseException, job_id: int | None = None) -> message
     # A device's error may be its own fault, or that of any job that has work queued on it.
     if isinstance(error, torch.AcceleratorError):
         return messages.Failed(message, worth_retrying=True)
-    return messages.Failed(message, job_id=job_id)
+    return messages.Failed(message, job_id=job_id, is_own=True)

@@ -24,7 +24,11 @@ class TrainingError(Exception):
         return legible(super().__str__())
 
 
-class Unavailable(TrainingError):
+class Obstacle(TrainingError):
+    """The data or the machine stands in the job's way, which says nothing about its optimizer."""
+
+
+class Unavailable(Obstacle):
     """What the job needs is out of reach for now. That is no fault of the job, which can wait."""
 
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from app.hosting.machine import usable_memory
 from app.problems import plugin_of
 from workers.training import process
-from workers.training.errors import TrainingError, is_out_of_memory
+from workers.training.errors import Obstacle, is_out_of_memory
 from workers.training.heap import in_use
 from workers.training.learner import Learner
 
@@ -36,14 +36,14 @@ class Need(NamedTuple):
 
 
 def check(learner: Learner, tick: Callable[[], None]) -> None:
-    """Raises `TrainingError` if a step would not fit even on an idle machine. Spoils `learner`."""
+    """Raises `Obstacle` if a step would not fit even on an idle machine. Spoils `learner`."""
     spec, device, size = learner.task.spec, learner.arithmetic.device, learner.task.batches.size
     step = device, spec.model, spec.precision, spec.augment, learner.task.data.info, size
     refusal = _refusals[step] if step in _refusals else _why_too_large(learner, tick)
     if not plugin_of("model", spec.model):  # which may be edited
         _refusals[step] = refusal
     if refusal:
-        raise TrainingError(refusal)
+        raise Obstacle(refusal)
 
 
 def _why_too_large(learner: Learner, tick: Callable[[], None]) -> str | None:

@@ -10,15 +10,16 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from app.analysis.summary import Problem
 from app.problems import ProblemError, check_fit, models, plugin_of
 from app.spec import JobSpec
 from app.spec.epoch import Environment, Epoch, Evidence
 from app.spec.identity import work
-from app.spec.metrics import objective_of
+from app.spec.metrics import METRICS, objective_of
 from optim.registry import recipes
 from workers.training import process, provenance, untrained
 from workers.training.data.resident import Dataset, Text, load_dataset
-from workers.training.errors import TrainingError
+from workers.training.errors import Obstacle, TrainingError
 from workers.training.evaluation import evaluate
 from workers.training.heap import gauge_for
 from workers.training.instruments import Instruments
@@ -34,6 +35,8 @@ from workers.training.subnormals import subnormal_share
 from workers.training.tasks import task_of
 
 __all__ = ["Run", "TrainingError", "warm_up"]
+
+EXPLODED = 10  # times the first loss
 
 _rehearsed: dict[Hashable, Rehearsed] = {}
 
@@ -51,16 +54,18 @@ class Run:
         tick: Callable[[], None],
         lane_number: int | None = 0,
         data: Dataset | None = None,
+        is_trial: bool = False,
     ) -> None:
         """Without a `lane_number` the steps are eager, even where they could be replayed.
 
         `data` is that of a run beside this one, which spares a look at each of a folder's files.
+        A tuning trial stops as soon as it has plainly diverged.
         """
         self.spec = spec
         self.device = torch.device(device)
         self.threads = threads
         self.tick = tick
-        self.diverged = False
+        self.diverged, self._is_trial = False, is_trial
         self.finished_epochs = 0
         self._resumed = False
         self.lane = None if lane_number is None else lanes.lane_of(self.device, lane_number)
@@ -71,9 +76,11 @@ class Run:
                 spec.dataset, self.device, data_dir, cache_dir, on_stage, tick
             )
             check_fit(spec.model, self.data.info, spec.precision, spec.batch_size, spec.train_size)
-        except ProblemError as error:
-            raise TrainingError(str(error)) from error
-        self.task = task_of(spec.model)(self.data, spec)
+            self.task = task_of(spec.model)(self.data, spec)
+        except Obstacle:
+            raise
+        except (ProblemError, TrainingError) as error:
+            raise Obstacle(str(error)) from error
         self.batches = self.task.batches
         has_attention = architecture_of(spec.model).has_attention
         self.arithmetic = Arithmetic(spec.precision, self.device, has_attention)
@@ -91,6 +98,7 @@ class Run:
         self.instruments = Instruments(self.device, gauge)
         self.learner = learner = Learner(self.task, self.arithmetic)
         self.stepper = ReplayedStepper(learner, self.lane) if self.lane else EagerStepper(learner)
+        self.stepper.gives_up = is_trial
         self.environment = Environment(
             hardware=provenance.hardware(self.device, threads),
             versions=provenance.versions(self.device),
@@ -126,10 +134,19 @@ class Run:
             epoch = self.describe_epoch()
             self._take_process_back()
             scores = evaluate(self.learner, self.tick) if epoch.train_loss is not None else None
-            self.diverged = scores is None
+            epoch = epoch.model_copy(update=scores)
+            self.diverged = scores is None or (self._is_trial and self._has_exploded(epoch))
             self.finished_epochs += 1
             self._resumed = False
-            yield epoch.model_copy(update=scores)
+            yield epoch
+
+    def _has_exploded(self, epoch: Epoch) -> bool:
+        """Tell whether both losses are far above the first, with no accuracy to show for it."""
+        job = self.environment
+        limit = EXPLODED * max(job.untrained_loss, job.initial_loss or 0)
+        problem = Problem.of(self.spec, job)
+        has_learnt = problem.shows_learning(METRICS["val_accuracy"], epoch.val_accuracy)
+        return 0 < limit < min(epoch.train_loss or 0, epoch.val_loss or 0) and not has_learnt
 
     def checkpoint(self) -> bytes:
         """Call it between epochs."""
@@ -224,7 +241,7 @@ class Run:
             readings["subnormal_weights"] = subnormal_share(learner.model.parameters())
             readings["subnormal_state"] = subnormal_share(learner.optimizer.state.values())
         evidence = Evidence(
-            steps=self.batches.steps,
+            steps=len(seconds),
             threads=self.threads,
             resumed=self._resumed or None,
             **learner.take_readings(),

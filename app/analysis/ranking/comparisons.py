@@ -17,6 +17,7 @@ from app.analysis.ranking.statistics import Interval, Sample
 
 # Equal entries must be told apart at most 5% of the time, also when scores are not quite normal.
 ALPHA = 0.04
+LATER_ALPHA = 0.01  # for all later looks at a study together
 # More would let one noisy entry, on seeds that happen to agree, pass for a quiet one.
 BORROWED_FREEDOM = 4
 NEAR_GAPS = 2  # an entry is near a pair if it lies within this many times their gap
@@ -26,11 +27,16 @@ LEAST_T = 2  # no smaller one passes at `ALPHA`, however many seeds there are
 Matrix: TypeAlias = NDArray[Any]
 
 
+def alpha_of_look(look: int) -> float:
+    """Share out the error rate, so that all of a study's looks, counted from 1, stay within 5%."""
+    return ALPHA if look == 1 else LATER_ALPHA / (look * (look - 1))
+
+
 class Comparisons:
     """Of `samples`, each with two seeds or more, in a family that has `others` beside them."""
 
-    def __init__(self, samples: Sequence[Sample], others: int = 0) -> None:
-        self._others = others
+    def __init__(self, samples: Sequence[Sample], others: int = 0, alpha: float = ALPHA) -> None:
+        self._others, self._alpha = others, alpha
         self._gap, variance, seeds, self._own_freedom = _gaps(samples)
         prior, neighbours = _nearby_variance(np.array([s.mean for s in samples]), variance)
         own = self._own_freedom
@@ -49,15 +55,15 @@ class Comparisons:
         """A group of g equal entries, among k undecided ones, may spend g/k of the error rate."""
         own = _p_values(self._gap, self._own_error, self._own_freedom, np.array(True))
         # Borrowing pays for the number of pairs, and never for what a pair could not show alone.
-        moderated = _p_values(self._gap, self._error, self._freedom, own < ALPHA)
+        moderated = _p_values(self._gap, self._error, self._freedom, own < self._alpha)
         undecided = np.ones_like(own)
         while True:
             entries = max(2, np.count_nonzero(undecided.sum(1) > 1) + self._others)
             group = np.maximum(
                 2, undecided @ undecided + self._others
             )  # the most that a pair is in
-            level = 2 * ALPHA / (entries * (group - 1))
-            own_level = _own_part(level)
+            level = 2 * self._alpha / (entries * (group - 1))
+            own_level = self._own_part(level)
             differ = (own < own_level) | (moderated < level - own_level)
             if not (differ * undecided).any():
                 return differ, level
@@ -65,17 +71,16 @@ class Comparisons:
 
     @cached_property
     def _margins(self) -> Matrix:
-        own_level = _own_part(self._level)
-        alone = self._own_error * _critical_t(self._own_freedom, np.array(ALPHA))
+        own_level = self._own_part(self._level)
+        alone = self._own_error * _critical_t(self._own_freedom, np.array(self._alpha))
         rest = np.maximum(self._level - own_level, 1e-15)
         moderated = np.maximum(alone, self._error * _critical_t(self._freedom, rest))
         own = self._own_error * _critical_t(self._own_freedom, own_level)
         return np.minimum(own, moderated)  # type: ignore[no-any-return]
 
-
-def _own_part(level: Matrix) -> Matrix:
-    """All of it for the last pair left, which is then tested as if it were the only one."""
-    return level * np.maximum(LEAST_OWN_SHARE, level / ALPHA)
+    def _own_part(self, level: Matrix) -> Matrix:
+        """All of it for the last pair left, which is then tested as if it were the only one."""
+        return level * np.maximum(LEAST_OWN_SHARE, level / self._alpha)
 
 
 def _gaps(samples: Sequence[Sample]) -> tuple[Matrix, Matrix, Matrix, Matrix]:

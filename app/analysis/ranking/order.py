@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from app.analysis.ranking.comparisons import Matrix
+from app.analysis.ranking.comparisons import ALPHA, Matrix
 from app.analysis.ranking.entrants import Entrants
 from app.analysis.ranking.scores import Conditions, Pool
 from app.analysis.ranking.statistics import Sample
@@ -22,8 +22,11 @@ class Standing:
 
 
 class Ranking:
-    def __init__(self, entrants: Entrants, rank_by: RankBy, conditions: Conditions) -> None:
+    def __init__(
+        self, entrants: Entrants, rank_by: RankBy, conditions: Conditions, alpha: float = ALPHA
+    ) -> None:
         self.entrants, self.rank_by, self.conditions = entrants, rank_by, conditions
+        self.alpha = alpha
         scores = entrants.scores(rank_by, conditions)
         # A failure's penalty is in the mean, but others can do worse than the penalty: in time
         # because a short run makes it cheap, and in loss by exploding.
@@ -57,7 +60,7 @@ class Ranking:
 
         needs_target = METRICS[self.rank_by].needs_target
         scores = samples(pools[0].problem.objective) if needs_target else None
-        return told_apart(samples(self.rank_by), len(self.tested) - len(pools), scores)
+        return told_apart(samples(self.rank_by), len(self.tested) - len(pools), scores, self.alpha)
 
     def _reason(self, pool: Pool) -> str:
         objective = pool.problem.objective

@@ -26,6 +26,16 @@ class Conditions(NamedTuple):
         return self if metric.unit == "seconds" or metric.needs_target else Conditions()
 
 
+class Race(NamedTuple):
+    """An entry's mean costs towards a target.
+
+    One that `stopped` before another had `reached` it might have won, had its runs been longer.
+    """
+
+    reached: float  # over the seeds that did; 0 if none
+    stopped: float  # with each miss at what its run cost; infinite if its misses diverged
+
+
 class Pool:
     """An entry's jobs. It never changes, so it keeps the samples that it has worked out."""
 
@@ -81,6 +91,25 @@ class Pool:
         costs, _, resolution = self._costs(name, conditions)
         return Sample(costs, resolution).interval().clipped(0, math.inf) if costs else Interval()
 
+    def race(self, name: MetricName, conditions: Conditions) -> Race:
+        costs, penalties, _ = self._costs(name, conditions)
+        sound = [x / MISS_PENALTY for s, x in penalties.items() if not self.by_seed[s].diverged]
+        stopped = fmean([*costs.values(), *sound]) if 2 * len(sound) > len(penalties) else math.inf
+        return Race(fmean(costs.values() or [0]), stopped)
+
+    def gains(self, name: MetricName, conditions: Conditions) -> Sample | None:
+        """Score each seed so that more is better, and an untrained model or a miss has nothing."""
+        metric, sample = METRICS[name], self.sample(name, conditions)
+        if not sample:
+            return None
+        if metric.unit not in ("seconds", "steps"):
+            untrained = self.problem.untrained_score(metric)
+            gains = {s: max(0, metric.sign * (x - untrained)) for s, x in sample.values.items()}
+            return Sample(gains, sample.resolution)
+        missed = self._costs(name, conditions)[1] if metric.needs_target else ()
+        speeds = {s: 0 if s in missed else 1 / cost for s, cost in sample.values.items()}
+        return Sample(speeds, sample.resolution / sample.mean**2)
+
     def _to_target(self, name: MetricName, conditions: Conditions) -> Sample | None:
         costs, penalties, resolution = self._costs(name, conditions)
         scores = costs | penalties
@@ -121,7 +150,7 @@ class Pool:
 
 def _once_per_seed(runs: Iterable[Summary]) -> dict[int, Summary]:
     """The latest run of each seed, except that a repeat never hides a divergence."""
-    return {run.seed: run for run in sorted(runs, key=lambda run: run.diverged)}
+    return {run.seed: run for run in sorted(runs, key=lambda run: run.diverged and not run.failed)}
 
 
 def pool_by_entry(problem: Problem, runs: Iterable[Summary]) -> dict[str, Pool]:

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from app.analysis.ranking.comparisons import Comparisons, Matrix
+from app.analysis.ranking.comparisons import ALPHA, Comparisons, Matrix
 from app.analysis.ranking.statistics import Sample
 
 BLOCK = 200  # entries are compared this many at a time, which a study never exceeds
@@ -15,17 +15,22 @@ DECISIVE_SHARE, DECISIVE_FAILURES = 0.8, 3
 
 
 def told_apart(
-    samples: Sequence[Sample], others: int = 0, scores: Sequence[Sample] | None = None
+    samples: Sequence[Sample],
+    others: int = 0,
+    scores: Sequence[Sample] | None = None,
+    alpha: float = ALPHA,
 ) -> Matrix:
     """Which pairs differ. Where `samples` are costs to a target, `scores` are of its objective."""
     shares = np.array([sample.failed_share for sample in samples])
     often = np.array([sample.failures >= DECISIVE_FAILURES for sample in samples])
     fails_more = (np.subtract.outer(shares, shares) >= DECISIVE_SHARE) & often[:, None]
-    apart: Matrix = Comparisons(samples, others).differ | fails_more | fails_more.T
+    apart: Matrix = Comparisons(samples, others, alpha).differ | fails_more | fails_more.T
     apart &= np.minimum.outer(shares, shares) < 1  # or only penalties would be compared
     if scores and shares.max() > 0.5:
         # Equal entries fall on either side of a target by luck, and all misses cost the same.
-        apart &= Comparisons(scores, others).differ | (np.maximum.outer(shares, shares) <= 0.5)
+        apart &= Comparisons(scores, others, alpha).differ | (
+            np.maximum.outer(shares, shares) <= 0.5
+        )
     return apart
 
 

@@ -1,17 +1,29 @@
 """Running studies and listing them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from app.cli import options as o
 from app.cli.exits import UsageError
-from app.cli.requests import contenders, study_request
+from app.cli.requests import contenders, searched_ranges, study_request
+
+if TYPE_CHECKING:
+    from optbench.fields import Extension
 
 # The rest define a study, and so cannot change when it resumes.
 RESUME_OPTIONS = ("resume", "rank_by", "target", "workers", "as_json")
 Workers = Annotated[int | None, o.number("Workers, if it starts a service.", min=1)]
+Ranges = Annotated[
+    list[str] | None,
+    o.option(
+        "Search lr=1e-4..0.1, momentum=0.5..0.99@log1m or 'nesterov=true|false'. Add @open to let "
+        "the search leave a range. Repeatable.",
+        "--range",
+        metavar="NAME=RANGE",
+    ),
+]
 
 
 def compare(
@@ -27,6 +39,9 @@ def compare(
     dataset: o.Dataset = None,
     model: o.Model = None,
     trials: Annotated[int | None, o.number("Tuning runs in a search; 8 by default, or 0.")] = None,
+    spread: Annotated[
+        int | None, o.number("Trials in a search's first round; half of them by default.")
+    ] = None,
     seeds: Annotated[int | None, o.number("Fresh seeds for each entry; 5 by default.")] = None,
     tuning: Annotated[
         str | None, o.name("each-seed (default), or once: quicker, but compares only settings.")
@@ -47,14 +62,7 @@ def compare(
         o.option("Take finished runs of the same work; the default.", "--reuse/--no-reuse"),
     ] = None,
     halving: Annotated[bool | None, o.option("Drop poor trials early.", "--halving")] = None,
-    ranges: Annotated[
-        list[str] | None,
-        o.option(
-            "Search lr=1e-4..0.1, momentum=0.5..0.99@log1m or 'nesterov=true|false'. Repeatable.",
-            "--range",
-            metavar="NAME=RANGE",
-        ),
-    ] = None,
+    ranges: Ranges = None,
     lr: o.Rate = None,
     assignments: o.Assignments = None,
     precisions: Annotated[
@@ -114,17 +122,29 @@ def extend(
         list[str] | None, o.identifier("More of them, as for `compare`.", "OPTIMIZER")
     ] = None,
     seeds: Annotated[int | None, o.number("The new total.")] = None,
+    trials: Annotated[int | None, o.number("The new total for each search.")] = None,
+    retune: Annotated[
+        list[str] | None,
+        o.option(
+            "Search this entry afresh: with open ranges, a rate that is not fixed, and any "
+            "--range. Repeatable.",
+            metavar="ENTRY",
+        ),
+    ] = None,
+    ranges: Ranges = None,
     rank_by: o.RankBy = None,
     target: o.Target = None,
     workers: Workers = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Add seeds or optimizers to a study, and take up what it left undone."""
+    """Add seeds, trials or optimizers to a study, and take up what it left undone."""
     from app.cli import comparing
 
     more, resume = contenders(optimizers or ()), comparing.resuming(study_id, rank_by, target)
+    fields: Extension = {"seeds": seeds, "trials": trials, "retune": retune or []}
+    fields["ranges"] = searched_ranges(ranges or ())
     comparing.run_comparison(
-        lambda client: resume(client).extend(more, seeds=seeds, wait=False), workers, as_json
+        lambda client: resume(client).extend(more, wait=False, **fields), workers, as_json
     )
 
 

@@ -7,6 +7,7 @@ from app.service import Service
 from app.spec import JobRequest
 from app.spec.planning import Planner
 from app.spec.study import Extension, StudyRequest
+from app.store import studies
 
 
 def of_job(service: Service, body: Json) -> str:
@@ -29,7 +30,12 @@ def of_study(service: Service, body: Json) -> str:
 
 def of_extension(service: Service, study_id: int, body: Json) -> str:
     extension = Extension.model_validate(body)
-    _, rows, request, plan, _ = plan_extension(service, service.plugins, study_id, extension)
+    extended = plan_extension(service, service.plugins, study_id, extension)
+    request, plan = extended.request, extended.plan
+    with service.database.read() as connection:
+        rows = studies.jobs_of(connection, study_id)
+    voided = {job.id for part in extended.voided(rows) for job in part}
+    rows = [job for job in rows if job.id not in voided]
     live = {i for i, e in enumerate(plan.entries) if not request.optimizers[e.contender].version}
     kept = sum(job.entry in live and job.status not in ("failed", "cancelled") for job in rows)
     jobs = sum(plan.count_jobs(plan.entries[index]) for index in live) - kept

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from app.presentation import notation
+from app import notation
 from app.presentation.names import Defaults
 from app.presentation.wording import Json
 from app.spec.job import TrainingRequest
@@ -35,7 +35,12 @@ NAMES = {
 }
 FLAGS = {"halving", "reuse", "decay_biases", "keep_weights"}
 # Defaults that are no number. Typing one is the same as leaving the field blank.
-PLACEHOLDERS = {"train_size": "all", "validation_size": "a tenth", "steps_per_epoch": "automatic"}
+PLACEHOLDERS = {
+    "train_size": "all",
+    "validation_size": "a tenth",
+    "steps_per_epoch": "automatic",
+    "spread": "half",
+}
 
 
 def rows(texts: Texts, group: str) -> list[str]:
@@ -121,6 +126,8 @@ class Draft:
             target[name] = text
         elif name == "precisions":
             target[name] = text.split(",")
+        elif name == "retune":
+            target[name] = [text]
         elif name in FLAGS:
             target[name] = typed.value(text)
         elif text.lower() != PLACEHOLDERS.get(name):

@@ -43,7 +43,9 @@ def board_page(
         active = list_jobs(service, JobFilter(status=["queued", "running"], limit=1)).jobs
         return render(request, "welcome.html", active=active, workers=list_workers(service).workers)
     key = view.board or overview.boards[0].key
-    wanted = BoardFilter(board=key, **view.model_dump(include=set(EntryFilter.model_fields)))
+    wanted = BoardFilter(
+        board=key, **{name: getattr(view, name) for name in EntryFilter.model_fields}
+    )
     board = _read_board(service, wanted)
     return render(
         request,

@@ -15,10 +15,10 @@ from app.presentation.series import describe_series
 from app.presentation.wording import Json
 from app.queries.curves import MAX_CURVES, CurveFilter, read_curves
 from app.queries.entries import Entry
-from app.queries.leaderboard import Board, Scoring
+from app.queries.leaderboard import Board, Scoring, Target
 from app.queries.study_tables import StudyTable
 from app.service import Service
-from app.spec.fields import Text
+from app.spec.fields import AllowPercentage, Text
 from app.spec.metrics import METRICS, RankBy
 from app.store.tables import jobs
 from app.web import typed
@@ -33,13 +33,14 @@ DEFAULT_CURVES = 6
 class ComparisonView(Scoring, CurveView):
     model_config = ConfigDict(extra="forbid")
 
-    target: Annotated[float | None, typed.Number] = Field(None, gt=0)
+    target: Annotated[Target | None, AllowPercentage, typed.Number] = None
+    target_loss: Annotated[Target | None, typed.Number] = None
     entry: list[Text] | None = Field(None, max_length=MAX_CURVES)  # the best few by default
 
     @property
     def scoring(self) -> Json:
         """What links to another ranking, and to exports, carry along."""
-        return self.model_dump(include=set(Scoring.model_fields))
+        return {name: getattr(self, name) for name in Scoring.model_fields}
 
 
 @dataclass
@@ -83,6 +84,7 @@ def compare(
         "entries": entries,
         "table": table,
         "objective": METRICS[own],
+        "target_field": "target",
         "rank_metrics": [METRICS[name] for name in ranked.metrics if name in get_args(RankBy)],
         "curve_metrics": epoch_metrics(own),
         "curve_metric": metric,

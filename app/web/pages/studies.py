@@ -75,6 +75,9 @@ def study_page(
     plain, tuned_for = study.model_dump(mode="json"), METRICS[shown.objective]
     plain_shown = plain["problems"][view.problem] if study.problems else plain
     context = compare(service, shown, view, board=shown.board_key, study=study.id)
+    if len({"val_accuracy" in each.metrics for each in study.problems}) > 1:
+        # Each kind of problem has a field of its own, so that neither target replaces the other.
+        context["target_field"] = "target" if "val_accuracy" in shown.metrics else "target_loss"
     marks, drawn = context["chart"].marks, _thinned(trials)
     return render(
         request,

@@ -1,5 +1,6 @@
 """Steps that Python launches operator by operator."""
 
+import math
 from collections.abc import Generator, Sequence
 
 from workers.training.data.batches import Picks
@@ -19,6 +20,9 @@ class EagerStepper(Stepper):
             self._differentiate()
             self.learner.update()
             self._mark()
+            # On a GPU, reading the loss would hold up the steps that are queued.
+            if self.gives_up and picks.examples.is_cpu and not math.isfinite(self.loss):
+                break
         self.seconds = self._clock.seconds()
 
     def _next_picks(self) -> Picks:

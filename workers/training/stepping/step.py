@@ -15,6 +15,7 @@ from workers.training.schedule import Scheduler
 class Stepper(ABC):
     loss: Tensor | float  # summed over the last `take`
     seconds: NDArray[np.float64]  # of the last `take`, steps × phases
+    gives_up = False  # whether it may end a `take` once the loss is no longer finite
 
     def __init__(self, learner: Learner) -> None:
         self.learner, self.batches = learner, learner.task.batches

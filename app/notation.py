@@ -8,7 +8,14 @@ from typing import Any
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?"
 # It begins as a number does, so that a path such as a/../b is none.
-SPAN = re.compile(r"(?=[-+−]?[.,]?\d)(.+?)(?:\.\.| to )(.+?)(?:@\s*(\w+))?")
+SPAN = re.compile(r"(?=[-+−]?[.,]?\d)(.+?)(?:\.\.| to )(.+?)((?:@\s*\w+\s*)*)")
+
+
+class Percentage(float):
+    """A share that was typed as a percentage, and is written as one again."""
+
+    def __str__(self) -> str:
+        return f"{100 * self:.12g}%"
 
 
 def number(text: str) -> float:
@@ -23,7 +30,7 @@ def number(text: str) -> float:
     if not math.isfinite(float(found[1])):
         raise ValueError("that number is too large")
     if found[2]:
-        return float(Decimal(found[1]) / 100)
+        return Percentage(Decimal(found[1]) / 100)
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
@@ -34,5 +41,8 @@ def searched(text: str, choice: Callable[[str], Any]) -> dict[str, Any] | None:
     if "|" in text:
         return {"choices": [choice(part.strip()) for part in text.split("|") if part.strip()]}
     if found := SPAN.fullmatch(text):
-        return {"low": number(found[1]), "high": number(found[2]), "scale": found[3]}
+        words = re.findall(r"\w+", found[3].lower())
+        scale = "@".join(word for word in words if word != "open") or None
+        ends = {"low": number(found[1]), "high": number(found[2]), "scale": scale}
+        return ends | ({"open": True} if "open" in words else {})
     return None
