@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from workers.training.cpu import winograd
+from workers.training.cpu import products, winograd
 from workers.training.cpu.dense import DensePasses
 from workers.training.cpu.gather import gather
 from workers.training.models import layers
@@ -125,3 +125,15 @@ def test_gather_matches_indexing(dtype):
     images, rows = torch.randint(256, (9, 3, 5, 7)).to(dtype), torch.tensor([8, 0, 3, 3])
     shift, scale = torch.rand(2, 3, 1, 1)
     assert torch.equal(gather(images, rows, shift, scale), (images[rows] - shift) * scale)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(128, 256, 128), (128, 784, 256), (32, 128, 64), (10, 128, 128)]
+)
+@pytest.mark.parametrize("turned", ["neither", "left", "right"])
+def test_a_dense_product_has_the_bits_of_torchs(rows, depth, columns, turned):
+    left = torch.randn(depth, rows).t() if turned == "left" else torch.randn(rows, depth)
+    right = torch.randn(columns, depth).t() if turned == "right" else torch.randn(depth, columns)
+    assert torch.equal(products.product(left, right), torch.mm(left, right))
+    if rows % products.ROWS == 0:
+        assert_near(products.multiply(left, right, 96), left.double() @ right.double())

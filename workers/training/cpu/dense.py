@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from workers.training.cpu.kernels import serial
+from workers.training.cpu.products import product
 from workers.training.cpu.sparse import SparseBatch
 
 
@@ -28,7 +29,7 @@ class DensePasses:
             if self.sparse and depth == 1:
                 output = self.sparse.product(weight)
             else:
-                output = torch.mm(self.inputs[-1], weight.t())
+                output = product(self.inputs[-1], weight.t())
             if depth < len(self.layers):
                 _add_and_rectify(output.numpy(), bias.numpy())
                 self.inputs.append(output)
@@ -50,9 +51,9 @@ class DensePasses:
             if self.sparse and not self.inputs:
                 weight.grad = self.sparse.weight_gradient(gradient, x.shape[1])
             else:
-                weight.grad = torch.mm(gradient.t(), x)
+                weight.grad = product(gradient.t(), x)
             if self.inputs:
-                gradient = torch.mm(gradient, weight)
+                gradient = product(gradient, weight)
                 d_bias = torch.zeros(x.shape[1])
                 _mask_and_sum(gradient.numpy(), x.numpy(), d_bias.numpy())
 

@@ -18,13 +18,12 @@ from workers.training.cpu.lanes import (
     LANES,
     differing,
     load,
-    multiply_add,
     splat,
     store,
     transpose_block,
 )
+from workers.training.cpu.panels import PANEL, add_row, aligned, copy_panel, turn_panel
 
-PANEL = 4 * LANES  # units whose sums stay in registers together
 DENSEST = 0.35  # above this share of foreground, a dense product is as quick
 FEWEST_IMAGES = 32  # fewer do not repay turning the weights
 
@@ -110,28 +109,10 @@ def _transposed(starts: Any, columns: Any, values: Any, features: int) -> Any:
 
 
 @inlined
-def _aligned(size: int) -> Any:
-    """A load that straddles two cache lines costs double."""
-    spare = np.empty(size + LANES, np.float32)
-    return spare[-np.intp(spare.ctypes.data) // 4 % LANES :]
-
-
-@inlined
-def _add_row(sums: Any, factor: float, panel: Any, row: int) -> Any:
-    scale, at = splat(factor), np.intp(row) * PANEL
-    return (
-        multiply_add(scale, load(panel, at), sums[0]),
-        multiply_add(scale, load(panel, at + LANES), sums[1]),
-        multiply_add(scale, load(panel, at + 2 * LANES), sums[2]),
-        multiply_add(scale, load(panel, at + 3 * LANES), sums[3]),
-    )
-
-
-@inlined
 def _background_sums(background: float, panel: Any, rows: int) -> Any:
     sums = splat(0), splat(0), splat(0), splat(0)
     for row in range(rows):
-        sums = _add_row(sums, background, panel, row)
+        sums = add_row(sums, background, panel, row)
     return sums
 
 
@@ -140,7 +121,7 @@ def _store_row(sums: Any, sparse: Any, row: int, panel: Any, target: Any, to: in
     """Stores `sums` plus one sparse row times the panel."""
     starts, columns, values = sparse
     for entry in range(starts[row], starts[row + 1]):
-        sums = _add_row(sums, values[entry], panel, columns[entry])
+        sums = add_row(sums, values[entry], panel, columns[entry])
     for index in range(len(sums)):
         store(target, to + index * LANES, sums[index])
 
@@ -151,12 +132,8 @@ def _product(
 ) -> None:
     units, features = weight.shape
     for index in prange(units // PANEL):
-        first, panel = np.intp(index) * PANEL, _aligned(features * PANEL)
-        for line in range(0, PANEL, LANES):  # whole cache lines of the panel at a time
-            for feature in range(0, features, BLOCK):
-                for unit in (line, line + BLOCK):
-                    start = (first + unit) * features + feature
-                    transpose_block(weight, start, features, panel, feature * PANEL + unit, PANEL)
+        first, panel = np.intp(index) * PANEL, aligned(features * PANEL)
+        turn_panel(weight, first, panel)
         sums = _background_sums(background, panel, features)
         for row in range(len(output)):
             _store_row(sums, (starts, columns, values), row, panel, output, row * units + first)
@@ -169,11 +146,9 @@ def _weight_gradient(
     count, units = gradient.shape
     features = output.shape[1]
     for index in prange(units // PANEL):
-        first, panel = np.intp(index) * PANEL, _aligned(count * PANEL)
-        for row in range(count):
-            for at in range(0, PANEL, LANES):
-                store(panel, row * PANEL + at, load(gradient, row * units + first + at))
-        sums, block = _background_sums(background, panel, count), _aligned(BLOCK * PANEL)
+        first, panel = np.intp(index) * PANEL, aligned(count * PANEL)
+        copy_panel(gradient, first, panel)
+        sums, block = _background_sums(background, panel, count), aligned(BLOCK * PANEL)
         for feature in range(0, features, BLOCK):
             for row in range(BLOCK):
                 _store_row(sums, (starts, rows, values), feature + row, panel, block, row * PANEL)
