@@ -49,7 +49,10 @@ def test_each_problem_has_a_table_and_all_have_one_ranking(api):
     on_text = (4.174387 - 3.02) / (4.174387 - 2.02)  # an untrained model has a loss of ln 65
     assert sgd["mean"] == pytest.approx((2 * gain("sgd") / gain("adam") + on_text) / 3)
     assert suite["winner"] == "adam"
-    assert "sgd and lion overall, on validation accuracy and validation loss." in suite["verdict"]
+    assert suite["verdict"].startswith(
+        "adam wins: it beats sgd and lion overall, on validation accuracy and validation loss, "
+        "at settings that were not tuned."
+    )
     assert suite["progress"]["total"] == suite["progress"]["ended"] == 27
 
     def export(**query):
