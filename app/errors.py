@@ -1,7 +1,9 @@
 """Errors whose messages are meant for the user."""
 
+from optbench.errors import StartError
 
-class SetupError(Exception):
+
+class SetupError(StartError):
     """The service cannot start as it is configured."""
 
 

@@ -5,10 +5,10 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Depends, Header, Request
 
-from app.lifecycle.backend import Backend
+from app.boards.leaderboard import Leaderboards
+from app.database.backend import Backend
+from app.database.lookups import parse_id
 from app.plugins.inspected import InspectedPlugins
-from app.queries.common import parse_id
-from app.queries.leaderboard import Leaderboards
 from app.settings import Settings
 
 

@@ -1,5 +1,6 @@
-"""Settings, read from OPTBENCH_* environment variables."""
+"""How a process is set up: settings from OPTBENCH_* environment variables, and its log."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -56,3 +57,9 @@ def load_settings() -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         raise SetupError(f"OPTBENCH_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+
+
+def configure_logging(level: int) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
+    logging.getLogger("optbench").setLevel(level)
+    logging.getLogger("dbos").setLevel(logging.ERROR)

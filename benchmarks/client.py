@@ -18,10 +18,11 @@ from pathlib import Path
 from statistics import median
 
 import optbench
-from app.analysis.summary import SUMMARY
-from app.lifecycle.routing import Router
-from app.lifecycle.studies import carry_on
-from app.store import jobs, tables
+from app.database import tables
+from app.jobs import job_rows
+from app.jobs.routing import Router
+from app.ranking.summary import SUMMARY
+from app.studies.advancing import carry_on
 from tests.support.processes import OPTBENCH, Cluster
 from tests.support.scripted import Scripted
 
@@ -54,7 +55,7 @@ def copy_trials(api):
     with api.service.database.write() as connection:
         for job in others:
             own = replace(summary, job_id=job.id, val_accuracy=accuracy(job))
-            jobs.update(connection, job.id, **shared, summary=SUMMARY.dump_json(own).decode())
+            job_rows.update(connection, job.id, **shared, summary=SUMMARY.dump_json(own).decode())
         carry_on(Router(api.service, connection), first.study_id)
 
 

@@ -9,12 +9,12 @@ import httpx
 import sqlalchemy as sa
 from playwright.sync_api import sync_playwright
 
-from app.analysis.summary import SUMMARY, summarise
-from app.lifecycle.routing import Router
-from app.lifecycle.studies import carry_on
-from app.spec import JobSpec
-from app.spec.epoch import Environment
-from app.store.tables import jobs
+from app.database.tables import jobs
+from app.jobs.routing import Router
+from app.ranking.summary import SUMMARY, summarise
+from app.studies.advancing import carry_on
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Environment
 from tests.support.scripted import curve, environment
 from tests.support.studies import BEST, accuracy
 from tests.web.browsing import Site, launch

@@ -18,10 +18,10 @@ import torch
 from torch.nn import functional
 from torchvision import datasets, transforms
 
-from app.problems import models
-from app.spec import JobSpec
-from app.spec.epoch import Epoch
+from app.catalog import models
 from benchmarks import expert
+from optbench.schema.job import JobSpec
+from optbench.schema.measures import Epoch
 from workers.training.data.resident import load_dataset
 from workers.training.run import Run
 

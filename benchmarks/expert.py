@@ -15,7 +15,8 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from app.problems import DatasetInfo, models
+from app.catalog import models
+from optbench.schema.catalog import DatasetInfo
 from workers.training.data.augment import DRAWS, deepobs, standardise_each
 from workers.training.data.resident import load_dataset
 from workers.training.models import ARCHITECTURES

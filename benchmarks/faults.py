@@ -22,8 +22,8 @@ from typing import NamedTuple
 import httpx
 import sqlalchemy as sa
 
-from app.store import tables
-from app.store.database import Database
+from app.database import tables
+from app.database.engine import Database
 from tests.support.postgres import Postgres
 from tests.support.processes import ENDED, Cluster, wait_until
 

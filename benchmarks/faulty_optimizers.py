@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import optim
-from app.problems import register_model
+from app.catalog import register_model
 
 
 class Faulty(torch.optim.Adam):

@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from app.analysis.findings import Baseline, Diagnosis, diagnose
-from app.spec import JobSpec
-from app.spec.epoch import Environment, Epoch
+from app.findings import Baseline, diagnose
 from benchmarks import findings_times
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Diagnosis, Environment
+from optbench.schema.measures import Epoch
 
 # The kind, phase and cause that each planted fault must be given.
 FAULTS = {

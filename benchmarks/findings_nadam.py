@@ -9,8 +9,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from app.analysis.findings import diagnose
-from app.spec import JobSpec
+from app.findings import diagnose
+from optbench.schema.job import JobSpec
 from workers.training.run import Run, warm_up
 
 IMPLEMENTATIONS = ("torch-loop", "fused")

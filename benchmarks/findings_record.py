@@ -19,8 +19,8 @@ from pathlib import Path
 import psutil
 
 import benchmarks.faulty_optimizers  # noqa: F401
-from app.spec import JobSpec
 from benchmarks.findings_jobs import FAULTS, Recording
+from optbench.schema.job import JobSpec
 from workers.training.run import Run, warm_up
 
 HEALTHY = [

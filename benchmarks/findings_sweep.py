@@ -11,10 +11,11 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-from app.analysis.logs.posted import LoggedEpochs
-from app.spec import JobRequest
+from app.jobs.resolving import resolve
+from app.logs.posted import LoggedEpochs
 from benchmarks.findings_jobs import Recording, load
 from benchmarks.findings_record import record
+from optbench.schema.job import JobRequest
 from optim.registry import recipes
 from workers.training.run import warm_up
 
@@ -38,7 +39,7 @@ def sweep(file: Path, model: str, optimizers: list[str], epochs: int) -> None:
         for seed, rate in enumerate(RATES):
             settings = {"optimizer": optimizer, "hyperparameters": {"lr": rate}, "seed": seed}
             request = JobRequest(**data, **settings, model=model, epochs=epochs)
-            run = record("sweep", request.resolve(file.parent, gpu_is_live=False), 1, file.parent)
+            run = record("sweep", resolve(request, file.parent, gpu_is_live=False), 1, file.parent)
             with file.open("a") as output:
                 print(run.model_dump_json(), file=output)
 

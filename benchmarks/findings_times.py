@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from app.analysis.findings import diagnose
-from app.analysis.findings.series import Floats
-from app.spec.epoch import Epoch
+from app.findings import diagnose
+from app.findings.series import Floats
+from optbench.schema.measures import Epoch
 
 DATA = Path(__file__).parent / "data"
 LENGTHS = (5, 10, 20, 100)

@@ -19,9 +19,9 @@ from statistics import median
 
 import torch
 
-from app.problems import models
-from app.spec import JobSpec
+from app.catalog import models
 from benchmarks import expert, gpu_expert
+from optbench.schema.job import JobSpec
 from tests.support.processes import Cluster
 from workers.training import process
 from workers.training.run import Run

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.analysis.ranking.comparisons import ALPHA
-from app.analysis.ranking.entrants import Entrants
-from app.analysis.ranking.order import Ranking
-from app.analysis.ranking.scores import Conditions, Pool
-from app.analysis.summary import Algorithm, Problem, Summary
+from app.ranking.comparisons import ALPHA
+from app.ranking.entrants import Entrants
+from app.ranking.order import Ranking
+from app.ranking.scores import Conditions, Pool
+from app.ranking.summary import Algorithm, Problem, Summary
 
 ACCURACY = 0.97
 SEED_DEVIATION = 0.0015  # shared by all entries: the initial weights and the order of the data

@@ -13,8 +13,9 @@ from contextlib import ExitStack
 import numpy as np
 import sqlalchemy as sa
 
-from app.analysis.summary import SUMMARY
-from app.store import jobs, tables
+from app.database import tables
+from app.jobs import job_rows
+from app.ranking.summary import SUMMARY
 from tests.support.postgres import Postgres
 from tests.support.processes import Cluster
 from tests.support.scripted import Scripted
@@ -59,7 +60,7 @@ def populate(api, job_count, board_count):
     with api.service.database.write() as connection:
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-        jobs.insert_many(connection, rows)
+        job_rows.insert_many(connection, rows)
         copies = copies.where(table.c.id > len(originals)).order_by(table.c.id)
         connection.execute(epochs.insert().from_select(list(epochs.c), copies))
         connection.execute(tables.boards.update().values(job_count=on_board.scalar_subquery()))

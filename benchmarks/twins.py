@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.analysis.ranking.comparisons import ALPHA, alpha_of_look
-from app.analysis.rounds import Outcome, Space
-from app.spec.search import Domain, Range
+from app.ranking.comparisons import ALPHA, alpha_of_look
+from app.studies.plan import Domain
+from app.studies.rounds import Outcome, Space
 from benchmarks.ranking_simulation import rank_entries
-from optbench.connection import Connection
+from optbench.client.connection import Connection
+from optbench.schema.ranges import Range
 
 SURFACE = json.loads((Path(__file__).parent / "data/tuning-surface.json").read_text())
 RATES, VALIDATION_SIZE = np.log(SURFACE["rates"]), 600

@@ -3,9 +3,9 @@
 from alembic import context
 from sqlalchemy import Connection
 
+from app.database.engine import Database
+from app.database.tables import metadata
 from app.settings import load_settings
-from app.store.database import Database
-from app.store.tables import metadata
 
 
 def run(connection: Connection) -> None:

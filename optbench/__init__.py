@@ -7,14 +7,14 @@ from optbench.errors import OptbenchError, RefusedError
 from optbench.logs import diagnose
 
 if TYPE_CHECKING:
-    from optbench.client import Client
-    from optbench.job import Job
-    from optbench.study import Study
+    from optbench.client.client import Client
+    from optbench.client.job import Job
+    from optbench.client.study import Study
 else:
     # httpx alone would double the time that `optbench --help` takes.
     def __getattr__(name):
         if name in ("Client", "Job", "Study"):
-            return getattr(import_module(f"optbench.{name.lower()}"), name)
+            return getattr(import_module(f"optbench.client.{name.lower()}"), name)
         raise AttributeError(f"module 'optbench' has no attribute {name!r}")
 
     def __dir__():

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from app.analysis.logs.files import LogDiagnosis
+    from app.logs.files import LogDiagnosis
 
 
 def diagnose(
@@ -23,7 +23,7 @@ def diagnose(
 
     A log that cannot be read raises an error that is both an `OptbenchError` and a `ValueError`.
     """
-    from app.analysis.logs.files import diagnose_log  # NumPy and pydantic would slow every import
+    from app.logs.files import diagnose_log  # NumPy and pydantic would slow every import
 
     to_csv = getattr(log, "to_csv", None)
     return diagnose_log(to_csv().encode() if to_csv else log, **options)

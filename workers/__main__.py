@@ -12,7 +12,7 @@ import time
 from app.errors import SetupError
 from app.hosting import gpus, machine
 from app.hosting.local_workers import STOP_SECONDS, LocalWorkers
-from app.logs import configure_logging
+from app.settings import configure_logging
 from workers.child_process import ChildProcess, device_name
 
 EXIT_SECONDS = 5  # to hand the job back, should the database be away
@@ -66,7 +66,7 @@ def work(arguments: argparse.Namespace, stopping: threading.Event) -> None:
     threads = arguments.threads or machine.threads_per_worker(machine.usable_cores())
     child = ChildProcess(arguments.device or default_device(), threads)
 
-    from app.lifecycle.backend import Backend
+    from app.database.backend import Backend
     from app.settings import load_settings
     from workers.supervisor import Supervisor
 
@@ -79,7 +79,7 @@ def work(arguments: argparse.Namespace, stopping: threading.Event) -> None:
 
 
 def keep_workers(arguments: argparse.Namespace, stopping: threading.Event) -> None:
-    from app.lifecycle.backend import Backend
+    from app.database.backend import Backend
     from app.settings import load_settings
 
     backend = Backend(load_settings())

@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from app.lifecycle.backend import Backend
-from app.spec.epoch import Epoch
-from app.store import studies
+from app.database.backend import Backend
+from app.studies import study_rows
+from optbench.schema.measures import Epoch
 from workers import cohort, messages
 from workers.child_process import ChildProcess
 from workers.fitness import disk_problem
@@ -150,7 +150,7 @@ class Attempt:
     def _record(self, reports: list[messages.Report]) -> None:
         def write(connection: sa.Connection) -> set[int]:
             if self._first.study_id:
-                studies.lock(connection, self._first.study_id)
+                study_rows.lock(connection, self._first.study_id)
             lost = set()
             for report in ours:
                 try:

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from app.lifecycle import reuse
-from app.lifecycle.backend import Backend
-from app.lifecycle.ending import lock_job
-from app.lifecycle.repeats import read_superseded
-from app.lifecycle.routing import Router, lacks_for
-from app.queue import Ticket
-from app.store import jobs, workers
-from app.store.database import UNAVAILABLE, Row
-from app.store.tables import jobs as table
+from app.database.backend import Backend
+from app.database.engine import UNAVAILABLE, Row
+from app.database.queue import Ticket
+from app.database.tables import jobs as table
+from app.jobs import job_rows, reuse, worker_rows
+from app.jobs.ending import lock_job
+from app.jobs.repeats import read_superseded
+from app.jobs.routing import Router, lacks_for
+from optbench.schema.job_results import ACTIVE
 from workers.lacks import next_parked
 from workers.lease import Lease, persist, starting
 
@@ -35,13 +35,13 @@ def claim(
         held = {"status": "running", "claim": ticket.workflow_id, "worker_id": worker_id}
         job = lock_job(connection, ticket.job_id)
         if job and (job.status, job.ticket) == ("queued", ticket.number):
-            jobs.update(connection, job.id, **held, stage="starting", **starting(job))
+            job_rows.update(connection, job.id, **held, stage="starting", **starting(job))
             # A trial that has failed runs alone, so that it can spoil no other's try.
             if job.rung is not None and not job.failures:
                 router = Router(backend, connection)
                 if others := _companions(router, job, limits.get(job.study_id, LARGEST), lacks):
                     joining = table.update().where(table.c.id.in_(others))
-                    connection.execute(joining.values(**held, stage=jobs.WAITING))
+                    connection.execute(joining.values(**held, stage=job_rows.WAITING))
                     router.feed_study(job.study_id)
         # Read back, so that a claim whose reply was lost finds the same jobs.
         query = table.select().filter_by(**held).order_by(table.c.id != ticket.job_id, table.c.id)
@@ -56,10 +56,10 @@ def claim(
 
 def _companions(router: Router, first: Row, limit: int, lacks: Collection[str]) -> Sequence[int]:
     """Queued trials, up to this worker's share of the study's unfinished ones."""
-    trials = sa.select(table.c.id).where(table.c.rung.is_not(None), ~jobs.needs_any(lacks))
+    trials = sa.select(table.c.id).where(table.c.rung.is_not(None), ~job_rows.needs_any(lacks))
     trials = trials.filter_by(study_id=first.study_id)
     sharers = max(1, router.count_workers(first))
-    unfinished = trials.where(table.c.status.in_(jobs.ACTIVE)).limit(limit * sharers)
+    unfinished = trials.where(table.c.status.in_(ACTIVE)).limit(limit * sharers)
     share = math.ceil(len(router.connection.execute(unfinished).all()) / sharers)
     free = trials.filter_by(status="queued", failures=0).order_by(table.c.id)
     return router.connection.scalars(free.limit(share - 1)).all()
@@ -79,7 +79,7 @@ def lost_jobs(backend: Backend, leases: list[Lease]) -> set[int]:
 def must_make_way(backend: Backend, first: Row, age: float, lacks: Collection[str] = ()) -> bool:
     """Whether the waiting trials hold up other work, or could be running elsewhere."""
     queued = sa.select(table.c.id).filter_by(status="queued", queue=first.queue)
-    queued = queued.where(~jobs.needs_any(lacks))
+    queued = queued.where(~job_rows.needs_any(lacks))
     is_rival = table.c.study_id != first.study_id if age > TURN_SECONDS else sa.false()
     goes_first = (table.c.priority > first.priority) | (
         (table.c.priority == first.priority) & (table.c.study_id.is_(None) | is_rival)
@@ -93,7 +93,7 @@ def must_make_way(backend: Backend, first: Row, age: float, lacks: Collection[st
         busy = set(connection.scalars(sa.select(table.c.worker_id).filter_by(status="running")))
         return any(
             worker.live and (worker.queue, worker.state) == (first.queue, "idle")
-            for worker in workers.every(connection, backend.settings.worker_timeout_seconds)
+            for worker in worker_rows.every(connection, backend.settings.worker_timeout_seconds)
             if worker.id not in busy and not lacks_for(worker, first)
         )
     return False

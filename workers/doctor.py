@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from app.catalog.info import STANDARD_MODELS
 from app.hosting import gpus, machine
-from app.problems.info import STANDARD_MODELS
-from app.spec import JobSpec
-from app.spec.epoch import Environment, Epoch
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Environment
+from optbench.schema.measures import Epoch
 from workers import messages
 from workers.child_process import ChildProcess, device_name
 

@@ -3,7 +3,7 @@
 import shutil
 import threading
 
-from app.lifecycle.backend import Backend
+from app.database.backend import Backend
 from workers import messages
 from workers.child_process import ChildProcess
 from workers.lessons import Lessons

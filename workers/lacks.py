@@ -12,13 +12,14 @@ from time import monotonic
 
 import sqlalchemy as sa
 
-from app.lifecycle.backend import Backend
-from app.lifecycle.ending import lock_job
-from app.lifecycle.routing import Router
-from app.queue import Ticket
-from app.store import jobs
-from app.store.database import UNAVAILABLE, Row
-from app.store.tables import jobs as table
+from app.database.backend import Backend
+from app.database.engine import UNAVAILABLE, Row
+from app.database.queue import Ticket
+from app.database.tables import jobs as table
+from app.jobs import job_rows
+from app.jobs.ending import lock_job
+from app.jobs.routing import Router
+from optbench.schema.job_results import ACTIVE
 from workers import messages
 from workers.lease import persist, storable
 
@@ -49,7 +50,7 @@ class Lacks:
 
     def note_end(self, job: Row) -> None:
         """What it needed works, so the next failure starts with a short pause again."""
-        for need in jobs.needs_of(job):
+        for need in job_rows.needs_of(job):
             del self._tries[need]
 
     def to_look_for(self, backend: Backend) -> list[str]:
@@ -57,7 +58,7 @@ class Lacks:
         wanted = dict(self.reasons)
         with suppress(*UNAVAILABLE):
             for need in self.reasons:
-                active = sa.exists().where(table.c.status.in_(jobs.ACTIVE), jobs.needs_any([need]))
+                active = sa.exists().where(table.c.status.in_(ACTIVE), job_rows.needs_any([need]))
                 with backend.database.read() as connection:
                     if not connection.scalar(sa.select(active)):
                         del wanted[need]
@@ -75,11 +76,11 @@ def pass_over(backend: Backend, ticket: Ticket, lacks: Collection[str]) -> bool:
 
     def work(connection: sa.Connection) -> list[Row] | None:
         job = lock_job(connection, ticket.job_id)
-        if not job or not set(jobs.needs_of(job)).intersection(lacks):
+        if not job or not set(job_rows.needs_of(job)).intersection(lacks):
             return None
         if (job.status, job.ticket) != ("queued", ticket.number):
             return []
-        alike = table.select().where(jobs.needs_any(lacks), table.c.id != job.id)
+        alike = table.select().where(job_rows.needs_any(lacks), table.c.id != job.id)
         alike = alike.filter_by(status="queued", queue=job.queue, study_id=job.study_id)
         others = connection.execute(alike.limit(MOST_PARKED).with_for_update(skip_locked=True))
         router, rows = Router(backend, connection), list(others)
@@ -97,8 +98,8 @@ def pass_over(backend: Backend, ticket: Ticket, lacks: Collection[str]) -> bool:
 
 def next_parked(router: Router, queue: str, lacks: Collection[str]) -> sa.Select[int]:
     """The parked jobs that a worker of this queue can run, the most urgent first."""
-    query = sa.select(table.c.id).filter_by(status="queued", queue=jobs.PARKED)
-    query = query.where(router.may_serve(queue), ~jobs.needs_any(lacks))
+    query = sa.select(table.c.id).filter_by(status="queued", queue=job_rows.PARKED)
+    query = query.where(router.may_serve(queue), ~job_rows.needs_any(lacks))
     return query.order_by(table.c.priority.desc(), table.c.study_id.is_not(None), table.c.id)
 
 
@@ -107,7 +108,7 @@ def take_up(backend: Backend, queue: str, lacks: Collection[str]) -> bool:
     queued = sa.select(table.c.id).filter_by(status="queued").limit(1)
     with suppress(*UNAVAILABLE):
         with backend.database.read() as connection:
-            if not connection.scalar(queued.filter_by(queue=jobs.PARKED)):
+            if not connection.scalar(queued.filter_by(queue=job_rows.PARKED)):
                 return False
             job_id = connection.scalar(
                 next_parked(Router(backend, connection), queue, lacks).limit(1)
@@ -116,7 +117,7 @@ def take_up(backend: Backend, queue: str, lacks: Collection[str]) -> bool:
         if job_id:
             with backend.database.write() as connection:
                 job = lock_job(connection, job_id)
-                if job and (job.status, job.queue) == ("queued", jobs.PARKED):
+                if job and (job.status, job.queue) == ("queued", job_rows.PARKED):
                     first = not (job.study_id and single_waits)
                     Router(backend, connection).issue(job, first=first, queue=queue)
             return True

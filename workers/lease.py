@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from app.lifecycle import reuse
-from app.lifecycle.backend import Backend
-from app.lifecycle.ending import end_job, fail_job, lock_job, retry_or_fail
-from app.lifecycle.routing import Router
-from app.queue import Ticket
-from app.spec.epoch import Environment, Epoch
-from app.store import checkpoints, jobs, tables
-from app.store.database import UNAVAILABLE, Now, Row
+from app.database import tables
+from app.database.backend import Backend
+from app.database.engine import UNAVAILABLE, Now, Row
+from app.database.queue import Ticket
+from app.jobs import checkpoints, job_rows, reuse
+from app.jobs.ending import end_job, fail_job, lock_job, retry_or_fail
+from app.jobs.routing import Router
+from optbench.schema.job_results import Environment
+from optbench.schema.measures import Epoch
 
 log = logging.getLogger("optbench")
 RETRY_SECONDS = 0.5
@@ -70,7 +71,7 @@ class Lease:
     ) -> None:
         self._backend, self.job, self.offers, self.superseded = backend, job, offers, superseded
         self._held = {"id": job.id, "claim": job.claim, "status": "running"}
-        self._waited = job.stage == jobs.WAITING
+        self._waited = job.stage == job_rows.WAITING
         self._checkpoint_key = job.checkpoint_key or ""
         self._attempt = job.attempt + self._waited
         self._has_begun = False
@@ -83,7 +84,7 @@ class Lease:
             self._update(connection, stage=stage)
             if stage == "starting":
                 if self._waited:
-                    jobs.update(connection, job.id, **starting(job))
+                    job_rows.update(connection, job.id, **starting(job))
                 log.info(
                     "job %d: %s on %s, attempt %d",
                     job.id,
@@ -111,14 +112,14 @@ class Lease:
         def work(connection: sa.Connection) -> None:
             self._update(connection, stage="training", **columns)
             if self._attempt > 1:
-                jobs.drop_epochs(connection, job.id, after=kept)
+                job_rows.drop_epochs(connection, job.id, after=kept)
 
         self._write(work, connection)
 
     def record(self, epoch: Epoch, connection: sa.Connection | None = None) -> None:
         def work(connection: sa.Connection) -> None:
             self._update(connection, epochs_done=epoch.epoch)
-            jobs.add_epoch(connection, self.job.id, epoch)
+            job_rows.add_epoch(connection, self.job.id, epoch)
 
         self._write(work, connection)
 
@@ -174,7 +175,7 @@ class Lease:
     def reuse(self, source_id: int, connection: sa.Connection | None = None) -> None:
         def take(connection: sa.Connection, job: Row) -> None:
             if status := reuse.take(connection, job, source_id):
-                end_job(self._backend, connection, jobs.get(connection, job.id), status)
+                end_job(self._backend, connection, job_rows.get(connection, job.id), status)
             else:
                 Router(self._backend, connection).take_back(job)
 

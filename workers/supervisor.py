@@ -11,12 +11,13 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from app.lifecycle.backend import Backend
-from app.lifecycle.janitor import ROUNDS_PER_TIMEOUT, Janitor
-from app.lifecycle.routing import study_queue
-from app.queue import Ticket
-from app.store import jobs, tables, workers
-from app.store.database import UNAVAILABLE
+from app.database import tables
+from app.database.backend import Backend
+from app.database.engine import UNAVAILABLE
+from app.database.queue import Ticket
+from app.jobs import job_rows, worker_rows
+from app.jobs.janitor import ROUNDS_PER_TIMEOUT, Janitor
+from app.jobs.routing import study_queue
 from workers import cohort, lacks, lease
 from workers.attempt import Attempt
 from workers.child_process import ChildProcess
@@ -67,7 +68,7 @@ class Supervisor:
         with self._slot, self._beating, suppress(*UNAVAILABLE):
             self._child.kill()
             with self._backend.database.write() as connection:
-                workers.remove(connection, self._id)
+                worker_rows.remove(connection, self._id)
 
     def _watch(self) -> None:
         """While idle, look out for work and for trouble."""
@@ -92,7 +93,7 @@ class Supervisor:
     def _has_ticket_waiting(self) -> bool:
         waiting = self._waiting
         if lacking := self._lessons.lacks.reasons:
-            waiting = waiting.where(~jobs.needs_any(lacking))
+            waiting = waiting.where(~job_rows.needs_any(lacking))
         with suppress(*UNAVAILABLE), self._backend.database.engine.connect() as connection:
             return bool(connection.scalar(waiting))
         return False
@@ -183,6 +184,6 @@ class Supervisor:
             }
             if not self._stopping.is_set():
                 with self._backend.database.write() as connection:
-                    workers.beat(connection, row)
+                    worker_rows.beat(connection, row)
         if (health_file := self._backend.settings.health_file) and self._state == "idle":
             health_file.touch()

@@ -2,8 +2,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from app.queries.curves import CurveFilter, Curves, read_curves
+from app.boards.curves import read_curves
 from app.service import CurrentService
+from optbench.schema.leaderboard import CurveFilter, Curves
 
 router = APIRouter(tags=["leaderboard"])
 

@@ -9,8 +9,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
+from app.database.engine import UNAVAILABLE
 from app.errors import FieldError, QueryError, RequestError
-from app.store.database import UNAVAILABLE
 
 log = logging.getLogger("optbench")
 MAX_REPORTED_ERRORS = 20

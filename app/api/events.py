@@ -6,12 +6,13 @@ from fastapi import APIRouter, Header
 from fastapi.concurrency import run_in_threadpool
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
+from app.database.engine import UNAVAILABLE
 from app.errors import NotFoundError
-from app.queries.jobs import Job, describe
+from app.jobs import job_rows
+from app.jobs.reading import describe
 from app.service import CurrentService, JobId, Service
-from app.spec.job import MAX_EPOCHS
-from app.store import jobs
-from app.store.database import UNAVAILABLE
+from optbench.schema.job import MAX_EPOCHS
+from optbench.schema.job_results import ACTIVE, Job
 
 POLL_SECONDS = 0.25
 router = APIRouter(tags=["results"])
@@ -28,20 +29,20 @@ class Follower:
 
     def news(self) -> list[ServerSentEvent]:
         with self._service.database.read() as connection:
-            row = jobs.get(connection, self._job_id)
+            row = job_rows.get(connection, self._job_id)
             if self._job and (row.attempt, row.resumed_after) != (
                 self._job.attempt,
                 self._resumed_after,
             ):
                 self._last_epoch = min(self._last_epoch, row.resumed_after)  # the rest is redone
             has_more = row.epochs_done > self._last_epoch
-            epochs = jobs.read_epochs(connection, row.id, self._last_epoch) if has_more else []
+            epochs = job_rows.read_epochs(connection, row.id, self._last_epoch) if has_more else []
             [job] = describe(self._service, connection, [row])
         events = [
             ServerSentEvent(epoch.model_dump_json(), event="epoch", id=str(epoch.epoch))
             for epoch in epochs
         ]
-        self.ended = job.status not in jobs.ACTIVE
+        self.ended = job.status not in ACTIVE
         if job != self._job:
             events.append(ServerSentEvent(job.model_dump_json(), event="status"))
         if self.ended:

@@ -10,12 +10,12 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.analysis.logs.files import MAX_UPLOAD_BYTES
 from app.api.errors import invalid, refusal
+from app.logs.files import MAX_UPLOAD_BYTES
 from app.service import CurrentService
 from app.settings import Settings
-from app.spec.fields import Request as RequestBody
-from app.spec.fields import Text
+from optbench.schema.fields import Request as RequestBody
+from optbench.schema.fields import Text
 
 MAX_BODY_BYTES = 1 << 20
 MAX_LOG_BYTES = 16 << 20

@@ -2,11 +2,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.lifecycle import ending, submitting
-from app.queries import jobs
-from app.queries.jobs import Job, JobFilter, JobList
+from app.jobs import ending, reading, submitting
 from app.service import CurrentService, IdempotencyKey, JobId
-from app.spec import JobRequest
+from optbench.schema.job import JobRequest
+from optbench.schema.job_results import Job, JobFilter, JobList
 
 BINARY = "application/octet-stream"
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -22,18 +21,18 @@ def submit_job(
     """Queue one training run."""
     job_id = submitting.submit_job(service, service.plugins, request, idempotency_key)
     response.headers["Location"] = f"/jobs/{job_id}"
-    return jobs.read_job(service, job_id)
+    return reading.read_job(service, job_id)
 
 
 @router.get("")
 def list_jobs(wanted: Annotated[JobFilter, Query()], service: CurrentService) -> JobList:
     """Newest first."""
-    return jobs.list_jobs(service, wanted)
+    return reading.list_jobs(service, wanted)
 
 
 @router.get("/{job_id}")
 def read_job(job_id: JobId, service: CurrentService) -> Job:
-    return jobs.read_job(service, job_id)
+    return reading.read_job(service, job_id)
 
 
 @router.get(
@@ -42,14 +41,14 @@ def read_job(job_id: JobId, service: CurrentService) -> Job:
 def read_weights(job_id: JobId, service: CurrentService) -> Response:
     """The final weights of a job that set `keep_weights`, as a safetensors file."""
     headers = {"Content-Disposition": f'attachment; filename="job-{job_id}.safetensors"'}
-    return Response(jobs.read_weights(service, job_id), headers=headers, media_type=BINARY)
+    return Response(reading.read_weights(service, job_id), headers=headers, media_type=BINARY)
 
 
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: JobId, service: CurrentService) -> Job:
     """Stop a queued or running job. Its epochs are kept."""
     ending.cancel_job(service, job_id)
-    return jobs.read_job(service, job_id)
+    return reading.read_job(service, job_id)
 
 
 @router.delete("/{job_id}", status_code=204)

@@ -3,14 +3,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from app.api.downloads import Format, declared, download, typeset
+from app.catalog.reading import read_catalog
 from app.errors import ConflictError
-from app.exports.csv_tables import leaderboard_csv
-from app.exports.downloads import Format, declared, download, typeset
-from app.presentation.ranking import board_tables
-from app.queries.catalog import read_catalog
-from app.queries.leaderboard import BoardFilter, Leaderboard
 from app.service import CurrentService, Service
-from app.spec.fields import IgnoreCase
+from optbench.schema.fields import IgnoreCase
+from optbench.schema.leaderboard import BoardFilter, Leaderboard
+from optbench.views.csv_tables import leaderboard_csv
+from optbench.views.ranking import board_tables
 
 MAX_EXPORTED = 20_000  # boards, and entries on each
 router = APIRouter(tags=["leaderboard"])

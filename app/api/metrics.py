@@ -10,11 +10,11 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.queries.workers import list_workers
+from app.database.engine import Now
+from app.database.tables import jobs
+from app.jobs.reading import list_workers
 from app.service import CurrentService
-from app.store.database import Now
-from app.store.jobs import Status
-from app.store.tables import jobs
+from optbench.schema.job_results import Status
 
 router = APIRouter(tags=["service"])
 REQUEST_SECONDS = Histogram(

@@ -2,14 +2,14 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
 
-from app.analysis.findings import Diagnosis
-from app.analysis.logs.posted import LoggedEpochs
-from app.exports.csv_tables import epochs_csv
-from app.exports.downloads import declared, download
-from app.queries.common import parse_id
-from app.queries.jobs import Results, read_job, read_results
+from app.api.downloads import declared, download
+from app.database.lookups import parse_id
+from app.jobs.reading import read_job, read_results
+from app.logs.posted import LoggedEpochs
 from app.service import CurrentService, JobId
-from app.spec.fields import IgnoreCase
+from optbench.schema.fields import IgnoreCase
+from optbench.schema.job_results import Diagnosis, Results
+from optbench.views.csv_tables import epochs_csv
 
 router = APIRouter(tags=["results"])
 

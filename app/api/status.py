@@ -3,9 +3,10 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from app.queries.catalog import Catalog, read_catalog
-from app.queries.workers import WorkerList, list_workers
+from app.catalog.reading import read_catalog
+from app.jobs.reading import list_workers
 from app.service import CurrentService
+from optbench.schema.catalog import Catalog, WorkerList
 
 router = APIRouter(tags=["service"])
 

@@ -3,20 +3,19 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from app.exports.csv_tables import pairs_csv, study_csv
-from app.exports.downloads import Format, declared, download, typeset
-from app.lifecycle import ending, extending, submitting
-from app.presentation.conclusions import concluded_tables
-from app.presentation.names import defaults_in
-from app.queries import environments, studies, trials
-from app.queries.catalog import read_catalog
-from app.queries.environments import EnvironmentList
-from app.queries.leaderboard import Scoring
-from app.queries.studies import Study, StudyFilter, StudyList
-from app.queries.trials import TrialList
+from app.api.downloads import Format, declared, download, typeset
+from app.catalog.reading import read_catalog
+from app.jobs import ending
 from app.service import CurrentService, IdempotencyKey, StudyId
-from app.spec.fields import IgnoreCase
-from app.spec.study import Extension, StudyRequest
+from app.studies import extending, starting
+from app.studies.results import reading
+from optbench.schema.fields import IgnoreCase
+from optbench.schema.leaderboard import Scoring
+from optbench.schema.study import Extension, StudyRequest
+from optbench.schema.study_results import EnvironmentList, Study, StudyFilter, StudyList, TrialList
+from optbench.views.csv_tables import pairs_csv, study_csv
+from optbench.views.names import defaults_in
+from optbench.views.study import concluded_tables
 
 router = APIRouter(prefix="/studies", tags=["studies"])
 
@@ -36,15 +35,15 @@ def submit_study(
     idempotency_key: IdempotencyKey = None,
 ) -> Study:
     """Tune each optimizer with the same budget, then run the winners on fresh seeds."""
-    study_id = submitting.submit_study(service, service.plugins, request, idempotency_key)
+    study_id = starting.submit_study(service, service.plugins, request, idempotency_key)
     response.headers["Location"] = f"/studies/{study_id}"
-    return studies.read_study(service, study_id, Scoring())
+    return reading.read_study(service, study_id, Scoring())
 
 
 @router.get("")
 def list_studies(wanted: Annotated[StudyFilter, Query()], service: CurrentService) -> StudyList:
     """Newest first."""
-    return studies.list_studies(service, wanted)
+    return reading.list_studies(service, wanted)
 
 
 @router.get("/{study_id}", response_model=Study, responses=declared("csv", "markdown", "latex"))
@@ -52,7 +51,7 @@ def read_study(
     study_id: StudyId, wanted: Annotated[StudyQuery, Query()], service: CurrentService
 ) -> Study | Response:
     """Progress, the ranked entries, and each pair's difference."""
-    study, name = studies.read_study(service, study_id, wanted), f"study-{study_id}"
+    study, name = reading.read_study(service, study_id, wanted), f"study-{study_id}"
     if wanted.format == "json":
         return study
     if wanted.format == "csv":
@@ -65,13 +64,13 @@ def read_study(
 
 @router.get("/{study_id}/trials")
 def read_trials(study_id: StudyId, service: CurrentService) -> TrialList:
-    return trials.read_trials(service, study_id)
+    return reading.read_trials(service, study_id)
 
 
 @router.get("/{study_id}/environments")
 def read_environments(study_id: StudyId, service: CurrentService) -> EnvironmentList:
     """The different hardware, versions and code on which its jobs ran."""
-    return environments.read_environments(service, study_id)
+    return reading.read_environments(service, study_id)
 
 
 @router.post("/{study_id}/extend", status_code=202)
@@ -83,14 +82,14 @@ def extend_study(
 ) -> Study:
     """Add seeds, trials or optimizers, or retune entries, and take up what was cancelled."""
     extending.extend_study(service, service.plugins, study_id, extension, idempotency_key)
-    return studies.read_study(service, study_id, Scoring())
+    return reading.read_study(service, study_id, Scoring())
 
 
 @router.post("/{study_id}/cancel")
 def cancel_study(study_id: StudyId, service: CurrentService) -> Study:
     """Cancel its unfinished jobs. Finished ones are kept."""
     ending.cancel_study(service, study_id)
-    return studies.read_study(service, study_id, Scoring())
+    return reading.read_study(service, study_id, Scoring())
 
 
 @router.delete("/{study_id}", status_code=204)

@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 
 from app.api import curves, events, guard, jobs, leaderboard, metrics, results, status, studies
 from app.api.errors import RESPONSES, add_error_handlers
-from app.lifecycle.janitor import Janitor
+from app.jobs.janitor import Janitor
 from app.service import Service
 from app.web.mounting import BrowserHeaders, add_dashboard
 

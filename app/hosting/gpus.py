@@ -10,9 +10,9 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from app.children import worker_command
 from app.digest import digest
 from app.hosting import nvml
-from app.hosting.commands import worker_command
 
 log = logging.getLogger("optbench")
 PROBE_SECONDS = 180

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from app.hosting.commands import worker_command
+from app.children import worker_command
 from app.hosting.machine import Slot
 
 log = logging.getLogger("optbench")

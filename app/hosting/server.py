@@ -19,9 +19,8 @@ from app.errors import SetupError
 from app.hosting.application import create_app
 from app.hosting.local_workers import LocalWorkers
 from app.hosting.machine import Slot, local_workers
-from app.logs import configure_logging
 from app.service import Service
-from app.settings import Settings, load_settings
+from app.settings import Settings, configure_logging, load_settings
 from optim import registry
 
 log = logging.getLogger("optbench")

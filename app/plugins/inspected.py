@@ -10,14 +10,15 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import cast
 
+from app.catalog import ProblemError, dataset_names
+from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS
+from app.catalog.plugins import Kind, Registered, in_effect
 from app.plugins.inspection import Inspection
 from app.plugins.inspectors import Launcher
 from app.plugins.loader import Key, find_clash
 from app.plugins.waiting import waiter
-from app.problems import DatasetInfo, ProblemError, dataset_names
-from app.problems.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS
-from app.problems.plugins import Kind, Registered, in_effect
 from app.settings import Settings
+from optbench.schema.catalog import DatasetInfo
 from optim import registry
 
 EDIT_POLL_SECONDS = 0.25

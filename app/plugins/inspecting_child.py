@@ -18,7 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from app import problems
+from app import catalog
 from app.plugins.loader import Plugins, describe_error
 from app.plugins.offers import Entry
 from optim import registry
@@ -77,7 +77,7 @@ def _inspect(line: socket.socket) -> None:
         return registry.recipes()[name].resolve(values, implementation)
 
     def describe(name: str) -> dict[str, Any]:
-        return problems.describe_plugin(name).model_dump()
+        return catalog.describe_plugin(name).model_dump()
 
     calls: dict[str, Callable[..., object]] = {c.__name__: c for c in (load, resolve, describe)}
     for request in line.makefile("rb"):
@@ -86,7 +86,7 @@ def _inspect(line: socket.socket) -> None:
             _send(line, "answer", calls[call](*arguments))
         except registry.HyperparameterError as error:
             _send(line, "refused", [error.name, str(error)])
-        except problems.ProblemError as error:
+        except catalog.ProblemError as error:
             _send(line, "raised", describe_error(error.__cause__ or error))
         except (Exception, SystemExit) as error:
             _send(line, "raised", describe_error(error))

@@ -9,12 +9,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+from app.catalog import ProblemError
 from app.plugins.checker import Checker
 from app.plugins.inspectors import Inspector, InspectorLostError, Launcher, PluginError
 from app.plugins.loader import RETRY_FAILED_SECONDS, RETRY_FATAL_SECONDS, Key, describe_error
 from app.plugins.offers import Entry, StandIn
 from app.plugins.stamps import Stamps, is_edited
-from app.problems import DatasetInfo, ProblemError
+from optbench.schema.catalog import DatasetInfo
 
 log = logging.getLogger("optbench")
 PATIENCE_SECONDS = 4  # from the start of an import, for whoever can do without it

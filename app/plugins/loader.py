@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from app import problems
+from app import catalog
+from app.catalog.plugins import registered
 from app.plugins.fingerprints import fingerprint
 from app.plugins.sources import Code, Sources, defining
 from app.plugins.stamps import Stamps, is_edited, take_stamps
-from app.problems.plugins import registered
 from optim import registry
 
 Key = tuple[str, str]  # a plug-in's kind and name
@@ -77,7 +77,7 @@ class Plugins:
 
     def _start_afresh(self) -> Sources:
         registry.forget_plugins()
-        problems.forget_plugins()
+        catalog.forget_plugins()
         self.fingerprints = {}
         if self._sources:
             self._sources.forget()

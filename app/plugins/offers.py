@@ -11,9 +11,9 @@ from typing import Any, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from app import problems
+from app import catalog
 from app.plugins.loader import Key, Plugins, origins
-from app.problems import ModelInfo, TaskInfo
+from optbench.schema.catalog import ModelInfo, TaskInfo
 from optim import registry
 from optim.registry import Recipe
 
@@ -81,7 +81,7 @@ def _details(kind: str, name: str) -> dict[str, Any]:
     if kind == "dataset":
         return {}  # its loader is called only when it must be described
     if kind != "optimizer":
-        return (problems.models() if kind == "model" else problems.tasks())[name].model_dump()
+        return (catalog.models() if kind == "model" else catalog.tasks())[name].model_dump()
     recipe, details = registry.recipes()[name], {}
     for field in fields(Recipe):
         with suppress(TypeError):  # code, such as its class

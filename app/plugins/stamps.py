@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from app.problems.listing import file_stamps
+from app.catalog.listing import file_stamps
 
 Stamps = dict[str, list[int]]  # by path, as JSON can carry them
 

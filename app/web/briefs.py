@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from app.database.tables import jobs
 from app.errors import NotFoundError
-from app.presentation import names, numbers
-from app.presentation.studies import budget
-from app.presentation.wording import count
-from app.queries.leaderboard import Scoring
-from app.queries.studies import Study, read_study
 from app.service import Service
-from app.spec.metrics import METRICS
-from app.store.jobs import ACTIVE
-from app.store.tables import jobs
+from app.studies.results.reading import read_study
 from app.web.marks import Mark, marks_of
 from app.web.remembered import Version, versions_of
+from optbench.schema.job_results import ACTIVE
+from optbench.schema.leaderboard import Scoring
+from optbench.schema.measures import METRICS
+from optbench.schema.study_results import Study
+from optbench.views import names, numbers
+from optbench.views.study import budget
+from optbench.views.wording import count
 
 
 class Entrant(NamedTuple):

@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from app import naming
-from app.presentation import names, numbers, wording
+from app.web.messages import in_page_words
+from optbench.schema.typed import assignments, literal
+from optbench.views import names, numbers, wording
 
 
 def duration(seconds: float | None) -> str:
@@ -36,7 +37,7 @@ def variant(run: BaseModel) -> str:
 
 
 def settings(run: BaseModel, defaults: names.Defaults) -> str:
-    return naming.assignments(names.settings(dict(run), defaults))
+    return assignments(names.settings(dict(run), defaults))
 
 
 def details(problem: BaseModel) -> str:
@@ -52,6 +53,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     for each in (
         *(ago, details, duration, examples, name, settings, variant),
         *(numbers.quantity, numbers.reading),
-        *(naming.assignments, naming.literal, wording.sentence, wording.words),
+        *(assignments, literal, wording.sentence, wording.words, in_page_words),
     )
 } | {"counted": wording.count}  # Jinja has a `count` of its own

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from app.queries.leaderboard import Scoring
-from app.queries.studies import Study, describe_study, load_study
-from app.queries.trials import Trial, describe_trials
+from app.database.tables import studies
 from app.service import Service
-from app.store.tables import studies
+from app.studies.results.reading import describe_study, describe_trials, load_study
+from optbench.schema.leaderboard import Scoring
+from optbench.schema.study_results import Study, Trial
 
 
 class Version(NamedTuple):

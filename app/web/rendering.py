@@ -12,12 +12,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
+from app.database.engine import UNAVAILABLE
 from app.errors import QueryError, RequestError
-from app.presentation import names, pairs
-from app.presentation.wording import sentence
-from app.spec.metrics import METRICS
-from app.store.database import UNAVAILABLE
-from app.web import formats, marks, typed
+from app.web import formats, marks, messages
+from optbench.schema.measures import METRICS
+from optbench.views import names, study
+from optbench.views.wording import sentence
 
 PLOTLY_FOLDER = f"/static/plotly-{version('plotly')}"
 
@@ -46,7 +46,7 @@ templates.globals |= {
     "here": here,
     "mark_of": marks.mark_of,
     "METRICS": METRICS,
-    "UNDECIDED": pairs.UNDECIDED,
+    "UNDECIDED": study.UNDECIDED,
     "TEXT_NOTE": names.TEXT_NOTE,
     "PLOTLY_FOLDER": PLOTLY_FOLDER,
 }
@@ -84,11 +84,11 @@ async def _forgiving(handle: Handler, request: Request) -> Response:
         return await handle(request)
     except RequestValidationError as error:
         wrong = {
-            each["loc"][1]: None if each["type"] == "extra_forbidden" else typed.complaint(each)
+            each["loc"][1]: None if each["type"] == "extra_forbidden" else messages.complaint(each)
             for each in error.errors()
         }
     except QueryError as error:
-        wrong = {error.path[0]: typed.as_sentence(str(error))}
+        wrong = {error.path[0]: messages.as_sentence(str(error))}
     given = request.query_params
     if not wrong.keys() <= given.keys():
         raise RequestError(" ".join(filter(None, wrong.values())).rstrip("."))

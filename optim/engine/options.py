@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 from optim.rules.base import TORCH_SWITCHES, Rule, kind_of
-from optim.rules.symbols import Value
+from optim.rules.values import Value
 
 Variant: TypeAlias = tuple[Hashable, ...]
 NUMBER = float  # in a variant, stands for any

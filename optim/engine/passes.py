@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from optim.engine.program import Instruction, Stage
-from optim.rules.symbols import Value, where
+from optim.rules.values import Value, where
 
 Named: TypeAlias = dict[str, Value]
 BARRIERS = ("sum", "matrix")

@@ -10,8 +10,8 @@ from optim.engine.program import SIGNALS, Program
 from optim.rules import mistakes, symbols
 from optim.rules.base import Rule, State, final_values
 from optim.rules.mistakes import RuleError
-from optim.rules.symbols import Value, at_least, at_most, differs, rounded, where
-from optim.rules.values import as_number
+from optim.rules.symbols import at_least, at_most, differs, rounded
+from optim.rules.values import Value, as_number, where
 
 HALF_TYPES = ("bfloat16", "float16")
 

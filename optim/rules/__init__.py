@@ -9,7 +9,6 @@ from optim.rules.symbols import (
     COLUMNS,
     ROWS,
     SIZE,
-    Value,
     at_least,
     at_most,
     exp,
@@ -23,8 +22,8 @@ from optim.rules.symbols import (
     sign,
     sqrt,
     total,
-    where,
 )
+from optim.rules.values import Value, where
 
 __all__ = [
     "COLUMNS",

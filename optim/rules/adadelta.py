@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from optim.rules.base import LOOP_AND_FOREACH, Rate, Rule, State
 from optim.rules.checks import refusal
-from optim.rules.symbols import Value, plus_decay, sqrt
+from optim.rules.symbols import plus_decay, sqrt
+from optim.rules.values import Value
 
 
 @dataclass

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from optim.rules.base import ALL_TORCH_FORMS, Rate, Rule, State
-from optim.rules.symbols import Value, plus_decay, sqrt
+from optim.rules.symbols import plus_decay, sqrt
+from optim.rules.values import Value
 
 
 @dataclass

@@ -2,7 +2,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from optim.rules.base import ALL_TORCH_FORMS, Rate, State
 from optim.rules.caution import WithCaution
-from optim.rules.symbols import Value, lerp, maximum, plus_decay, sqrt
+from optim.rules.symbols import lerp, maximum, plus_decay, sqrt
+from optim.rules.values import Value
 
 
 def decay(w: Value, g: Value, lr: float, rate: float, decoupled: bool) -> tuple[Value, Value]:

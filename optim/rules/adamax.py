@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from optim.rules.base import LOOP_AND_FOREACH, Rate, State
 from optim.rules.caution import WithCaution
-from optim.rules.symbols import Value, lerp, maximum, plus_decay
+from optim.rules.symbols import lerp, maximum, plus_decay
+from optim.rules.values import Value
 
 
 @dataclass

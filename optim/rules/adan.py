@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from optim.rules.base import Rate, State
 from optim.rules.caution import WithCaution
-from optim.rules.symbols import Value, lerp, sqrt, where
+from optim.rules.symbols import lerp, sqrt
+from optim.rules.values import Value, where
 
 
 @dataclass

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 from optim.rules.adam import track_moments
 from optim.rules.base import Rate, State
 from optim.rules.caution import WithCaution
-from optim.rules.symbols import Operand, Value, at_most, exp, lerp, log, sqrt
+from optim.rules.symbols import at_most, exp, lerp, log, sqrt
+from optim.rules.values import Operand, Value
 
 
 @dataclass

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
 from optim.rules.base import Rule
-from optim.rules.symbols import Value, at_least, mean
+from optim.rules.symbols import at_least, mean
+from optim.rules.values import Value
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
 from optim.rules.base import Rate, Rule, State
-from optim.rules.symbols import Operand, Value, less, plus_decay, sqrt, where
+from optim.rules.symbols import less, plus_decay, sqrt
+from optim.rules.values import Operand, Value, where
 
 # A rule that divides by the rate stands still below this one, before float32 overflows.
 SMALLEST_RATE = 1e-30

@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from optim.rules.base import Rate, Rule, State
 from optim.rules.ftml import is_moving
-from optim.rules.symbols import Value, at_least, at_most, differs, sqrt, where
+from optim.rules.symbols import at_least, at_most, differs, sqrt
+from optim.rules.values import Value, where
 
 
 @dataclass

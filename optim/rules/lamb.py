@@ -4,7 +4,8 @@ from optim.rules.adam import track_moments
 from optim.rules.base import Rate, State
 from optim.rules.caution import WithCaution
 from optim.rules.checks import refusal
-from optim.rules.symbols import Value, at_least, at_most, differs, norm, plus_decay, sqrt, where
+from optim.rules.symbols import at_least, at_most, differs, norm, plus_decay, sqrt
+from optim.rules.values import Value, where
 
 
 @dataclass

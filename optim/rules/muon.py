@@ -3,7 +3,8 @@ from dataclasses import dataclass
 from optim.rules.adamw import AdamW
 from optim.rules.base import Rate, Rule, State
 from optim.rules.checks import check_choice, refusal
-from optim.rules.symbols import COLUMNS, ROWS, Value, at_least, lerp, orthogonalized, sqrt
+from optim.rules.symbols import COLUMNS, ROWS, at_least, lerp, orthogonalized, sqrt
+from optim.rules.values import Value
 
 RATE_FACTORS = {
     None: sqrt(at_least(ROWS / COLUMNS, 1)),

@@ -5,7 +5,8 @@ from typing import ClassVar
 from optim.rules.adam import decay, track_moments
 from optim.rules.base import LOOP_AND_FOREACH, Rate, State
 from optim.rules.caution import WithCaution
-from optim.rules.symbols import Value, rounded, sqrt
+from optim.rules.symbols import rounded, sqrt
+from optim.rules.values import Value
 
 
 @dataclass

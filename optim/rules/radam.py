@@ -3,7 +3,8 @@ from dataclasses import dataclass
 from optim.rules.adam import decay, track_moments
 from optim.rules.base import LOOP_AND_FOREACH, Rate, State
 from optim.rules.caution import WithCaution
-from optim.rules.symbols import Value, sqrt, where
+from optim.rules.symbols import sqrt
+from optim.rules.values import Value, where
 
 
 @dataclass

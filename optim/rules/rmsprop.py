@@ -1,7 +1,8 @@
 from dataclasses import KW_ONLY, dataclass
 
 from optim.rules.base import LOOP_AND_FOREACH, Rate, Rule, State
-from optim.rules.symbols import Value, lerp, plus_decay, sqrt
+from optim.rules.symbols import lerp, plus_decay, sqrt
+from optim.rules.values import Value
 
 
 @dataclass

@@ -4,7 +4,8 @@ from typing import Any
 
 from optim.rules.base import Rate, Rule, State
 from optim.rules.checks import refusal
-from optim.rules.symbols import Value, at_least, at_most, lerp, plus_decay, sqrt, where
+from optim.rules.symbols import at_least, at_most, lerp, plus_decay, sqrt
+from optim.rules.values import Value, where
 
 
 @dataclass

@@ -4,7 +4,8 @@ from typing import Any
 
 from optim.rules.base import ALL_TORCH_FORMS, Rate, Rule, State
 from optim.rules.checks import HyperparameterError
-from optim.rules.symbols import Value, plus_decay, where
+from optim.rules.symbols import plus_decay
+from optim.rules.values import Value, where
 
 
 @dataclass

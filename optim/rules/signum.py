@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from optim.rules.adam import decay
 from optim.rules.base import Rate, Rule, State
-from optim.rules.symbols import Value, sign
+from optim.rules.symbols import sign
+from optim.rules.values import Value
 
 
 @dataclass

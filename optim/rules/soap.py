@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from optim.rules.base import Rate, Rule, State
 from optim.rules.checks import refusal
-from optim.rules.symbols import MatrixWork, Value, lerp, sqrt, where
+from optim.rules.symbols import MatrixWork, lerp, sqrt
+from optim.rules.values import Value, where
 
 into_eigenbasis = MatrixWork("into_eigenbasis", reads_device=True)  # also keeps the bases current
 out_of_eigenbasis = MatrixWork("out_of_eigenbasis")

@@ -7,10 +7,10 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
+from app.database import migrating, sessions
+from app.database.engine import Database
+from app.database.migrating import ADVISORY_LOCK
 from app.errors import SetupError
-from app.store import schema, sessions
-from app.store.database import Database
-from app.store.schema import ADVISORY_LOCK
 from tests.support.postgres import find_pgbouncer
 from tests.support.processes import Cluster
 
@@ -54,7 +54,7 @@ def test_a_process_that_waits_to_migrate_holds_up_no_index(postgres, open_api, m
             open_transactions.extend(found)
             first.execute("SELECT pg_advisory_unlock_all()")
 
-        monkeypatch.setattr(schema, "time", SimpleNamespace(sleep=look_and_let_go))
+        monkeypatch.setattr(migrating, "time", SimpleNamespace(sleep=look_and_let_go))
         assert open_api(database_url=url).submit() == "1"
     assert open_transactions == [0]
 

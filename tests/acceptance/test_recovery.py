@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from app.lifecycle.frozen import kill_if_blocking
+from app.jobs.janitor import kill_if_blocking
 from tests.support.processes import Cluster, is_gone, wait_until
 from tests.support.proxy import Proxy
 

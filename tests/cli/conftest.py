@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from app.cli import main
-from optbench import connection
+from optbench.cli import main
+from optbench.client import connection
 from tests.cli.support import Listening, Outcome
 
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import uvicorn
 
 from app.hosting.application import create_app
-from optbench import connection
+from optbench.client import connection
 from tests.support.processes import wait_until
 
 LAUNCHER = (
-    "import sys; from app.cli import main; from optbench import connection; "
+    "import sys; from optbench.cli import main; from optbench.client import connection; "
     "connection.DEFAULT_URL = sys.argv.pop(1); sys.exit(main())"
 )
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from optbench import connection
+from optbench.client import connection
 from tests.cli.support import Running, play_study, read_until
 from tests.support.processes import is_gone, wait_until
 

@@ -2,8 +2,8 @@
 
 import signal
 
-from app.cli import client
-from optbench import connection
+from optbench.cli import following
+from optbench.client import connection
 from tests.cli.support import Running, read_until
 from tests.support.processes import Cluster
 from tests.support.scripted import curve, environment
@@ -53,13 +53,13 @@ def test_ctrl_c_leaves_the_job_and_says_so(api, service):
 
 
 def test_a_service_that_stays_away_ends_the_wait(run, api, service, monkeypatch, dead_url):
-    stream = client.Client.events
+    stream = following.Client.events
 
     def move_away(self, *arguments):
         self._http.base_url = dead_url
         return stream(self, *arguments)
 
-    monkeypatch.setattr(client.Client, "events", move_away)
+    monkeypatch.setattr(following.Client, "events", move_away)
     monkeypatch.setattr(connection, "OUTAGE_SECONDS", 0)
     assert run("results --fail-on-regression", api.submit()).code == 6
 

@@ -6,7 +6,7 @@ import json
 import pandas as pd
 import pytest
 
-from optbench import connection
+from optbench.client import connection
 from tests.cli.support import stand_in
 from tests.support.scripted import curve
 
@@ -47,7 +47,7 @@ def test_refusals_name_the_option_and_the_choices(run, api, service):
         "compare adam --dataset mnist --rank-by speed": "--rank-by: ",
         "compare adam --dataset shakespeare --rank-by val_accuracy": "no validation accuracy",
         "compare adam --dataset MNIST --model AutoEncoder --rank-by Val_Accuracy": "is val_loss",
-        "compare adam --dataset mnist --target 2": "--target: a validation accuracy is at most 1",
+        "compare adam --dataset mnist --target 2": "--target: an accuracy must be less",
         "compare adam --dataset shakespeare --target 0": "--target: ",
         "compare adam --dataset shakespeare --target nan": "'--target': 'nan' is not a number",
         "compare adam --dataset shakespeare --model mlp --target 2": "--model: mlp reads images",

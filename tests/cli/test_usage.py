@@ -5,16 +5,14 @@ import sys
 from importlib.metadata import version
 
 import pytest
-import typer
 
-from app.cli.application import cli
-from app.spec import JobRequest
-from app.spec.study import StudyRequest
-from optbench import connection
+from optbench.cli.application import COMMANDS, build_command
+from optbench.client import connection
+from optbench.schema.job import JobRequest
+from optbench.schema.study import StudyRequest
 from tests.cli.support import stand_in
 from tests.support.processes import OPTBENCH
 
-COMMANDS = typer.main.get_command(cli).commands
 CLIENT_CALLS = [
     *("submit adam --dataset mnist", "compare adam --dataset mnist", "results 1", "leaderboard"),
     *("jobs", "studies", "cancel 1", "delete 1", "extend 1", "catalog", "workers"),
@@ -23,7 +21,7 @@ CLIENT_CALLS = [
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys; from app.cli import main; main(['--help']); print(*sys.modules)"
+    script = "import sys; from optbench.cli import main; main(['--help']); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "Compare optimizers" in printed
     loaded = set(printed.splitlines()[-1].split())
@@ -53,8 +51,7 @@ def test_bench_and_worker_get_their_arguments():
 
 @pytest.mark.parametrize(("command", "model"), [("submit", JobRequest), ("compare", StudyRequest)])
 def test_every_field_has_an_option(command, model):
-    names = {parameter.name for parameter in COMMANDS[command].params}
-    names |= {"hyperparameters"} if "assignments" in names else set()
+    names = {parameter.name for parameter in build_command(command).params}
     names |= {"precision"} if "precisions" in names else set()
     assert set(model.model_fields) <= names
 
@@ -67,7 +64,7 @@ def test_every_field_has_an_option(command, model):
         ("submit adam", "--dataset mnist"),
         ("submit --dataset mnist", "name one optimizer"),
         ("submit adam --optimizer sgd --dataset mnist", "name one optimizer"),
-        ("submit adam --dataset mnist --set lr", "NAME=VALUE"),
+        ("submit adam --dataset mnist --set lr", "write name=value"),
         ("submit adam --dataset mnist --lr 1 --set lr=2", "lr is given twice"),
         ("submit adam --dataset mnist --idempotency-key é", "ASCII"),
         ("compare --dataset mnist", "name the optimizers"),

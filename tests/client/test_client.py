@@ -13,11 +13,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import optbench
-from app.spec import JobRequest
-from app.spec.study import StudyRequest
-from optbench import connection, fields, rankings, records
+from optbench.client import connection
 from optbench.errors import StillRunningError, UnreachableError, UnsendableError
-from optbench.job import Results
+from optbench.schema.job import JobRequest
+from optbench.schema.study import StudyRequest
 from tests.support import studies
 from tests.support.processes import wait_until
 from tests.support.scripted import curve
@@ -37,19 +36,13 @@ def test_importing_needs_only_httpx():
     assert not loaded & heavy
 
 
-def test_types_name_the_services_own_fields(api):
-    schemas = api.get("/openapi.json")["components"]["schemas"]
-    names = "Interval Progress StudyProgress Entry StudyEntry Pair Trial Phases Epoch Finding"
-    types = [getattr(records, name) for name in [*names.split(), "JobSpec", "StudyHeader"]]
-    types += [optbench.Job, optbench.Study, Results, rankings.Board, rankings.Leaderboard]
-    for kind in types:
-        typed = {name for name in kind.field_types() if not name.startswith("_")}
-        assert typed <= set(schemas[kind.__name__]["properties"]), kind
-    for keywords, method, request in [
-        (fields.JobFields, optbench.Client.submit, JobRequest),
-        (fields.StudyFields, optbench.Client.compare, StudyRequest),
+def test_every_field_is_a_keyword_that_help_shows():
+    for method, request in [
+        (optbench.Client.submit, JobRequest),
+        (optbench.Client.compare, StudyRequest),
     ]:
-        assert {*request.model_fields} <= {*keywords.__annotations__, *signature(method).parameters}
+        assert {*request.model_fields} <= {*signature(method).parameters}
+    assert signature(optbench.Client.submit).parameters["epochs"].default == 10
 
 
 def test_a_study_is_waited_for_read_shown_and_extended(api, service, capsys):

@@ -21,7 +21,7 @@ import optbench
 import optim
 from app.hosting.local_workers import LocalWorkers
 from app.hosting.server import TemporaryService
-from app.queries.queue_order import queue_order
+from app.jobs.queue_order import queue_order
 from optbench.errors import StartError
 from tests.cli.support import read_until
 from tests.support.processes import is_gone, wait_until

@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 
 import optbench
-from app.exports.figures import STYLES, draw
-from app.exports.folder import write_folder
-from app.presentation.charts import MAX_LINES, Chart, Line, Point
-from app.presentation.method import describe_method
-from app.presentation.names import defaults_in
-from app.spec.metrics import METRICS
+from optbench.schema.measures import METRICS
+from optbench.views.charts import MAX_LINES, Chart, Line, Point
+from optbench.views.method import describe_method
+from optbench.views.names import defaults_in
+from optbench.views.render.figures import STYLES, draw
+from optbench.views.report import write_folder
 from tests.support import studies
 from tests.support.loss_runs import loss_study
 

@@ -9,9 +9,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench import RefusedError, yaml_text
+from optbench import RefusedError
+from optbench.client import yaml_text
+from optbench.client.study_file import StudyFile
 from optbench.errors import FileError
-from optbench.study_file import StudyFile
 from tests.cli.support import Running, read_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "study.yaml"

@@ -11,15 +11,14 @@ import pytest
 from markdown_it import MarkdownIt
 
 from app.api import leaderboard as route
-from app.exports.csv_tables import leaderboard_csv
-from app.exports.latex import to_latex
-from app.exports.latex_text import SPELLINGS
-from app.exports.markdown import to_markdown
-from app.presentation import numbers, wording
-from app.presentation.ranking import board_tables
-from app.queries.leaderboard import Leaderboard
-from app.spec.epoch import Epoch
-from app.spec.metrics import METRICS
+from optbench.schema.leaderboard import Leaderboard
+from optbench.schema.measures import METRICS, Epoch
+from optbench.views import numbers, wording
+from optbench.views.csv_tables import leaderboard_csv
+from optbench.views.ranking import board_tables
+from optbench.views.render.latex import to_latex
+from optbench.views.render.latex_text import SPELLINGS
+from optbench.views.render.markdown import to_markdown
 from tests.support.loss_runs import finish_at
 from tests.support.studies import run
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from app.analysis.findings import diagnose
-from app.spec.epoch import Environment, Epoch, Evidence, Hardware, Phases
+from app.findings import diagnose
+from optbench.schema.job_results import Environment, Hardware
+from optbench.schema.measures import Epoch, Evidence, Phases
 
 SHARES = {"data": 0.05, "forward": 0.35, "backward": 0.4, "optimizer": 0.2}
 MIB = 2**20

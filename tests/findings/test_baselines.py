@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from app.analysis.findings import Baseline, diagnose
-from app.spec import JobSpec
-from app.spec.epoch import Hardware
+from app.findings import Baseline, diagnose
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Hardware
 from tests.findings.runs import environment, job
 
 UPGRADED = environment(versions={"torch": "2.10.0"}, fingerprints={"data": "a", "optimizer": "b"})

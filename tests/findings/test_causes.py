@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from app.analysis.findings import diagnose, disturbed
+from app.findings import diagnose, disturbed
 from tests.findings.runs import MIB, SHARES, job, kinds, only, plain, step
 
 GROWING = np.linspace(1, 5, 12)

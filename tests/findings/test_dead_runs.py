@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from app.analysis.findings import LogFacts, diagnose
+from app.findings import LogFacts, diagnose
 from tests.findings.runs import environment, plain
 
 DIGITS = environment(initial_loss=2.31, blind_loss=2.3, blind_accuracy=0.115)

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import optbench
-from app.analysis.logs import files, table
-from app.cli import main
+from app.logs import files, table
+from optbench.cli import main
 from optbench.errors import OptbenchError
 from tests.findings.runs import job, step
 

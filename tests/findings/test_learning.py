@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from app.analysis.findings import diagnose
+from app.findings import diagnose
 from tests.findings.runs import environment, job, kinds, only, plain
 
 either = pytest.mark.parametrize("known", [None, environment()], ids=["log", "job"])

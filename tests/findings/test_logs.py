@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from app.analysis.findings import Baseline, diagnose, disturbed
-from app.analysis.logs.posted import LoggedEpochs
-from app.spec.epoch import Epoch, Evidence, Phases
+from app.findings import Baseline, diagnose, disturbed
+from app.logs.posted import LoggedEpochs
+from optbench.schema.measures import Epoch, Evidence, Phases
 from tests.findings.runs import environment, job, step
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from app.analysis.ranking.comparisons import Comparisons, alpha_of_look
-from app.analysis.ranking.statistics import Sample
-from app.analysis.ranking.ties import BLOCK
+from app.ranking.comparisons import Comparisons, alpha_of_look
+from app.ranking.statistics import Sample
+from app.ranking.ties import BLOCK
 from benchmarks import twins
 from benchmarks.ranking_simulation import rank_entries, simulate
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.lifecycle.janitor import Janitor
-from app.queue import Ticket
-from app.store.jobs import WAITING
+from app.database.queue import Ticket
+from app.jobs.janitor import Janitor
+from app.jobs.job_rows import WAITING
 from tests.support.scripted import WORKER, curve, environment
 from workers import cohort
 from workers.lease import LeaseLostError

@@ -2,8 +2,9 @@
 
 import pytest
 
-from app.lifecycle import extending
-from app.spec.epoch import Environment, Epoch
+from app.studies import extending
+from optbench.schema.job_results import Environment
+from optbench.schema.measures import Epoch
 from tests.support.scripted import environment
 from tests.support.studies import STUDY, play, ranks, run
 

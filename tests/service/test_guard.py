@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from app.database.engine import Database, network_file_system
 from app.errors import SetupError
 from app.hosting.server import serve
-from app.store.database import Database, network_file_system
 
 JOB = {"dataset": "mnist", "optimizer": "adam"}
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from app.analysis.summary import Problem
-from app.spec import JobSpec
-from app.spec.epoch import Environment
-from app.spec.identity import baseline_key, entry_key, work
+from app.identity import baseline_key, entry_key, work
+from app.ranking.summary import Problem
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Environment
 from optim import registry
 from optim.registry import recipes
 from optim.registry.plugin_rule import describe_rule

@@ -5,9 +5,10 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from app.lifecycle.janitor import Janitor
-from app.queue import Ticket
-from app.store import checkpoints, tables
+from app.database import tables
+from app.database.queue import Ticket
+from app.jobs import checkpoints
+from app.jobs.janitor import Janitor
 from tests.support.processes import wait_until
 from tests.support.scripted import curve, environment
 from workers.cohort import claim, lost_jobs

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from app.spec.epoch import Epoch
+from optbench.schema.measures import Epoch
 from tests.support.scripted import environment
 
 LANGUAGE = {"task": "language", "objective": "val_loss", "classes": 65, "steps_per_epoch": 30}

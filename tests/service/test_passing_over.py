@@ -1,8 +1,8 @@
 """Jobs that a worker lacks something for, and tickets that nobody would draw. On both databases."""
 
-from app.lifecycle.janitor import Janitor
-from app.queue import Ticket
-from app.store.jobs import PARKED
+from app.database.queue import Ticket
+from app.jobs.janitor import Janitor
+from app.jobs.job_rows import PARKED
 from tests.support.scripted import WORKER
 from workers import cohort, lacks, messages
 

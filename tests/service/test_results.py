@@ -1,6 +1,6 @@
 import json
 
-from app.spec.epoch import Epoch, Evidence
+from optbench.schema.measures import Epoch, Evidence
 from tests.support.scripted import curve
 
 

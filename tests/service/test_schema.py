@@ -7,10 +7,10 @@ import pytest
 import sqlalchemy as sa
 from alembic import command
 
+from app.database.engine import Database
+from app.database.migrating import alembic_config
 from app.errors import SetupError
-from app.lifecycle.janitor import Janitor
-from app.store.database import Database
-from app.store.schema import alembic_config
+from app.jobs.janitor import Janitor
 
 # Rows as the first revision stored them. Never regenerate this file: add another beside it.
 FIRST_REVISION = json.loads(Path(__file__).with_name("first_revision.json").read_text())
@@ -53,7 +53,7 @@ def assert_contains(found, expected):
 
 def test_processes_that_start_at_once_migrate_safely(open_api, database_url):
     script = f"""
-from app.lifecycle.backend import Backend
+from app.database.backend import Backend
 from app.settings import Settings
 backend = Backend(Settings(database_url={database_url!r}))
 print(flush=True)

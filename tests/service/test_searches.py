@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pytest
 
-from app.spec.search import Range
+from optbench.schema.ranges import Range
 from tests.support.loss_runs import finish_at
 from tests.support.scripted import curve
 from tests.support.studies import STUDY, accuracy, play, ranks, run, trials_of

@@ -1,6 +1,6 @@
 import pytest
 
-from app.lifecycle.janitor import Janitor
+from app.jobs.janitor import Janitor
 from tests.support import studies
 from tests.support.studies import trials_of
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from app.lifecycle.janitor import Janitor
+from app.jobs.janitor import Janitor
 from tests.support.processes import wait_until
 from workers import messages, supervisor
 

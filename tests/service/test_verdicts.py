@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from app.cli.requests import searched_ranges
+from optbench.schema import typed
 from tests.support.loss_runs import finish_at
 from tests.support.scripted import curve, environment
 from tests.support.studies import STUDY, accuracy, play, ranks, run
@@ -77,7 +77,7 @@ def test_retuning_searches_more_values_if_it_is_given_them(api):
     run(api, {})
     api.post(
         "/studies/1/extend",
-        {"retune": ["sgd"], "ranges": searched_ranges(["momentum=0.1..0.5@log1m@open"])},
+        {"retune": ["sgd"], "ranges": {"momentum": typed.searched("0.1..0.5@log1m@open")}},
     )
     adam, sgd = play(api, "1")["entries"]
     assert (list(adam["ranges"]), sgd["ranges"]["momentum"]["open"]) == (["lr"], True)

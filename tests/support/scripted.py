@@ -2,12 +2,13 @@
 
 from fastapi.testclient import TestClient
 
+from app.database.queue import Ticket
 from app.hosting.application import create_app
-from app.queue import Ticket
+from app.jobs import job_rows, worker_rows
 from app.service import Service
 from app.settings import Settings
-from app.spec.epoch import Environment, Epoch, Evidence, Hardware, Phases
-from app.store import jobs, workers
+from optbench.schema.job_results import Environment, Hardware
+from optbench.schema.measures import Epoch, Evidence, Phases
 from tests.support.caller import Caller
 from workers import cohort
 
@@ -59,17 +60,17 @@ class Scripted(Caller):
 
     def row(self, job_id):
         with self.service.database.read() as connection:
-            return jobs.get(connection, int(job_id))
+            return job_rows.get(connection, int(job_id))
 
     def update(self, job_id, **columns):
         with self.service.database.write() as connection:
-            jobs.update(connection, int(job_id), **columns)
+            job_rows.update(connection, int(job_id), **columns)
 
     def add_worker(self, worker_id=WORKER, queue="cpu", problem=None, lacks=None):
         row = {"id": worker_id, "host": "test", "pid": 1, "device": queue, "threads": 1}
         row |= {"queue": queue, "state": "idle", "problem": problem, "lacks": lacks}
         with self.service.database.write() as connection:
-            workers.beat(connection, row)
+            worker_rows.beat(connection, row)
 
     def claim(self, job_id, worker_id=WORKER):
         """That job alone."""

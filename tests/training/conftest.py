@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from app.problems import forget_plugins
-from app.spec import JobSpec
+from app.catalog import forget_plugins
+from optbench.schema.job import JobSpec
 from workers.training.run import Run, warm_up
 
 SMALL_JOB = {

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import optim
-from app.problems import register_dataset
+from app.catalog import register_dataset
 from workers.training.data.resident import load_dataset
 
 DEVICES = [

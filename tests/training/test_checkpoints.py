@@ -12,10 +12,10 @@ import timm.optim
 import torch
 from torch import nn
 
-from app.problems import register_dataset, register_model
+from app.catalog import register_dataset, register_model
 from tests.training.support import DEVICES, noise, plug_in, results
+from workers.training.errors import TrainingError
 from workers.training.packing import pack, unpack
-from workers.training.run import TrainingError
 
 
 def with_dropout(data):

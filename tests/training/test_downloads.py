@@ -15,8 +15,8 @@ import pytest
 from filelock import FileLock
 from torchvision import datasets
 
-from app.problems import dataset_names, describe_dataset
-from app.problems.info import STANDARD_DATASETS
+from app.catalog import dataset_names, describe_dataset
+from app.catalog.info import STANDARD_DATASETS
 from tests.training.support import load
 from workers.training.data import download, resident, sources
 from workers.training.errors import TrainingError, Unavailable

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.problems import ProblemError, dataset_names, describe_dataset, folders
+from app.catalog import ProblemError, dataset_names, describe_dataset, folders
 from tests.training.support import load
 from workers.training.data import resident
-from workers.training.run import TrainingError
+from workers.training.errors import TrainingError
 
 RAMP = (np.arange(12 * 10).reshape(12, 10) * 2).astype(np.uint8)
 COLOUR = np.stack([RAMP, RAMP[::-1], 255 - RAMP], axis=2)

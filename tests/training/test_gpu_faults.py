@@ -9,7 +9,7 @@ import pynvml
 import pytest
 import torch
 
-from app.analysis.findings import disturbed
+from app.findings import disturbed
 from app.hosting import nvml
 from workers.child.turns import describe_failure
 from workers.training import gpu_check, gpu_readings

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import torch
 
-from app.spec import JobSpec
+from optbench.schema.job import JobSpec
 from tests.training.conftest import SMALL_JOB
 from tests.training.support import Hoarder, plug_in
 from workers.training import heap

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.problems import ProblemError, dataset_names, describe_dataset, register_dataset
-from app.problems.info import STANDARD_DATASETS
+from app.catalog import ProblemError, dataset_names, describe_dataset, register_dataset
+from app.catalog.info import STANDARD_DATASETS
 from tests.training.support import load
 from workers.training.errors import TrainingError
 

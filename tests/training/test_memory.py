@@ -10,8 +10,8 @@ import pytest
 import torch
 from torch import nn
 
+from app.catalog import register_model
 from app.hosting import cgroups
-from app.problems import register_model
 from tests.training.support import noise
 from workers.child_process import ChildProcess
 from workers.training import memory, rehearsal, run

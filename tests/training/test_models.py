@@ -8,8 +8,8 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from app.problems import ProblemError, check_fit, models
-from app.problems.info import STANDARD_DATASETS, dataset_info
+from app.catalog import ProblemError, check_fit, models
+from app.catalog.info import STANDARD_DATASETS, dataset_info
 from tests.training.support import DEVICES, noise
 from workers.training.data.augment import deepobs, standardise_each
 from workers.training.models import ARCHITECTURES

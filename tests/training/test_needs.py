@@ -12,12 +12,12 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from app.problems import register_model
+from app.catalog import register_model
 from optim import registry
 from tests.training.support import noise, plug_in
 from tests.training.test_checkpoints import assert_resumes_exactly
 from workers.training import cpu, process
-from workers.training.run import TrainingError
+from workers.training.errors import TrainingError
 
 EXAMPLE = Path(__file__).parents[2] / "examples/more_than_gradients.py"
 PLAIN = {

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 
-from app.problems import models, register_model
-from app.spec import JobSpec
+from app.catalog import models, register_model
+from optbench.schema.job import JobSpec
 from tests.training.support import load, noise, prose
 from workers.training.learner import Learner
 from workers.training.models import ARCHITECTURES

@@ -4,10 +4,10 @@ import schedulefree
 import torch
 from torch import nn
 
-from app import problems
-from app.problems import ProblemError, describe_dataset, register_dataset, register_model
+from app import catalog
+from app.catalog import ProblemError, describe_dataset, register_dataset, register_model
 from tests.training.support import load, noise, plug_in
-from workers.training.run import TrainingError
+from workers.training.errors import TrainingError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 9), np.uint8)
 LABELS = np.arange(6) % 3
@@ -22,12 +22,12 @@ def test_plug_ins_are_listed_until_forgotten(data_dir):
 
     register_model("Tiny", tiny)
     noise()
-    assert problems.models()["tiny"].description == "One layer."
-    assert problems.plugin_of("model", "tiny") is tiny
-    assert "noise" in problems.dataset_names(data_dir)
-    problems.forget_plugins()
-    assert "tiny" not in problems.models()
-    assert "noise" not in problems.dataset_names(data_dir)
+    assert catalog.models()["tiny"].description == "One layer."
+    assert catalog.plugin_of("model", "tiny") is tiny
+    assert "noise" in catalog.dataset_names(data_dir)
+    catalog.forget_plugins()
+    assert "tiny" not in catalog.models()
+    assert "noise" not in catalog.dataset_names(data_dir)
 
 
 @pytest.mark.parametrize("name", ["MLP", "../up", ""])

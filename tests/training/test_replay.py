@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import optim
-from app.problems import register_model
-from app.spec import Precision, Schedule
+from app.catalog import register_model
+from optbench.schema.job import Precision, Schedule
 from optim.registry import recipes
 from optim.rules import norm
 from tests.support import gpu_stand_in, recording

@@ -2,8 +2,8 @@
 
 import pytest
 
-from app.problems import register_model
-from app.problems.info import STANDARD_MODELS, STANDARD_TASKS
+from app.catalog import register_model
+from app.catalog.info import STANDARD_MODELS, STANDARD_TASKS
 from optim.registry import recipes
 from tests.training.support import noise, prose
 from workers.training.models.dense import mlp
@@ -31,7 +31,7 @@ def test_results_change_only_with_a_revision(start, data_dir, name):
     ).epochs()
     key = name, model.revision, STANDARD_TASKS[model.task].revision
     found = round(epoch.train_loss, 5), round(epoch.val_loss, 5)
-    advice = f"Raise the revision in app/problems/info.py, and pin {key}: {found}"
+    advice = f"Raise the revision in app/catalog/info.py, and pin {key}: {found}"
     assert found == pytest.approx(PINNED.get(key, (0, 0)), rel=3e-4), advice
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from app.problems import register_model
+from app.catalog import register_model
 from tests.training.support import DEVICES, noise, plug_in, results
 from workers.training import process
-from workers.training.run import TrainingError
+from workers.training.errors import TrainingError
 
 
 @pytest.mark.parametrize("device", DEVICES)

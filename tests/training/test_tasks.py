@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from app.problems import ProblemError, register_model, register_task
-from app.problems.info import STANDARD_DATASETS
+from app.catalog import ProblemError, register_model, register_task
+from app.catalog.info import STANDARD_DATASETS
 from tests.training.support import DEVICES, noise, prose
 from workers.training import process
 from workers.training.errors import TrainingError

@@ -4,8 +4,8 @@ import unicodedata
 
 import pytest
 
-from app.problems import ProblemError, dataset_names, describe_dataset, texts
-from app.problems.info import STANDARD_DATASETS
+from app.catalog import ProblemError, dataset_names, describe_dataset, texts
+from app.catalog.info import STANDARD_DATASETS
 from tests.training.support import load
 
 TEXT = "Größe, naïve 🙂\nand a second line\n" * 40

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from app.analysis.findings import diagnose
-from app.problems import register_model
+from app.catalog import register_model
+from app.findings import diagnose
 from workers.training import untrained
 
 LARGER = {"train_size": 640, "validation_size": 256}

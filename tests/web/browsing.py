@@ -2,7 +2,7 @@
 
 import shutil
 
-from app.store import jobs
+from app.jobs import job_rows
 from tests.support.processes import Cluster
 from tests.support.scripted import Scripted
 
@@ -46,8 +46,8 @@ def board_of(api, job_id):
 def change_spec(api, job_id, **changes):
     """Give a queued job what only a plug-in's could hold."""
     with api.service.database.write() as connection:
-        spec = jobs.get(connection, int(job_id)).spec
-        jobs.update(connection, int(job_id), spec=spec | changes)
+        spec = job_rows.get(connection, int(job_id)).spec
+        job_rows.update(connection, int(job_id), spec=spec | changes)
 
 
 def run_study(api, study_id, accuracy_of):

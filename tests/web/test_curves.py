@@ -3,8 +3,9 @@ import math
 import pytest
 from scipy import stats
 
-from app.queries import curves as view
-from app.spec.epoch import Epoch
+from app.boards import curves as view
+from optbench.schema.leaderboard import MAX_CURVES
+from optbench.schema.measures import Epoch
 from tests.support.scripted import curve
 from tests.web.browsing import run_study
 
@@ -101,7 +102,7 @@ def test_bad_requests_are_refused_and_unknown_entries_left_out(api):
     for params, status in (
         ({"board": "nowhere", "entry": "a"}, 404),
         ({"board": board}, 422),
-        ({"board": board, "entry": ["a"] * (view.MAX_CURVES + 1)}, 422),
+        ({"board": board, "entry": ["a"] * (MAX_CURVES + 1)}, 422),
         ({"board": board, "entry": "a", "measure": "luck"}, 422),
     ):
         assert api.http.get("/curves", params=params).status_code == status

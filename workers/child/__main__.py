@@ -7,8 +7,8 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from app.logs import configure_logging
 from app.plugins.loader import Plugins
+from app.settings import configure_logging
 from workers import messages
 from workers.child.link import Link
 from workers.child.plugins import JobPlugins

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Container, Iterable
 from pathlib import Path
 
-from app import problems
+from app import catalog
+from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS
+from app.identity import latest_version
 from app.plugins.loader import Key, Plugins
 from app.plugins.stamps import Stamps
-from app.problems.info import STANDARD_DATASETS, STANDARD_MODELS
-from app.spec import JobSpec
-from app.spec.identity import latest_version
+from optbench.schema.job import JobSpec
 from optim import registry
 from workers import messages
 from workers.child.link import Link
@@ -39,7 +39,7 @@ class JobPlugins:
         return {need: reason for need, reason in reasons.items() if reason}
 
     def fingerprints(self, spec: JobSpec) -> dict[Key, str]:
-        model = problems.models().get(spec.model)
+        model = catalog.models().get(spec.model)
         used = ("optimizer", spec.optimizer), ("model", spec.model), ("task", model and model.task)
         return {key: code for key, code in self._plugins.fingerprints.items() if key in used}
 
@@ -100,11 +100,11 @@ def _is_built_in(kind: str, name: str) -> bool:
 
 def _problem_of_files(name: str, data_dir: Path) -> str | None:
     """The service could read them, so this copy is absent, or perhaps only half made."""
-    for spelling in problems.dataset_names(data_dir):
+    for spelling in catalog.dataset_names(data_dir):
         if spelling.lower() == name:
             try:
-                problems.describe_dataset(spelling, data_dir)
-            except problems.ProblemError as error:
+                catalog.describe_dataset(spelling, data_dir)
+            except catalog.ProblemError as error:
                 return str(error).rstrip(".")
             return None
     return f"it is not in {data_dir}"

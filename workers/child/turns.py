@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 
 from app.plugins.loader import LibraryChangedError, describe_error
-from app.spec import JobSpec
-from app.spec.epoch import Environment
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Environment
 from optim.registry import recipes
 from workers import messages
 from workers.child.link import Link, Stopped

@@ -4,8 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 
-from app.problems import plugin_of
-from app.spec.metrics import metrics_of, objective_of
+from app.catalog import plugin_of
 from workers.training import cpu, process
 from workers.training.learner import Learner
 from workers.training.models.dense import Perceptron
@@ -32,7 +31,7 @@ def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | N
         scores |= {f"{part}_loss": loss, f"{part}_accuracy": accuracy}
     if not all(map(math.isfinite, scores.values())):
         return None
-    kept = metrics_of(objective_of(task.info.has_accuracy))
+    kept = task.info.metrics
     return {name: score for name, score in scores.items() if name in kept}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from app.spec import JobSpec
+from optbench.schema.job import JobSpec
 from optim.masters import MasterWeights
 from optim.registry import recipes
 from optim.registry.build import build, notes

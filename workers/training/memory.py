@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from app.catalog import plugin_of
 from app.hosting.machine import usable_memory
-from app.problems import plugin_of
 from workers.training import process
 from workers.training.errors import Obstacle, is_out_of_memory
 from workers.training.heap import in_use

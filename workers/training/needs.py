@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from app.spec import JobSpec
+from optbench.schema.job import JobSpec
 from optim.registry.needs import needs_closure, needs_graph
 from workers.training.errors import TrainingError, first_line
 from workers.training.holdings import held_by, unwrapped

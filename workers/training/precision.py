@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from app.spec import Precision
+from optbench.schema.job import Precision
 from workers.training.errors import TrainingError
 from workers.training.process import repeatable_kernels
 

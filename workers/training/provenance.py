@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 import optim
-from app.problems import models, plugin_of, tasks
-from app.spec import JobSpec
-from app.spec.epoch import Hardware
+from app.catalog import models, plugin_of, tasks
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Hardware
 from optim.registry import recipes
 from workers.training.processor import processor_name
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from app.problems import models
+from app.catalog import models
 from workers.training import memory, process
 from workers.training.data.batches import Picks
 from workers.training.errors import ReplayError, blamed_on_replay

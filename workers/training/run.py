@@ -10,12 +10,12 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from app.analysis.summary import Problem
-from app.problems import ProblemError, check_fit, models, plugin_of
-from app.spec import JobSpec
-from app.spec.epoch import Environment, Epoch, Evidence
-from app.spec.identity import work
-from app.spec.metrics import METRICS, objective_of
+from app.catalog import ProblemError, check_fit, models, plugin_of
+from app.identity import work
+from app.ranking.summary import Problem
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Environment
+from optbench.schema.measures import METRICS, Epoch, Evidence
 from optim.registry import recipes
 from workers.training import process, provenance, untrained
 from workers.training.data.resident import Dataset, Text, load_dataset
@@ -108,7 +108,7 @@ class Run:
             steps_per_epoch=self.batches.steps,
             launch="replayed" if self.lane else "eager",
             task=models()[spec.model].task,
-            objective=objective_of(self.task.info.has_accuracy),
+            objective=self.task.info.objective,
             untrained_loss=self.task.untrained_loss,
             notes=learner.notes(),
             **references,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 from torch.optim import Optimizer
 
-from app.spec import JobSpec, Schedule
+from optbench.schema.job import JobSpec, Schedule
 from workers.training.errors import TrainingError
 
 WSD_DECAY_SHARE = 0.2  # of the steps after the warm-up

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from app.problems import plugin_of
+from app.catalog import plugin_of
+from optbench.schema.job import BOOKKEEPING, RECIPE
 from workers.training import process
 from workers.training.gradients import Penalty
 from workers.training.models import architecture_of
@@ -16,7 +17,7 @@ from workers.training.tasks import Task
 MEASURED_EXAMPLES = 32  # or a batch, if that is more: untrained losses vary little by example
 FEWEST_TARGETS = 100  # on fewer, one answer for all scores well by luck
 BLIND_BATCH = 256
-OPTIMIZATION = {"optimizer", "implementation", "hyperparameters", "epochs", "schedule", "label"}
+OPTIMIZATION = {*RECIPE, *BOOKKEEPING, "epochs"} - {"precision"}
 
 # Of the last job, since a study's trials come one after another and differ only in the optimizer.
 _last: dict[Hashable, dict[str, Any]] = {}

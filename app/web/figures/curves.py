@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from app.presentation.numbers import reading
-from app.presentation.series import Series
-from app.presentation.wording import Json, sentence
-from app.queries.curves import Curve
-from app.spec.metrics import EpochMetric, Metric
 from app.web.figures import parts
 from app.web.marks import Mark
+from optbench.schema.leaderboard import Curve
+from optbench.schema.measures import EpochMetric, Metric
+from optbench.views.numbers import reading
+from optbench.views.series import Series
+from optbench.views.wording import Json, sentence
 
 
 class CurveView(BaseModel):

@@ -4,16 +4,14 @@ import textwrap
 from collections.abc import Callable, Mapping
 from typing import get_args
 
-from app.analysis.findings.finding import Phase
-from app.analysis.logs.files import LogDiagnosis
-from app.presentation.numbers import EPOCH_METRICS, epoch_metrics, quantity
-from app.presentation.wording import Json, sentence, words
-from app.queries.jobs import Results
-from app.spec import JobSpec
-from app.spec.epoch import Epoch
-from app.spec.metrics import METRICS, Metric
+from app.logs.files import LogDiagnosis
 from app.web.figures import parts
 from app.web.marks import mark_of, marks_of
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Phase, Results
+from optbench.schema.measures import EPOCH_METRICS, METRICS, Epoch, Metric
+from optbench.views.numbers import epoch_metrics, quantity
+from optbench.views.wording import Json, sentence, words
 
 MAX_BARS = 200  # more epochs than this are stacked as areas, which draw much faster
 CHARTS_OF_FINDINGS = {

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from app.presentation.charts import LEAST_ERROR
-from app.presentation.wording import Json
 from app.web.marks import Mark
+from optbench.views.charts import LEAST_ERROR
+from optbench.views.wording import Json
 
 MAX_MARKERS = 20  # along one line
 MAX_TICKS = 5  # whose labels fit side by side on a phone

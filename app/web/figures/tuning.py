@@ -4,16 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from app.analysis.ranking.statistics import Interval
-from app.naming import assignments, literal
-from app.presentation.charts import Scale, scale_of
-from app.presentation.numbers import reading
-from app.presentation.wording import Json, count, sentence
-from app.queries.study_tables import StudyTable
-from app.queries.trials import Trial
-from app.spec.metrics import METRICS, Metric
 from app.web.figures import parts
 from app.web.marks import Mark
+from optbench.schema.measures import METRICS, Interval, Metric
+from optbench.schema.study_results import StudyTable, Trial
+from optbench.schema.typed import assignments, literal
+from optbench.views.charts import Scale, scale_of
+from optbench.views.numbers import reading
+from optbench.views.wording import Json, count, sentence
 
 Marks = Mapping[str, Mark]
 

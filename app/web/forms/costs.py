@@ -1,19 +1,20 @@
 """What a request would take, from the same planning that submitting it does."""
 
-from app.lifecycle.extending import plan_extension
-from app.lifecycle.routing import Router
-from app.presentation.wording import Json, count
+from app.jobs.resolving import resolve
+from app.jobs.routing import Router
 from app.service import Service
-from app.spec import JobRequest
-from app.spec.planning import Planner
-from app.spec.study import Extension, StudyRequest
-from app.store import studies
+from app.studies import study_rows
+from app.studies.extending import plan_extension
+from app.studies.planning import Planner
+from optbench.schema.job import JobRequest
+from optbench.schema.study import Extension, StudyRequest
+from optbench.views.wording import Json, count
 
 
 def of_job(service: Service, body: Json) -> str:
     request, on_gpu = JobRequest.model_validate(body), _gpu_is_live(service)
     with service.plugins.current():
-        spec = request.resolve(service.settings.data, gpu_is_live=on_gpu)
+        spec = resolve(request, service.settings.data, gpu_is_live=on_gpu)
     return f"One job of {count(spec.epochs, 'epoch')}: {spec.model} on {spec.dataset}."
 
 
@@ -33,7 +34,7 @@ def of_extension(service: Service, study_id: int, body: Json) -> str:
     extended = plan_extension(service, service.plugins, study_id, extension)
     request, plan = extended.request, extended.plan
     with service.database.read() as connection:
-        rows = studies.jobs_of(connection, study_id)
+        rows = study_rows.jobs_of(connection, study_id)
     voided = {job.id for part in extended.voided(rows) for job in part}
     rows = [job for job in rows if job.id not in voided]
     live = {i for i, e in enumerate(plan.entries) if not request.optimizers[e.contender].version}

@@ -9,42 +9,36 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from app import notation
-from app.presentation.names import Defaults
-from app.presentation.wording import Json
-from app.spec.job import TrainingRequest
-from app.spec.plan import SEARCHABLE_FIELDS
-from app.spec.study import Contender, Extension, StudyRequest
-from app.web import typed
+from pydantic import BaseModel
+
+from app.web import messages
+from optbench.schema import typed
+from optbench.schema.fields import Described, described
+from optbench.schema.job import SEARCHABLE, TrainingRequest
+from optbench.schema.study import Contender, Extension, StudyRequest
+from optbench.views.names import Defaults
+from optbench.views.wording import Json
 
 Kind = Literal["job", "study", "extension"]
 Texts = Mapping[str, str]
 Path = tuple[str | int, ...]
 
-NESTED = {"optimizers", "problems", "hyperparameters", "ranges"}
+MODELS: dict[str, type[BaseModel]] = {
+    "job": TrainingRequest,
+    "study": StudyRequest,
+    "extension": Extension,
+    "problems": TrainingRequest,
+    "optimizers": Contender,
+}
+# For each part of a form, the fields that one box holds.
 FIELDS = {
-    "job": TrainingRequest.model_fields.keys() - NESTED,
-    "study": StudyRequest.model_fields.keys() - NESTED,
-    "extension": Extension.model_fields.keys() - NESTED,
-    "problems": TrainingRequest.model_fields.keys() - NESTED,
-    "optimizers": Contender.model_fields.keys() - NESTED,
-}
-NAMES = {
-    *("name", "label", "version", "dataset", "model", "precision", "implementation", "schedule"),
-    *("augment", "device", "tuning", "objective"),
-}
-FLAGS = {"halving", "reuse", "decay_biases", "keep_weights"}
-# Defaults that are no number. Typing one is the same as leaving the field blank.
-PLACEHOLDERS = {
-    "train_size": "all",
-    "validation_size": "a tenth",
-    "steps_per_epoch": "automatic",
-    "spread": "half",
+    part: {name: field for name, field in described(model).items() if field.is_plain}
+    for part, model in MODELS.items()
 }
 
 
 def rows(texts: Texts, group: str) -> list[str]:
-    """The paths of a group's rows, in order."""
+    """List the paths of a group's rows, in order."""
     first = "name" if group == "optimizers" else "dataset"
     found = (re.fullmatch(rf"{group}/([0-9]{{1,4}})/{first}", name) for name in texts)
     return [f"{group}/{n}" for n in sorted((each[1] for each in found if each), key=int)]
@@ -55,12 +49,8 @@ def inside(texts: Texts, path: str) -> dict[str, str]:
     return {name.removeprefix(prefix): t for name, t in texts.items() if name.startswith(prefix)}
 
 
-def _range(text: str) -> Json | None:
-    return notation.searched(text, typed.value)
-
-
 class Draft:
-    """`mistakes` has the fields that could not be read, which `body` leaves out."""
+    """A form as a request's `body`. `mistakes` has the fields that could not be read."""
 
     def __init__(self, kind: Kind, texts: Texts, defaults: Defaults) -> None:
         self._kind, self._texts = kind, texts
@@ -84,7 +74,7 @@ class Draft:
             self._sources["optimizer",] = self._sources["name",]
 
     def field_at(self, path: Path) -> str:
-        """The field that gave this part of the request, or would have if it were not blank."""
+        """Find the box that gave this part of the request, or would have if it were not blank."""
         for size in range(len(path), 0, -1):
             if source := self._sources.get(path[:size]):
                 return source
@@ -109,43 +99,37 @@ class Draft:
         for name in sorted(FIELDS[part]):
             if text := self._texts.get(field := prefix + name):
                 with self._reading(field):
-                    if part == "optimizers" and name in SEARCHABLE_FIELDS and _range(text):
+                    if part == "optimizers" and name in SEARCHABLE and typed.searched(text):
                         self._set_keyword(target, path, field, name, text, usual)
                     else:
-                        self._set(target, path, field, name, text)
+                        self._set(target, path, field, FIELDS[part][name], text)
         with self._reading(field := f"{prefix}more"):
-            for name, text in typed.assignments(self._texts.get(field, "")).items():
+            for name, text in typed.line_of_names(self._texts.get(field, "")).items():
                 if part == "problems" and name in FIELDS[part]:
-                    self._set(target, path, field, name, text)
+                    self._set(target, path, field, FIELDS[part][name], text)
                 else:
                     self._set_keyword(target, path, field, name, text, usual)
 
-    def _set(self, target: Json, path: Path, field: str, name: str, text: str) -> None:
-        self._sources[*path, name] = field
-        if name in NAMES:
-            target[name] = text
-        elif name == "precisions":
-            target[name] = text.split(",")
-        elif name == "retune":
-            target[name] = [text]
-        elif name in FLAGS:
-            target[name] = typed.value(text)
-        elif text.lower() != PLACEHOLDERS.get(name):
-            number = notation.number(text)
-            target[name] = int(number) if number % 1 == 0 else number  # 1e4 examples
+    def _set(self, target: Json, path: Path, field: str, known: Described, text: str) -> None:
+        self._sources[*path, known.name] = field
+        if known.is_list:
+            target[known.name] = text.split(",") if known.choices else [text]
+        elif (value := known.read(text)) is not None:
+            target[known.name] = value
 
     def _set_keyword(
         self, target: Json, path: Path, field: str, name: str, text: str, usual: Mapping[str, Any]
     ) -> None:
         if name in target.get("hyperparameters", {}) | target.get("ranges", {}):
             raise ValueError(f"{name} is given twice")
-        if found := _range(text):
+        if found := typed.searched(text):
             if self._kind == "job" or path[:1] == ("problems",):
                 raise ValueError("enter one value; only a study's optimizers search a range")
             group = "ranges"
         else:
-            is_list = isinstance(usual.get(name), list | tuple)
-            group, found = "hyperparameters", typed.value(text, is_list=is_list)
+            if type(usual.get(name)) in (int, float) and "," in text:
+                typed.number(text)  # which explains a decimal comma
+            group, found = "hyperparameters", typed.value(text)
         self._sources[*path, group, name] = field
         target.setdefault(group, {})[name] = found
 
@@ -154,4 +138,4 @@ class Draft:
         try:
             yield
         except ValueError as error:
-            self.mistakes[field] = typed.as_sentence(str(error))
+            self.mistakes[field] = messages.as_sentence(str(error))

@@ -1,6 +1,5 @@
 """A form's texts for a new request, or for one like an earlier job's or study's."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,15 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from app.errors import FieldError
-from app.naming import literal, span
-from app.presentation.names import Defaults
-from app.presentation.wording import Json
-from app.spec import JobRequest, JobSpec
-from app.spec.plan import SEARCHABLE_FIELDS
-from app.spec.search import Range
-from app.spec.study import StudyRequest
-from app.web import typed
-from app.web.forms.draft import FIELDS, Kind
+from app.jobs.resolving import resolve
+from app.web.forms.draft import FIELDS, Kind, Texts, rows
+from optbench.schema.job import SEARCHABLE, JobRequest, JobSpec
+from optbench.schema.ranges import Range
+from optbench.schema.study import OF_A_CONTENDER, StudyRequest
+from optbench.schema.typed import exact, line_of_names, literal, span
+from optbench.views.names import Defaults
+from optbench.views.wording import Json
 
 ROW_FIELDS = ("dataset", "model", "epochs", "batch_size")
 FILLED_IN = ("implementation", "augment", "steps_per_epoch", "train_size", "validation_size")
@@ -30,12 +28,12 @@ def blank(kind: Kind) -> dict[str, str]:
 
 
 def like_job(spec: JobSpec, defaults: Defaults, data_dir: Path) -> dict[str, str]:
-    """What was filled in by default is blank again, so that it follows a change."""
+    """Fill a form like a job. Defaults are blank again, so that they follow a change."""
     fields, usual = spec.model_dump(mode="json"), defaults.get(spec.optimizer, {})
     for name in FILLED_IN:
         fewer = {field: value for field, value in fields.items() if field != name}
         with suppress(FieldError, ValidationError):  # its data or its plug-in may be gone
-            again = JobRequest(**fewer).resolve(data_dir, gpu_is_live=True)
+            again = resolve(JobRequest(**fewer), data_dir, gpu_is_live=True)
             fields = fewer if getattr(again, name) == fields[name] else fields
     keywords = {
         name: value
@@ -54,7 +52,24 @@ def like_study(request: Json) -> dict[str, str]:
         del fields["precision"]
         fields.setdefault("precisions", [precision])
     texts = _texts(fields, stored.get("problems", [{}]), stored["optimizers"])
-    return texts | _more("more", _keywords(stored))
+    return texts | _more("more", keyword_texts(stored))
+
+
+def inherited(texts: Texts) -> dict[str, str]:
+    """Gather what a study's form sets for all its optimizers, which their blank boxes then show.
+
+    Where its problems differ, each value is given.
+    """
+
+    def line(field: str) -> dict[str, str]:
+        with suppress(ValueError):  # which is reported beside that box
+            return {n.lower(): t for n, t in line_of_names(texts.get(field, "")).items()}
+        return {}
+
+    shared = {name: texts[name] for name in OF_A_CONTENDER if name in texts} | line("more")
+    problems = [shared | line(f"{row}/more") for row in rows(texts, "problems")]
+    names = dict.fromkeys(name for own in problems for name in own)
+    return {n: " or ".join(dict.fromkeys(own.get(n, "its own") for own in problems)) for n in names}
 
 
 def _unusual(fields: Json, request: type[JobRequest | StudyRequest]) -> Json:
@@ -63,19 +78,21 @@ def _unusual(fields: Json, request: type[JobRequest | StudyRequest]) -> Json:
 
 
 def _texts(fields: Json, overlays: list[Json], contenders: list[Json]) -> dict[str, str]:
-    texts = {n: _text(fields[n]) for n in fields.keys() & FIELDS["study"] - {*ROW_FIELDS}}
+    texts = {n: _text(fields[n]) for n in fields.keys() & FIELDS["study"].keys() - {*ROW_FIELDS}}
     for number, overlay in enumerate(overlays):
         row = f"problems/{number}"
         own = {name: fields[name] for name in ROW_FIELDS if name in fields} | overlay
         shown = own.keys() & {*ROW_FIELDS, "label"}
-        rare = {name: _text(own[name]) for name in own if name in FIELDS["problems"] - shown}
+        rare = {name: _text(own[name]) for name in own if name in FIELDS["problems"].keys() - shown}
         texts |= {f"{row}/{name}": _text(own[name]) for name in shown}
-        texts |= _more(f"{row}/more", rare | _keywords(own))
+        texts |= _more(f"{row}/more", rare | keyword_texts(own))
     for number, own in enumerate(contenders):
         row = f"optimizers/{number}"
-        texts |= {f"{row}/{name}": _text(own[name]) for name in own.keys() & FIELDS["optimizers"]}
-        for name, text in _keywords(own).items():
-            is_field = name in SEARCHABLE_FIELDS and name in own.get("ranges", ())
+        texts |= {
+            f"{row}/{name}": _text(own[name]) for name in own.keys() & FIELDS["optimizers"].keys()
+        }
+        for name, text in keyword_texts(own).items():
+            is_field = name in SEARCHABLE and name in own.get("ranges", ())
             texts[f"{row}/{name}" if is_field else f"{row}/keywords/{name}"] = text
     for name in texts:
         if name.endswith(("/name", "/model")):
@@ -83,17 +100,10 @@ def _texts(fields: Json, overlays: list[Json], contenders: list[Json]) -> dict[s
     return texts
 
 
-def _keywords(fields: Json) -> dict[str, str]:
+def keyword_texts(fields: Json) -> dict[str, str]:
     ranges = {name: Range(**given).model_dump() for name, given in fields.get("ranges", {}).items()}
-    fixed = {name: _keyword(value) for name, value in fields.get("hyperparameters", {}).items()}
+    fixed = {name: exact(value) for name, value in fields.get("hyperparameters", {}).items()}
     return fixed | {name: span(each) for name, each in ranges.items()}
-
-
-def _keyword(value: Any) -> str:
-    """Text that would be read as something else, such as `none`, is quoted."""
-    is_plain = not isinstance(value, str) or (value.isalpha() and value.lower() not in typed.WORDS)
-    is_whole_float = isinstance(value, float) and value % 1 == 0
-    return literal(value) if is_plain and not is_whole_float else json.dumps(value)
 
 
 def _more(field: str, texts: Mapping[str, str]) -> dict[str, str]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from app.errors import FieldError
-from app.presentation.names import Defaults
-from app.presentation.wording import Json
-from app.web import typed
+from app.web import messages
 from app.web.forms.draft import Draft, Kind, Path, Texts, inside, rows
+from optbench.views.names import Defaults
+from optbench.views.wording import Json
 
 MAX_ROUNDS = 30
 Check = Callable[[Json], str]  # says what the request takes, or raises as the API would
@@ -32,9 +32,9 @@ def review(kind: Kind, texts: Texts, defaults: Defaults, check: Check) -> Review
         try:
             cost = check(draft.body)
         except ValidationError as error:
-            found = [(each["loc"], typed.complaint(each)) for each in error.errors()]
+            found = [(each["loc"], messages.complaint(each)) for each in error.errors()]
         except FieldError as error:
-            found = [(error.path, typed.as_sentence(str(error)))]
+            found = [(error.path, messages.as_sentence(str(error)))]
         else:
             return Review(mistakes) if mistakes else Review({}, draft.body, cost)
         before = len(left)

@@ -6,25 +6,24 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from app.database.tables import jobs
 from app.errors import NotFoundError
-from app.presentation.ranking import profile_note
-from app.queries.common import MAX_OFFSET
-from app.queries.jobs import JobFilter, list_jobs
-from app.queries.leaderboard import Board, BoardFilter, EntryFilter
-from app.queries.workers import list_workers
+from app.jobs.reading import list_jobs, list_workers
 from app.service import CurrentService, Service
-from app.spec.fields import Text
-from app.store.tables import jobs
-from app.web import typed
+from app.web import messages
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.rendering import PageRoute, render
+from optbench.schema.fields import MAX_OFFSET, Text
+from optbench.schema.job_results import JobFilter
+from optbench.schema.leaderboard import Board, BoardFilter, EntryFilter
+from optbench.views.ranking import profile_note
 
 router = APIRouter(route_class=PageRoute)
 
 
 class BoardView(ComparisonView, EntryFilter):
     board: Text | None = None  # the latest by default
-    optimizer: typed.Name = None
+    optimizer: messages.Name = None
     entry_limit: int = Field(10, ge=1, le=200)
     offset: int = Field(0, ge=0, le=MAX_OFFSET)  # into the list of boards
 

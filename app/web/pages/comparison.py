@@ -7,24 +7,23 @@ from typing import Annotated, Any, get_args
 import sqlalchemy as sa
 from pydantic import ConfigDict, Field
 
-from app.analysis.summary import SUMMARY
-from app.presentation.names import Defaults
-from app.presentation.numbers import epoch_metrics, own_objective
-from app.presentation.ranking import ranked_table, shown_interval
-from app.presentation.series import describe_series
-from app.presentation.wording import Json
-from app.queries.curves import MAX_CURVES, CurveFilter, read_curves
-from app.queries.entries import Entry
-from app.queries.leaderboard import Board, Scoring, Target
-from app.queries.study_tables import StudyTable
+from app.boards.curves import read_curves
+from app.database.tables import jobs
+from app.ranking.summary import SUMMARY
 from app.service import Service
-from app.spec.fields import AllowPercentage, Text
-from app.spec.metrics import METRICS, RankBy
-from app.store.tables import jobs
-from app.web import typed
+from app.web import messages
 from app.web.figures.curves import CurveView, curves_figure
 from app.web.marks import Mark, marks_of
 from app.web.rendering import url
+from optbench.schema.fields import AllowPercentage, Text
+from optbench.schema.leaderboard import MAX_CURVES, Board, CurveFilter, Entry, Scoring, Target
+from optbench.schema.measures import METRICS, RankBy
+from optbench.schema.study_results import StudyTable
+from optbench.views.names import Defaults
+from optbench.views.numbers import epoch_metrics, own_objective
+from optbench.views.ranking import ranked_table, shown_interval
+from optbench.views.series import describe_series
+from optbench.views.wording import Json
 from optim import registry
 
 DEFAULT_CURVES = 6
@@ -33,8 +32,8 @@ DEFAULT_CURVES = 6
 class ComparisonView(Scoring, CurveView):
     model_config = ConfigDict(extra="forbid")
 
-    target: Annotated[Target | None, AllowPercentage, typed.Number] = None
-    target_loss: Annotated[Target | None, typed.Number] = None
+    target: Annotated[Target | None, AllowPercentage, messages.Number] = None
+    target_loss: Annotated[Target | None, messages.Number] = None
     entry: list[Text] | None = Field(None, max_length=MAX_CURVES)  # the best few by default
 
     @property

@@ -5,20 +5,23 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from app.catalog.reading import read_catalog
+from app.database.lookups import parse_id
 from app.errors import NotFoundError
-from app.presentation.names import defaults_in
-from app.queries.catalog import Catalog, read_catalog
-from app.queries.common import parse_id
-from app.queries.jobs import read_job
+from app.jobs.reading import read_job
 from app.service import CurrentService, StudyId
-from app.store import studies
+from app.studies import study_rows
 from app.web.briefs import read_briefs
 from app.web.forms import costs, draft, filling
 from app.web.forms.draft import FIELDS, Kind
 from app.web.forms.review import Check, review
 from app.web.rendering import PageRoute, render
+from optbench.schema.catalog import Catalog
+from optbench.schema.study import OF_A_CONTENDER
+from optbench.views.names import defaults_in
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
+BUNDLED = ("mnist-mini", "shakespeare")  # a new problem must not start a download unasked
 MAX_TEXT = 2000  # past any field's own limit, which the checks then explain
 
 
@@ -37,7 +40,7 @@ def new_study_page(request: Request, service: CurrentService, like: str | None =
     catalog, texts = read_catalog(service.settings, service.plugins), _typed(request, "study")
     if like:
         with service.database.read() as connection:
-            texts = filling.like_study(studies.get(connection, parse_id("study", like)).request)
+            texts = filling.like_study(study_rows.get(connection, parse_id("study", like)).request)
     check = partial(costs.of_study, service)
     return _form(request, "study", texts, catalog, check, action="/studies")
 
@@ -46,6 +49,8 @@ def new_study_page(request: Request, service: CurrentService, like: str | None =
 def extend_page(request: Request, study_id: StudyId, service: CurrentService) -> Response:
     if not (brief := read_briefs(service, [study_id]).get(str(study_id))):
         raise NotFoundError(f"there is no study {study_id}")
+    with service.database.read() as connection:
+        stored = filling.like_study(study_rows.get(connection, study_id).request)
     return _form(
         request,
         "extension",
@@ -54,6 +59,8 @@ def extend_page(request: Request, study_id: StudyId, service: CurrentService) ->
         partial(costs.of_extension, service, study_id),
         action=f"/studies/{study_id}/extend",
         study=brief,
+        inherited=filling.inherited(stored),
+        is_tuned=bool(brief.trials or "trials" in request.query_params),
     )
 
 
@@ -81,6 +88,8 @@ def _form(
         data = models.get(texts.get(f"{row}/model", ""))
         if dataset and data and data != dataset.kind:
             del texts[f"{row}/model"]
+    context.setdefault("inherited", filling.inherited(texts))
+    context.setdefault("is_tuned", texts.get("trials") != "0")
     return render(
         request,
         "new.html",
@@ -94,6 +103,9 @@ def _form(
         datasets=datasets,
         models=models,
         recipes={each.name: each for each in catalog.optimizers},
-        usual=catalog.study_defaults | draft.PLACEHOLDERS,
+        known=FIELDS[kind],
+        job_fields=FIELDS["job"],
+        own_fields=OF_A_CONTENDER,
+        next_dataset=next((name for name in BUNDLED if name not in texts.values()), BUNDLED[0]),
         **context,
     )

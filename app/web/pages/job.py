@@ -6,25 +6,25 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from app.errors import QueryError, RequestError
-from app.naming import assignments
-from app.presentation import names, two_jobs
-from app.presentation.names import Defaults
-from app.presentation.numbers import epoch_metrics
-from app.queries.jobs import Job, JobFilter, Results, list_jobs, read_job, read_results
-from app.queries.queue_order import Place, queue_order
+from app.jobs.queue_order import Place, queue_order
+from app.jobs.reading import list_jobs, read_job, read_results
 from app.service import CurrentService, JobId, Service
-from app.store.jobs import ACTIVE
-from app.web import typed
+from app.web import messages
 from app.web.figures.job import compared_figures, job_figures
 from app.web.marks import marks_of
 from app.web.pages.comparison import optimizer_defaults
 from app.web.rendering import PageRoute, render
+from optbench.schema.job_results import ACTIVE, Job, JobFilter, Results
+from optbench.schema.typed import assignments
+from optbench.views import names, two_jobs
+from optbench.views.names import Defaults
+from optbench.views.numbers import epoch_metrics
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
 
 
 class JobView(BaseModel):
-    baseline: typed.Identifier = None
+    baseline: messages.Identifier = None
     scale: Literal["linear", "log"] = "linear"
 
 

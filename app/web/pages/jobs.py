@@ -7,29 +7,28 @@ from typing import Annotated, get_args
 import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request, Response
 
-from app import problems
-from app.analysis.summary import SUMMARY, Summary
-from app.queries import labels
-from app.queries.common import MAX_PAGE_SIZE, Paging
-from app.queries.jobs import Job, JobFilter, describe, list_jobs
-from app.queries.queue_order import queue_order
-from app.queries.workers import list_workers
+from app import catalog
+from app.database import lookups, tables
+from app.jobs.job_rows import WAITING
+from app.jobs.queue_order import queue_order
+from app.jobs.reading import describe, list_jobs, list_workers
+from app.ranking.summary import SUMMARY, Summary
 from app.service import CurrentService
-from app.store import tables
-from app.store.jobs import WAITING, Status
-from app.web import typed
+from app.web import messages
 from app.web.pages.comparison import optimizer_defaults
 from app.web.rendering import PageRoute, render
+from optbench.schema.fields import MAX_PAGE_SIZE, Paging
+from optbench.schema.job_results import Job, JobFilter, Kind, Status
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 table = tables.jobs
 
 
 class JobsView(JobFilter):
-    dataset: typed.Name = None
-    model: typed.Name = None
-    optimizer: typed.Name = None
-    study: typed.Identifier = None
+    dataset: messages.Name = None
+    model: messages.Name = None
+    optimizer: messages.Name = None
+    study: messages.Identifier = None
 
 
 @router.get("/jobs")
@@ -40,10 +39,10 @@ def jobs_page(
     page = list_jobs(service, view.model_copy(update={"label": None, "label_contains": part}))
     with service.database.read() as connection:
         summaries = _summaries(connection, page.jobs)
-        suggested = {"label": labels.latest(connection, labels.OF_JOBS)}
+        suggested = {"label": lookups.latest(connection, lookups.OF_JOBS)}
     with service.plugins.current():
-        suggested["dataset"] = list(problems.dataset_names(service.settings.data))
-        suggested["model"] = list(problems.models())
+        suggested["dataset"] = list(catalog.dataset_names(service.settings.data))
+        suggested["model"] = list(catalog.models())
     defaults = optimizer_defaults(service)
     return render(
         request,
@@ -53,6 +52,7 @@ def jobs_page(
         summaries=summaries,
         suggested=suggested | {"optimizer": list(defaults)},
         statuses=get_args(Status),
+        kinds=get_args(Kind),
         defaults=defaults,
     )
 

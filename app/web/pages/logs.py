@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from app.analysis.logs.columns import NO_COLUMN, ROLES
-from app.analysis.logs.files import MAX_UPLOAD_BYTES, LogOptions, diagnose_log
-from app.analysis.logs.table import LogError
+from app.logs.columns import NO_COLUMN, ROLES
+from app.logs.files import MAX_UPLOAD_BYTES, LogOptions, diagnose_log
+from app.logs.table import LogError
 from app.web.figures.job import log_figures
 from app.web.rendering import PageRoute, render
 

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
+from app.catalog.reading import read_catalog
 from app.errors import NotFoundError
-from app.queries.catalog import read_catalog
 from app.service import CurrentService
 from app.web.rendering import PageRoute, render
 

@@ -6,21 +6,19 @@ from typing import Annotated, get_args
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from app.database import lookups
 from app.errors import QueryError
-from app.presentation.pairs import pairs_table
-from app.presentation.studies import budget, jobs_done, overall_table, time_left
-from app.queries import labels
-from app.queries.common import Paging
-from app.queries.studies import StudyFilter, StudyStatus, list_studies
-from app.queries.trials import Trial
 from app.service import CurrentService, StudyId
-from app.spec.fields import IgnoreCase, Text
-from app.spec.metrics import METRICS, Metric
+from app.studies.results.reading import list_studies
 from app.web.briefs import count_finished, read_briefs
 from app.web.figures.tuning import budget_figure, tuning_figure
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.remembered import study_and_trials
 from app.web.rendering import PageRoute, render
+from optbench.schema.fields import IgnoreCase, Paging, Text
+from optbench.schema.measures import METRICS, Metric
+from optbench.schema.study_results import StudyFilter, StudyStatus, Trial
+from optbench.views.study import budget, jobs_done, overall_table, pairs_table, time_left
 
 MAX_ROWS = 200  # of pairs, and of trials
 MAX_MARKS = 1000  # of trials in the chart; its lines are over all of them
@@ -45,7 +43,7 @@ def studies_page(
     wanted = StudyFilter(**view.model_dump(exclude={"label"}), label_contains=view.label)
     page = list_studies(service, wanted)
     with service.database.read() as connection:
-        suggested = labels.latest(connection, labels.OF_STUDIES)
+        suggested = lookups.latest(connection, lookups.OF_STUDIES)
     return render(
         request,
         "studies.html",

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from app.problems import DatasetInfo, count_examples, models
-from app.spec import JobSpec
+from app.catalog import count_examples, models
+from optbench.schema.catalog import DatasetInfo
+from optbench.schema.job import JobSpec
 from workers.training import process
 from workers.training.errors import TrainingError
 

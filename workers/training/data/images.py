@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from app.spec import JobSpec
+from optbench.schema.job import JobSpec
 from workers.training import cpu
 from workers.training.cpu.gather import gather
 from workers.training.data.augment import AUGMENTATIONS, DRAWS, standardise_each

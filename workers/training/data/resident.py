@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from app.problems import DatasetInfo, plugin_of
-from app.problems.arrays import Arrays, call_loader
-from app.problems.datasets import text_of
-from app.problems.listing import file_stamps
-from app.problems.texts import describe_text, read_text
+from app.catalog import plugin_of
+from app.catalog.arrays import Arrays, call_loader
+from app.catalog.datasets import text_of
+from app.catalog.listing import file_stamps
+from app.catalog.texts import describe_text, read_text
+from optbench.schema.catalog import DatasetInfo
 from workers.training.data.locking import OnStage, Tick, locked
 from workers.training.data.sources import Source, source_of
 

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torchvision import datasets
 
-from app.problems.arrays import Arrays
-from app.problems.datasets import folder_of
-from app.problems.folders import Examples, Folder, scan_folder
-from app.problems.images import read_image
-from app.problems.listing import file_stamps
+from app.catalog.arrays import Arrays
+from app.catalog.datasets import folder_of
+from app.catalog.folders import Examples, Folder, scan_folder
+from app.catalog.images import read_image
+from app.catalog.listing import file_stamps
 from workers.training.data.download import Download
 from workers.training.data.locking import Tick
 from workers.training.errors import TrainingError

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from app.spec import JobSpec
+from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches, Picks
 from workers.training.data.resident import Text
 

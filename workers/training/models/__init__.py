@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from torch import nn
 
-from app.problems import DatasetInfo, plugin_of
+from app.catalog import plugin_of
+from optbench.schema.catalog import DatasetInfo
 from workers.training.data.images import Scaling
 from workers.training.models.autoencoder import Autoencoder
 from workers.training.models.deepobs import net_2c2d, net_3c3d

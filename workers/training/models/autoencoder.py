@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from app.problems import DatasetInfo
+from optbench.schema.catalog import DatasetInfo
 from workers.training.models.dense import Perceptron
 from workers.training.models.layers import in_fastest_order
 

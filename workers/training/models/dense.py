@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from app.problems import DatasetInfo
+from optbench.schema.catalog import DatasetInfo
 
 
 class Perceptron(nn.Sequential):

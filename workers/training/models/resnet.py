@@ -5,7 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
-from app.problems import DatasetInfo
+from optbench.schema.catalog import DatasetInfo
 from workers.training.models.layers import Conv, in_fastest_order
 
 

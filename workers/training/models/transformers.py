@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from app.problems import DatasetInfo, models
+from app.catalog import models
+from optbench.schema.catalog import DatasetInfo
 
 DEVIATION = 0.02
 PATCHES_A_SIDE = 8  # at most

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from app.spec.epoch import Phases
+from optbench.schema.measures import Phases
 
 PHASES = tuple(Phases.model_fields)
 QUANTILES = (10, 50, 90, 99)

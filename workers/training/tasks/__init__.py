@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from app.problems import models, plugin_of
+from app.catalog import models, plugin_of
 from workers.training.tasks.base import Task
 from workers.training.tasks.classification import Classification
 from workers.training.tasks.language import Language

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from app.problems import TaskInfo
-from app.spec import JobSpec
+from optbench.schema.catalog import TaskInfo
+from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches
 from workers.training.data.images import ImageBatches, Scaling
 from workers.training.data.resident import Dataset, Images

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from app.problems.info import STANDARD_TASKS
+from app.catalog.info import STANDARD_TASKS
 from workers.training.data.batches import Batch
 from workers.training.tasks.base import OnImages, WithLabels
 

@@ -1,5 +1,5 @@
-from app.problems import models
-from app.problems.info import STANDARD_TASKS
+from app.catalog import models
+from app.catalog.info import STANDARD_TASKS
 from workers.training.data.batches import Batches
 from workers.training.data.resident import Text
 from workers.training.data.text import TextBatches

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from app.problems.info import STANDARD_TASKS
+from app.catalog.info import STANDARD_TASKS
 from workers.training.data.batches import Batch
 from workers.training.tasks.base import OnImages
 

@@ -1,1 +1,0 @@
-"""Pure functions from recorded epochs to findings and rankings."""

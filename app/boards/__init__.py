@@ -1,0 +1,1 @@
+"""The leaderboard: boards of finished jobs, and their curves."""

@@ -1,0 +1,52 @@
+"""Boards, and the summaries of the jobs on them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import sqlalchemy as sa
+
+from app.database.engine import Now, Row, upsert
+from app.database.tables import boards, jobs
+from app.ranking.summary import SUMMARY, Problem, Summary
+
+
+def add_job(connection: sa.Connection, problem: Problem) -> int:
+    """The board's new version. Its row stays locked, so versions commit in order."""
+    changed = {"version": boards.c.version + 1, "job_count": boards.c.job_count + 1}
+    statement = (
+        upsert(connection, boards)
+        .values(
+            key=problem.key,
+            problem=problem.model_dump(),
+            **problem.model_dump(include={"model", "epochs", "batch_size"}),
+            dataset=problem.dataset.lower(),
+            job_count=1,
+            version=1,
+            last_removal=0,
+            updated_at=Now(),
+        )
+        .on_conflict_do_update(index_elements=["key"], set_=changed | {"updated_at": Now()})
+    )
+    return int(connection.execute(statement.returning(boards.c.version)).scalar_one())
+
+
+def remove_jobs(connection: sa.Connection, board_keys: Iterable[str | None]) -> None:
+    """An emptied board keeps its row, so that its versions never repeat."""
+    for key, count in sorted(Counter(filter(None, board_keys)).items()):
+        version = boards.c.version + 1
+        statement = boards.update().values(
+            version=version, last_removal=version, job_count=boards.c.job_count - count
+        )
+        connection.execute(statement.where(boards.c.key == key))
+
+
+def take_off(connection: sa.Connection, rows: Sequence[Row]) -> None:
+    """Remove jobs from their boards, and keep them."""
+    remove_jobs(connection, (row.board_key for row in rows))
+    listed = [row.id for row in rows if row.board_key]
+    connection.execute(jobs.update().where(jobs.c.id.in_(listed)).values(board_key=None))
+
+
+def summaries_since(connection: sa.Connection, key: str, version: int) -> list[Summary]:
+    query = sa.select(jobs.c.summary).where(jobs.c.board_key == key, jobs.c.board_version > version)
+    return [SUMMARY.validate_json(text) for text in connection.scalars(query)]

@@ -1,0 +1,38 @@
+"""The data sets, models and tasks that a job can name. Imports neither torch nor NumPy."""
+
+from app.catalog.datasets import dataset_names, describe_dataset
+from app.catalog.fit import check_fit, count_examples
+from app.catalog.info import ProblemError
+from app.catalog.plugins import (
+    describe_plugin,
+    forget_plugins,
+    models,
+    plugin_of,
+    register_dataset,
+    register_model,
+    register_task,
+    tasks,
+)
+from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.job import Augment, own_augment
+
+__all__ = [
+    "Augment",
+    "DatasetInfo",
+    "ModelInfo",
+    "ProblemError",
+    "TaskInfo",
+    "check_fit",
+    "count_examples",
+    "dataset_names",
+    "describe_dataset",
+    "describe_plugin",
+    "forget_plugins",
+    "models",
+    "own_augment",
+    "plugin_of",
+    "register_dataset",
+    "register_model",
+    "register_task",
+    "tasks",
+]

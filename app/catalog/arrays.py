@@ -1,0 +1,62 @@
+"""Checks what a plug-in data set's loader returns. Imported only when there is one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.catalog.info import ProblemError, dataset_info
+from optbench.schema.catalog import DatasetInfo
+
+MAX_CLASSES = 100_000
+
+
+class Arrays(NamedTuple):
+    """Images are N×C×H×W with pixels from 0 to 255; labels are int64."""
+
+    train_images: NDArray[Any]
+    train_labels: NDArray[Any]
+    test_images: NDArray[Any]
+    test_labels: NDArray[Any]
+
+    def describe(self, name: str) -> DatasetInfo:
+        classes = int(max(self.train_labels.max(), self.test_labels.max())) + 1
+        sizes = len(self.train_labels), len(self.test_labels)
+        return dataset_info(name, self.train_images.shape[1:], classes, *sizes)
+
+
+def call_loader(name: str, loader: Callable[[], Any]) -> Arrays:
+    try:
+        train, test = loader()
+        arrays = Arrays(*_checked(train), *_checked(test))
+        if arrays.train_images.shape[1:] != arrays.test_images.shape[1:]:
+            raise ValueError("the training and the test images differ in shape")
+        if not 2 <= arrays.describe(name).classes <= MAX_CLASSES:
+            raise ValueError(f"there must be from 2 to {MAX_CLASSES:,} classes")
+    except Exception as error:
+        raise ProblemError(
+            f"The plug-in data set {name} cannot be loaded: {type(error).__name__}: {error}"
+        ) from error
+    return arrays
+
+
+def _checked(split: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    if not isinstance(split, tuple | list) or len(split) != 2:
+        raise TypeError("return (train_images, train_labels), (test_images, test_labels)")
+    images, labels = map(np.asarray, split)
+    if images.ndim == 3:
+        images = images[:, None]
+    if images.ndim != 4 or images.size == 0:
+        raise ValueError(f"images must be N×H×W or N×C×H×W and not empty, not {images.shape}")
+    if images.shape[1] > 4 and images.shape[3] in (1, 3):
+        images = images.transpose(0, 3, 1, 2)  # N×H×W×C, as torchvision's CIFAR holds them
+    if labels.shape != (len(images),) or labels.dtype.kind not in "iu" or labels.min() < 0:
+        raise ValueError("labels must be one integer for each image, counted from 0")
+    if images.dtype.kind == "f":
+        images = images.astype(np.float32) * 255
+        if not np.isfinite(images).all():
+            raise ValueError("the images hold values that are not finite")
+    elif images.dtype != np.uint8:
+        raise ValueError(f"images must be uint8 or floating point, not {images.dtype}")
+    return np.array(images, order="C"), labels.astype(np.int64)

@@ -1,0 +1,47 @@
+"""Which data each model can train on, and in how many steps."""
+
+from app.catalog.info import ProblemError
+from app.catalog.plugins import models, tasks
+from optbench.schema.catalog import DatasetInfo, ModelInfo
+
+# Smaller images leave nothing after the unpadded convolutions and the pooling.
+SMALLEST_SIDE = {"2c2d": 4, "3c3d": 9}
+RESNET_STRIDE = 8
+
+
+def count_examples(model: ModelInfo, train_size: int) -> int:
+    """In one pass. Of a text these are windows, with room to shift them from pass to pass."""
+    return max(1, train_size // model.context - 1) if model.context else train_size
+
+
+def check_fit(
+    model: str, dataset_info: DatasetInfo, precision: str, batch_size: int, train_size: int
+) -> None:
+    """Raise ProblemError if the model cannot train on this data. All run in every precision."""
+    height, width = dataset_info.height, dataset_info.width
+    if model not in models():
+        raise ProblemError(f"There is no model {model!r}; choose from {', '.join(models())}.")
+    reads = {name: tasks()[info.task].data for name, info in models().items()}
+    if reads[model] != dataset_info.kind:
+        suited = ", ".join(name for name, kind in reads.items() if kind == dataset_info.kind)
+        raise ProblemError(
+            f"{model} reads {reads[model]}, and {dataset_info.name} is {dataset_info.kind}. "
+            f"Choose from {suited}."
+        )
+    if context := models()[model].context:
+        if train_size <= context:
+            raise ProblemError(
+                f"{model} reads {context} characters at a time, so it needs more than that to "
+                f"train on, and has {train_size}."
+            )
+    elif min(height, width) < (side := SMALLEST_SIDE.get(model, 1)):
+        raise ProblemError(
+            f"{model} needs images of at least {side}×{side} pixels, and those of "
+            f"{dataset_info.name} are {width}×{height}. Choose mlp, logreg or resnet18."
+        )
+    one_value_per_channel = min(batch_size, train_size) == 1 and max(height, width) <= RESNET_STRIDE
+    if model == "resnet18" and one_value_per_channel:
+        raise ProblemError(
+            "On images this small, resnet18's batch normalisation needs a batch_size and a "
+            "train_size of at least 2."
+        )

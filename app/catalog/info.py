@@ -1,0 +1,103 @@
+"""Descriptions of data sets, models and tasks, and those of the built-in ones."""
+
+from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.job import own_augment
+
+
+class ProblemError(ValueError):
+    """A data set or a model cannot be used as asked. The message is for the user."""
+
+
+def text_info(name: str, alphabet: int, length: int) -> DatasetInfo:
+    """The last tenth is the test set, as it is nanoGPT's validation set."""
+    train_size = length * 9 // 10
+    return DatasetInfo(
+        name=name,
+        kind="text",
+        classes=alphabet,
+        train_size=train_size,
+        test_size=length - train_size,
+        default_model="gpt-mini",
+    )
+
+
+def dataset_info(
+    name: str, shape: tuple[int, ...], classes: int, train_size: int, test_size: int
+) -> DatasetInfo:
+    channels, height, width = shape
+    return DatasetInfo(
+        name=name,
+        channels=channels,
+        height=height,
+        width=width,
+        classes=classes,
+        train_size=train_size,
+        test_size=test_size,
+        default_model="mlp" if channels == 1 else "3c3d",
+    )
+
+
+STANDARD_DATASETS = {
+    info.name: info
+    for info in (
+        dataset_info("mnist", (1, 28, 28), 10, 60_000, 10_000),
+        dataset_info("fashion-mnist", (1, 28, 28), 10, 60_000, 10_000),
+        dataset_info("cifar10", (3, 32, 32), 10, 50_000, 10_000),
+        dataset_info("cifar100", (3, 32, 32), 100, 50_000, 10_000),
+        dataset_info("mnist-mini", (1, 28, 28), 10, 6_000, 1_000),
+        text_info("shakespeare", 65, 1_115_394),
+    )
+}
+
+STANDARD_TASKS = {
+    info.name: info
+    for info in (
+        TaskInfo(
+            name="classification",
+            description="Name each image's class.",
+            data="images",
+            has_accuracy=True,
+        ),
+        TaskInfo(
+            name="reconstruction",
+            description="Give each image back, with the least squared error.",
+            data="images",
+            has_labels=False,
+        ),
+        TaskInfo(name="language", description="Predict each next character.", data="text"),
+    )
+}
+
+STANDARD_MODELS = {
+    info.name: info
+    for info in (
+        ModelInfo(name="logreg", description="Multinomial logistic regression."),
+        ModelInfo(name="mlp", description="Dense layers of 256 and 128 units with ReLU."),
+        ModelInfo(name="2c2d", description="DeepOBS's two convolutions and two dense layers."),
+        ModelInfo(
+            name="3c3d",
+            description="DeepOBS's three convolutions and three dense layers, augmented.",
+            augment=own_augment("3c3d"),
+        ),
+        ModelInfo(name="resnet18", description="ResNet-18 with a 3×3 stem for 32-pixel images."),
+        ModelInfo(name="vit", description="A vision transformer of 4 layers and width 64."),
+        ModelInfo(
+            name="autoencoder",
+            description="A convolutional autoencoder with a code of 16 numbers.",
+            task="reconstruction",
+        ),
+        ModelInfo(
+            name="gpt-mini",
+            description="A transformer of 2 layers and width 48, for a quick study on a CPU.",
+            task="language",
+            context=16,
+            steps_per_epoch=30,
+        ),
+        ModelInfo(
+            name="gpt",
+            description="nanoGPT's size for a CPU: 4 layers of width 128.",
+            task="language",
+            context=64,
+        ),
+    )
+}

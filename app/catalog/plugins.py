@@ -1,0 +1,128 @@
+"""Models, data sets and tasks that plug-in modules register."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Literal, get_args
+
+from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS, ProblemError
+from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+
+Kind = Literal["model", "dataset", "task"]
+DEFAULT_CONTEXT = 64
+
+
+def _call_loader(name: str) -> DatasetInfo:
+    from app.catalog.arrays import call_loader
+
+    return call_loader(name, registered("dataset")[name]).describe(name)
+
+
+class Registered:
+    def __init__(self, describe: Callable[[str], DatasetInfo] = _call_loader) -> None:
+        self.describe = describe
+        self.plugins: dict[Kind, dict[str, Callable[..., Any]]] = {k: {} for k in get_args(Kind)}
+        self.infos: dict[Kind, dict[str, Any]] = {kind: {} for kind in get_args(Kind)}
+
+    def add(self, kind: Kind, name: str, plugin: Callable[..., Any], info: object = None) -> None:
+        self.plugins[kind][name], self.infos[kind][name] = plugin, info
+
+    def clear(self) -> None:
+        for known in *self.plugins.values(), *self.infos.values():
+            known.clear()
+
+
+_of_this_process = Registered()
+# The API, which runs no plug-in's code, gives each request stand-ins instead.
+in_effect = ContextVar("plugins", default=_of_this_process)
+
+
+def register_model(
+    name: str,
+    factory: Callable[[DatasetInfo], Any],
+    *,
+    task: str = "classification",
+    context: int = DEFAULT_CONTEXT,
+    capturable: bool = False,
+) -> None:
+    """Add a model. `factory(dataset_info)` returns a torch module that suits the `task`.
+
+    A model of text reads `context` characters. A `capturable` one keeps no state in Python and
+    reads no values, so a GPU may replay it.
+    """
+    if (known := tasks().get(task.lower())) is None:
+        choices = ", ".join(tasks())
+        raise ProblemError(
+            f"There is no task {task!r}: register it first, or choose from {choices}."
+        )
+    if context < 1:
+        raise ProblemError(f"A model's context must be at least 1, not {context}.")
+    name = _checked_name("model", name, factory, STANDARD_MODELS)
+    info = ModelInfo(
+        name=name,
+        description=_first_line(factory.__doc__ or "A plug-in model."),
+        task=known.name,
+        context=context if known.data == "text" else None,
+        capturable=capturable,
+    )
+    in_effect.get().add("model", name, factory, info)
+
+
+def register_dataset(name: str, loader: Callable[[], Any]) -> None:
+    """Add a data set. `loader()` returns `(train_images, train_labels), (test_images, ...)`."""
+    name = _checked_name("dataset", name, loader, STANDARD_DATASETS)
+    in_effect.get().add("dataset", name, loader)
+
+
+def register_task(name: str, task_class: Any) -> None:
+    """Add a task: a subclass of one of `workers.training.tasks`."""
+    if not (isinstance(task_class, type) and hasattr(task_class, "info")):
+        raise ProblemError(
+            f"The task {name!r} must be a subclass of one of workers.training.tasks."
+        )
+    name = _checked_name("task", name, task_class, STANDARD_TASKS)
+    own = {"name": name, "description": _first_line(task_class.__doc__ or "A plug-in task.")}
+    in_effect.get().add("task", name, task_class, task_class.info.model_copy(update=own))
+
+
+def forget_plugins() -> None:
+    in_effect.get().clear()
+
+
+def plugin_of(kind: Kind, name: str) -> Callable[..., Any] | None:
+    return in_effect.get().plugins[kind].get(name.lower())
+
+
+def registered(kind: Kind) -> dict[str, Callable[..., Any]]:
+    return dict(in_effect.get().plugins[kind])
+
+
+def describe_plugin(name: str) -> DatasetInfo:
+    """Of a plug-in data set, which takes a call of its loader."""
+    return in_effect.get().describe(name.lower())
+
+
+def models() -> dict[str, ModelInfo]:
+    return STANDARD_MODELS | in_effect.get().infos["model"]
+
+
+def tasks() -> dict[str, TaskInfo]:
+    return STANDARD_TASKS | in_effect.get().infos["task"]
+
+
+def _first_line(text: str) -> str:
+    return inspect.cleandoc(text).partition("\n")[0]
+
+
+def _checked_name(
+    kind: Kind, name: str, plugin: Callable[..., Any], built_in: Mapping[str, object]
+) -> str:
+    name = name.lower()
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
+        raise ProblemError(f"A {kind}'s name is up to 64 letters, digits and ._+-, not {name!r}.")
+    if name in built_in:
+        raise ProblemError(f"{name!r} is a built-in {kind}; give the plug-in another name.")
+    if not callable(plugin):
+        raise ProblemError(f"The {kind} {name!r} must be registered as a function or a class.")
+    return name

@@ -1,0 +1,1 @@
+"""The database, its tables and the queue that lives in it."""

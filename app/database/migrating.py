@@ -1,0 +1,77 @@
+"""Brings a database up to this release's schema, safely when several processes start at once."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock
+
+from app.database import misplaced, sessions
+from app.database.engine import Database
+from app.errors import SetupError
+
+ADVISORY_LOCK = int.from_bytes(b"optbench")
+
+
+def alembic_config(connection: sa.Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "migrations:.")
+    return config
+
+
+def migrate(
+    database: Database, migrate_queue: Callable[[], None], home: Path | None = None
+) -> None:
+    """`home` is given if the database is that home's own file."""
+    scripts = ScriptDirectory.from_config(alembic_config())
+    with _alone(database):
+        if home:
+            misplaced.recover_file(database.file, home)
+        elif not database.is_sqlite:
+            with database.write() as connection:
+                misplaced.recover_tables(connection)
+        with database.read() as connection:
+            current = MigrationContext.configure(connection).get_current_revision()
+        if current and current not in {script.revision for script in scripts.walk_revisions()}:
+            raise SetupError(
+                f"this database is from a newer optbench (schema {current}) and was left "
+                "untouched. Upgrade optbench, or point OPTBENCH_DATABASE_URL elsewhere."
+            )
+        if database.is_sqlite:
+            with database.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        migrate_queue()
+        if current != scripts.get_current_head():
+            with database.write() as connection:
+                command.upgrade(alembic_config(connection), "head")
+
+
+@contextmanager
+def _alone(database: Database) -> Iterator[None]:
+    if database.is_sqlite:
+        with FileLock(f"{database.file}.lock"):
+            yield
+        return
+    # The lock is a transaction's, since behind a pooler the session is not ours. An index that DBOS
+    # builds concurrently waits for every transaction in which it has seen a snapshot. So the lock
+    # is polled for, each try in a transaction of its own, and in plain text, which keeps none.
+    with database.engine.connect() as connection, sessions.no_prepared_statements():
+        connection.execution_options(isolation_level="READ COMMITTED")
+        while not _try_lock(connection):
+            connection.rollback()
+            time.sleep(0.1)
+        yield
+
+
+def _try_lock(connection: sa.Connection) -> bool:
+    connection.exec_driver_sql(f"SET LOCAL {sessions.IDLE_LIMIT} = 0")
+    driver: Any = connection.connection.driver_connection
+    take = f"SELECT pg_try_advisory_xact_lock({ADVISORY_LOCK})"
+    return bool(driver.execute(take, prepare=False).fetchone()[0])

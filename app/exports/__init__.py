@@ -1,1 +1,0 @@
-"""Results as CSV, Markdown, LaTeX, HTML, text and figures."""

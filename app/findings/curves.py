@@ -1,0 +1,104 @@
+"""A run's losses and accuracy, with what is known of where it began."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from app.findings.series import Floats, despike, jitter, median, series
+from optbench.schema.job_results import Environment
+from optbench.schema.measures import Epoch
+
+LASTING_EPOCHS = 3
+FEWEST_STEPS = 20
+BLOW_UP = 5  # times the first loss
+
+
+@dataclass(frozen=True)
+class LogFacts:
+    """What another tool's log tells beside its epochs."""
+
+    rates: Mapping[int, float] = field(default_factory=dict)  # the learning rate, by epoch
+    from_start: bool = True  # its first row is the run's, and not one after a resume
+    time_resolution: float = 0.0  # the seconds to which its times are rounded
+
+
+class Curves:
+    def __init__(
+        self,
+        epochs: Sequence[Epoch],
+        environment: Environment | None,
+        log: LogFacts | None,
+        ended: bool,
+    ) -> None:
+        self.environment, self.log = environment, log
+        self.train = series(epochs, "train_loss")
+        self.held_out = series(epochs, "val_loss", "test_loss")
+        self.accuracy = series(epochs, "val_accuracy", "test_accuracy")
+        self.loss = self.train if self.train.epochs else self.held_out
+        is_validated = any(epoch.val_loss is not None for epoch in epochs)
+        self.held_out_name = "validation loss" if is_validated else "test loss"
+        self.loss_name = "training loss" if self.train.epochs else self.held_out_name
+        measured = environment.initial_loss if environment else None
+        self.start_is_measured = measured is not None and bool(self.train.epochs)
+        steps = len(epochs) * environment.steps_per_epoch if environment else 0
+        # Whether the last evaluation is a finished job's result, after a fair chance to learn.
+        self.has_result = ended and self.start_is_measured and steps >= FEWEST_STEPS
+        if measured is not None and self.start_is_measured:
+            self.start = measured
+        elif environment:
+            self.start = environment.untrained_loss
+        else:
+            self.start = float(self.loss.values[0]) if self.loss.epochs else math.nan
+
+    @property
+    def origin(self) -> str:
+        return "before training" if self.environment else f"in epoch {self.loss.epochs[0]}"
+
+    @property
+    def peak(self) -> float:
+        return float(self.loss.values.max(initial=-math.inf))
+
+    @property
+    def from_start(self) -> bool:
+        return self.log is None or self.log.from_start
+
+    @property
+    def has_kept_accuracy(self) -> bool:
+        """A log may begin near zero, where a loss moves freely and only an accuracy can tell."""
+        accuracy = self.accuracy.values
+        return bool(len(accuracy) and recent(accuracy) >= max(0.5, accuracy[0] - 0.02))
+
+    def is_far_above_start(self, loss: float) -> bool:
+        """By more than the noise of a first value, which in a log may be of a single batch."""
+        values = self.loss.values[1:40]
+        if self.start <= 0 or values.min(initial=1) <= 0:
+            return loss - self.start > 4 * jitter(values)
+        return loss > self.start * math.exp(min(3.5 * jitter(np.log(values)), math.log(20)))
+
+    @property
+    def is_falling(self) -> bool:
+        """Whether the loss is below its start, and fell over the later half of the run."""
+        values = self.loss.values
+        if len(values) < 2 or values[-1] >= self.start:
+            return False
+        later = values[min(len(values) // 2, len(values) - 2) :]
+        third = max(1, len(later) // 3)
+        noise = 3 * max(jitter(later), jitter(values[1:][-40:])) / math.sqrt(third)
+        fall = min(median(later[:third]), self.start) - median(later[-third:])
+        return bool(fall > max(0.004 * abs(values[-1]), noise))
+
+
+def ending(values: Floats) -> Floats:
+    """The last few values: more of a long run's."""
+    return values[-max(LASTING_EPOCHS, len(values) // 20) :]
+
+
+def recent(values: Floats) -> float:
+    return median(ending(values))
+
+
+def best_accuracy(values: Floats) -> float:
+    """Lone lucky evaluations of a long run aside."""
+    return float((despike(values) if len(values) > 10 else values).max())

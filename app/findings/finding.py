@@ -1,0 +1,35 @@
+"""What the detectors report."""
+
+from collections.abc import Iterator
+
+from optbench.schema.job_results import Finding
+
+# A detector yields its findings, and a string for each thing that it could not judge.
+Report = Iterator[Finding | str]
+
+
+def figure(value: float) -> float:
+    """Round a measurement to the digits worth reporting."""
+    return float(f"{value:.4g}")
+
+
+def apart(one: float, other: float) -> tuple[str, str]:
+    """Both as text, with the digits that it takes to tell them apart."""
+    digits = next((n for n in range(3, 9) if f"{one:.{n}g}" != f"{other:.{n}g}"), 3)
+    return written(one, digits), written(other, digits)
+
+
+def written(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e6 else f"{value:.{digits}g}"
+
+
+def against(now: float, was: float) -> str:
+    """Two times, after the change between them: "50% longer: 3 s against 2 s"."""
+    ratio = now / was
+    if ratio >= 2:
+        change = f"{written(ratio)} times as long"
+    elif abs(ratio - 1) < 0.005:
+        change = "as long as before"
+    else:
+        change = f"{abs(ratio - 1):.0%} {'longer' if ratio > 1 else 'less time'}"
+    return f"{change}: {written(now)} s against {written(was)} s"

@@ -1,0 +1,148 @@
+"""Tell the run's time from the time that the machine took from it."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from app.findings.pauses import paused_seconds
+from app.findings.series import LARGEST, Floats, column, median
+from app.findings.trend import Rise
+from optbench.schema.job_results import Phase
+from optbench.schema.measures import Epoch
+
+PHASES: tuple[Phase, ...] = get_args(Phase)
+# An epoch that lost more than this share of its time does not show the run's speed.
+BUSY = 0.1
+TIME_SLICE_SECONDS = 0.005  # what one turn of another process, or a cold cache, can add
+MANY_SLICES = 10
+# NVML also lists reasons that cost no time, such as idling or a clock set by the user.
+GPU_THROTTLES = ("thermal", "power", "slowdown")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A typical epoch of some stretch of a run."""
+
+    seconds: float
+    own_seconds: float  # less what the machine took
+    phases: dict[Phase, float]
+    contention: float  # shares of `seconds`
+    throttling: float
+    has_gpu_neighbour: bool
+    epochs: int  # in the stretch
+
+    def is_beyond_jitter(self, extra: float) -> bool:
+        """Tell whether so many extra seconds in each epoch are more than a machine adds by chance.
+
+        Ratios cannot tell: an epoch of a millisecond doubles for the slightest reason.
+        """
+        return extra > TIME_SLICE_SECONDS or extra * self.epochs > MANY_SLICES * TIME_SLICE_SECONDS
+
+    @property
+    def lost(self) -> float:
+        # A process held back by its quota also counts as waiting, so these overlap.
+        return max(self.contention, self.throttling)
+
+
+class Timings:
+    """The epochs whose times can be compared: timed, and not paused or just resumed."""
+
+    def __init__(self, epochs: Sequence[Epoch]) -> None:
+        timed = [epoch for epoch in epochs if (epoch.seconds or 0) > 1 / LARGEST]
+        paused = zip(timed, paused_seconds(timed).tolist(), strict=True)
+        self.pauses = {epoch.epoch: seconds for epoch, seconds in paused if seconds}
+        self.epochs = [e for e in timed if not e.evidence.resumed and e.epoch not in self.pauses]
+        self.seconds = column(epoch.seconds for epoch in self.epochs)
+        self.phases: dict[Phase, Floats] = {}
+        for phase in PHASES:
+            times = column(getattr(epoch.phases, phase, None) for epoch in self.epochs)
+            if (times > 1 / LARGEST).any():
+                self.phases[phase] = times.clip(1 / LARGEST)
+        # Threads meet after every operation, so one that waits holds up the rest: waits add up.
+        stolen = np.nan_to_num(self.reading("steal_seconds"))
+        waited = self._share(self._delay("run_queue_wait_seconds") + stolen)
+        # Busy processes get equal slices of a GPU's time.
+        self.gpu_neighbours = np.nan_to_num(self.reading("gpu_other_processes")).clip(0, 99)
+        self.contention = np.maximum(waited, self.gpu_neighbours / (self.gpu_neighbours + 1))
+        quota = self._share(self._delay("cpu_throttled_seconds"))
+        self.throttling = np.maximum(quota, self._gpu_throttling())
+        self.lost = np.maximum(self.contention, self.throttling)
+        self.instrumented = any(
+            reading is not None
+            for e in (epoch.evidence for epoch in self.epochs)
+            for reading in (e.cpu_seconds, e.run_queue_wait_seconds, e.gpu_clock_mhz)
+        )
+        # Epochs of other lengths are scaled to the usual one.
+        steps = self.reading("steps")
+        self.usual_steps = median(steps[steps > 0])
+        self.scale = np.where(steps > 0, self.usual_steps / np.fmax(steps, 1), 1.0)
+        self.seconds = self.seconds * self.scale
+        self.phases = {phase: times * self.scale for phase, times in self.phases.items()}
+
+    def without(self, phase: Phase) -> "Timings":
+        """The times of the other phases."""
+        rest = copy.copy(self)
+        rest.phases = {other: times for other, times in self.phases.items() if other != phase}
+        rest.seconds = sum(rest.phases.values(), np.zeros_like(self.seconds))
+        return rest
+
+    def reading(self, name: str) -> Floats:
+        return column(getattr(epoch.evidence, name) for epoch in self.epochs)
+
+    def pace(self, stretch: slice) -> Pace:
+        phases = {phase: median(times[stretch]) for phase, times in self.phases.items()}
+        return Pace(
+            median(self.seconds[stretch]),
+            median(self.seconds[stretch] * (1 - self.lost[stretch])),
+            {phase: seconds for phase, seconds in phases.items() if not math.isnan(seconds)},
+            median(self.contention[stretch]),
+            median(self.throttling[stretch]),
+            bool(self.gpu_neighbours[stretch].any()),
+            len(self.seconds[stretch]),
+        )
+
+    def paces(self, rise: Rise, *, from_first: bool = False) -> tuple[Pace, Pace]:
+        """Before a rise, and after it."""
+        # A ramp may start at once, and the first epoch alone is no measure: it may be cold.
+        early = max(rise.start, min(3, rise.settled - 1), rise.settled // 5)
+        if from_first:
+            early = rise.start
+        is_cold = early > 1 and self.seconds[0] > 1.1 * self.seconds[1]
+        return self.pace(slice(int(is_cold), early)), self.pace(slice(rise.settled, None))
+
+    def _delay(self, name: str) -> Floats:
+        """A counter also covers idle threads or other processes, whose delay is not the run's."""
+        not_running = self.reading("threads") * self.seconds - self.reading("cpu_seconds")
+        delay: Floats = np.fmin(np.nan_to_num(self.reading(name)), not_running.clip(0))
+        return delay
+
+    def _share(self, seconds: Floats) -> Floats:
+        # Summed over threads, waiting can exceed the epoch; some of the epoch was still work.
+        return (seconds / self.seconds).clip(0, 0.99)
+
+    def _gpu_throttling(self) -> Floats:
+        """The share of its highest clock that a throttled GPU gave up."""
+        clock = np.nan_to_num(self.reading("gpu_clock_mhz"))
+        reasons = (" ".join(e.evidence.gpu_throttle_reasons or ()).lower() for e in self.epochs)
+        throttled = np.array([any(w in text for w in GPU_THROTTLES) for text in reasons], bool)
+        given_up = 1 - clock / clock.max(initial=1.0)
+        return np.where(throttled & (clock > 0), given_up, 0.0).clip(0, 0.99)
+
+
+def disturbed(epochs: Sequence[Epoch]) -> bool:
+    """Whether a pause, contention, throttling or another process on the GPU spoiled its times."""
+    timings = Timings(epochs)
+    shared_gpu = any(epoch.evidence.gpu_other_processes for epoch in epochs)
+    return bool(timings.pauses) or spoiled(timings) or shared_gpu
+
+
+def spoiled(timings: Timings) -> bool:
+    """Whether the machine took a real part of a typical epoch, or of the run as a whole."""
+    if not timings.epochs:
+        return False
+    overall = float(timings.lost @ timings.seconds / timings.seconds.sum())
+    return median(timings.lost) > BUSY or overall > 2 * BUSY or bool(timings.gpu_neighbours.any())

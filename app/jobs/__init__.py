@@ -1,0 +1,1 @@
+"""A job's life: resolved, queued, routed, judged and read."""

@@ -1,0 +1,103 @@
+"""Reading and writing jobs and their epochs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.database.engine import Now, Row, upsert
+from app.database.tables import epochs, jobs
+from app.digest import digest
+from app.errors import NotFoundError
+from optbench.schema.job import JobSpec
+from optbench.schema.measures import Epoch
+
+WAITING = "waiting its turn"  # the stage of a trial that a worker holds and has not started
+# The queue of a job that a worker passed over. It has no ticket until one that can takes it up.
+PARKED = "parked"
+NEEDS = jobs.c.optimizer, jobs.c.model, jobs.c.dataset  # what a worker may lack
+
+
+def needs_of(job: Row) -> list[str]:
+    return [f"{column.name} {job._mapping[column]}" for column in NEEDS]
+
+
+def needs_any(needs: Iterable[str]) -> sa.ColumnElement[bool]:
+    pairs = (need.partition(" ") for need in needs)
+    return sa.or_(sa.false(), *(jobs.c[kind] == name for kind, _, name in pairs))
+
+
+def new_row(spec: JobSpec, **columns: Any) -> dict[str, Any]:
+    copied = ("model", "optimizer", "precision", "device", "priority")
+    return {name: getattr(spec, name) for name in copied} | {
+        "status": "queued",
+        "dataset": spec.dataset.lower(),
+        "label_digest": None if spec.label is None else digest(spec.label),
+        "spec": spec.model_dump(),
+        **columns,
+    }
+
+
+def insert(connection: sa.Connection, row: dict[str, Any]) -> Row:
+    return connection.execute(jobs.insert().values(created_at=Now()).returning(jobs), row).one()
+
+
+def insert_many(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(jobs.insert().values(created_at=Now()), rows)
+
+
+def find(connection: sa.Connection, job_id: int, *, lock: bool = False) -> Row | None:
+    query = jobs.select().where(jobs.c.id == job_id)
+    return connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+
+
+def get(connection: sa.Connection, job_id: int) -> Row:
+    if job := find(connection, job_id):
+        return job
+    raise NotFoundError(f"there is no job {job_id}")
+
+
+def update(connection: sa.Connection, job_id: int, **columns: Any) -> None:
+    connection.execute(jobs.update().where(jobs.c.id == job_id).values(columns))
+
+
+def count_queued(connection: sa.Connection) -> int:
+    return connection.execute(
+        sa.select(sa.func.count()).where(jobs.c.status == "queued")
+    ).scalar_one()
+
+
+def add_epoch(connection: sa.Connection, job_id: int, epoch: Epoch) -> None:
+    """Adding it again changes nothing, so a commit whose reply was lost can be repeated."""
+    measures = epoch.model_dump()
+    row = {name: measures.pop(name) for name in ("epoch", "phases", "evidence")}
+    row |= {"job_id": job_id, "measures": measures}
+    connection.execute(upsert(connection, epochs).on_conflict_do_nothing(), row)
+
+
+def read_epochs(connection: sa.Connection, job_id: int, after: int = 0) -> list[Epoch]:
+    return epochs_by_job(connection, [job_id], after)[job_id]
+
+
+def epochs_by_job(
+    connection: sa.Connection, job_ids: Sequence[int], after: int = 0
+) -> dict[int, list[Epoch]]:
+    query = epochs.select().where(epochs.c.job_id.in_(job_ids), epochs.c.epoch > after)
+    found = defaultdict(list)
+    for row in connection.execute(query.order_by(epochs.c.job_id, epochs.c.epoch)):
+        found[row.job_id].append(Epoch.model_validate(row._asdict() | row.measures))
+    return found
+
+
+def copy_epochs(connection: sa.Connection, source_id: int, job_id: int) -> int:
+    """How many there were."""
+    columns = [sa.literal(job_id) if c is epochs.c.job_id else c for c in epochs.c]
+    rows = sa.select(*columns).where(epochs.c.job_id == source_id)
+    copying = epochs.insert().from_select(list(epochs.c), rows).returning(epochs.c.epoch)
+    return len(connection.execute(copying).all())
+
+
+def drop_epochs(connection: sa.Connection, job_id: int, after: int) -> None:
+    connection.execute(epochs.delete().where(epochs.c.job_id == job_id, epochs.c.epoch > after))

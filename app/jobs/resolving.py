@@ -1,0 +1,151 @@
+"""Checks a job's request against the catalog, and fills in its defaults."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from app import catalog
+from app.errors import FieldError
+from app.plugins.waiting import wait_for_plugin
+from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.fields import unknown
+from optbench.schema.job import Device, JobRequest, JobSpec
+from optim import registry
+
+MAX_EPOCH_EXAMPLES = 50_000_000  # an epoch's rows are laid out before its first step
+
+
+def resolve(request: JobRequest, data_dir: Path, *, gpu_is_live: bool) -> JobSpec:
+    dataset = _dataset(request.dataset, data_dir)
+    model = _choose("model", request.model or dataset.default_model, catalog.models)
+    recipe = find_recipe(request.optimizer)
+    implementation = _implementation(request, recipe)
+    validation_size, train_size = _split(request, dataset)
+    if request.warmup_epochs > request.epochs:
+        raise FieldError(f"must be at most epochs, {request.epochs}", "warmup_epochs")
+    try:
+        catalog.check_fit(model, dataset, request.precision, request.batch_size, train_size)
+    except catalog.ProblemError as error:
+        raise FieldError(str(error), "model") from None
+    info = catalog.models()[model]
+    _check_task(request, catalog.tasks()[info.task], validation_size)
+    # -0.0 would start a board or an entry of its own.
+    given = {name: value + 0.0 if isinstance(value, float) else value for name, value in request}
+    resolved = {
+        "augment": request.augment or info.augment,
+        "steps_per_epoch": _steps_per_epoch(request, info, train_size),
+        "dataset": dataset.name,
+        "model": model,
+        "optimizer": recipe.name,
+        "hyperparameters": resolve_keywords(recipe, request.hyperparameters, implementation),
+        "implementation": implementation,
+        "validation_size": validation_size,
+        "train_size": train_size,
+        "device": _device(request, gpu_is_live),
+    }
+    return JobSpec.model_validate(given | resolved)
+
+
+def find_recipe(name: str) -> registry.Recipe:
+    name = _choose("optimizer", name, registry.recipes)
+    return registry.recipes()[name]
+
+
+def resolve_keywords(
+    recipe: registry.Recipe, given: dict[str, Any], implementation: str
+) -> dict[str, Any]:
+    spelling = {name.lower(): name for name in (*recipe.defaults, *recipe.optional_keywords)}
+    keywords = {
+        name if name in recipe.defaults else spelling.get(name.lower(), name): value
+        for name, value in given.items()
+    }
+    if len(keywords) < len(given):
+        raise FieldError("a hyperparameter is given twice, in two spellings", "hyperparameters")
+    try:
+        return recipe.resolve(keywords, implementation)
+    except registry.HyperparameterError as error:
+        raise FieldError(str(error), "hyperparameters", error.name) from None
+
+
+def _choose(field: str, name: str, list_choices: Callable[[], Iterable[str]]) -> str:
+    """Give the catalog's spelling of a name, once the plug-ins that may offer it are known."""
+    errors = wait_for_plugin(field, name)
+    choices = list(list_choices())
+    if matches := [name] if name in choices else [c for c in choices if c.lower() == name.lower()]:
+        return matches[0]
+    broken = (f". The plug-in {module} cannot be used: {why}" for module, why in errors.items())
+    raise FieldError(unknown(field, name, choices) + "".join(broken), field)
+
+
+def _dataset(name: str, data_dir: Path) -> DatasetInfo:
+    name = _choose("dataset", name, lambda: catalog.dataset_names(data_dir))
+    try:
+        return catalog.describe_dataset(name, data_dir)
+    except catalog.ProblemError as error:
+        raise FieldError(str(error), "dataset") from None
+
+
+def _implementation(request: JobRequest, recipe: registry.Recipe) -> str:
+    if request.implementation == "fused" and "fused" not in recipe.implementations:
+        return "plugin"
+    if request.implementation not in recipe.implementations:
+        raise FieldError(
+            f"{recipe.name} has no {request.implementation} implementation; "
+            f"choose from {', '.join(recipe.implementations)}",
+            "implementation",
+        )
+    return request.implementation
+
+
+def _split(request: JobRequest, dataset: DatasetInfo) -> tuple[int, int]:
+    """Count the examples to hold out, and those to train on."""
+    total = dataset.train_size
+    held_out = total // 10 if request.validation_size is None else request.validation_size
+    if held_out >= total:
+        raise FieldError(
+            f"must be from 0 to {total - 1}: {dataset.name} has {total} training examples",
+            "validation_size",
+        )
+    left = total - held_out
+    if request.train_size and request.train_size > left:
+        raise FieldError(
+            f"must be from 1 to {left}: {dataset.name} has {total} training examples, "
+            f"and validation_size holds out {held_out}",
+            "train_size",
+        )
+    return held_out, request.train_size or left
+
+
+def _check_task(request: JobRequest, task: TaskInfo, validation_size: int) -> None:
+    if request.label_smoothing and not task.has_labels:
+        raise FieldError(f"{task.name} has no labels to smooth", "label_smoothing")
+    if task.data == "text" and request.augment not in (None, "none"):
+        raise FieldError("only images can be augmented", "augment")
+    if task.data == "text" and validation_size == 1:
+        raise FieldError("one character has no next one: hold out more", "validation_size")
+
+
+def _steps_per_epoch(request: JobRequest, model: ModelInfo, train_size: int) -> int | None:
+    """Count an epoch's steps. The usual single pass is None, however it was asked for."""
+    examples = catalog.count_examples(model, train_size)
+    size = min(request.batch_size, examples)
+    one_pass = examples // size
+    usual = min(model.steps_per_epoch or one_pass, one_pass)
+    steps = request.steps_per_epoch or usual
+    if steps == usual == one_pass:
+        return None
+    if steps > (most := MAX_EPOCH_EXAMPLES // size):
+        raise FieldError(f"must be at most {most} at this batch_size", "steps_per_epoch")
+    return steps
+
+
+def _device(request: JobRequest, gpu_is_live: bool) -> Device:
+    if request.precision != "tf32":
+        return request.device
+    if request.device == "cpu" or (request.device == "any" and not gpu_is_live):
+        raise FieldError(
+            'tf32 needs a CUDA GPU. Set "device": "cuda" to wait for a GPU worker, or choose '
+            "from fp32, bf16, fp16, bf16-master, fp16-master",
+            "precision",
+        )
+    return "cuda"

@@ -1,0 +1,79 @@
+"""Finished runs that a study takes in place of repeating them.
+
+It takes a copy, so deleting either study leaves the other whole. Only a worker knows its hardware
+and its data, so it is offered the runs of the same work, and takes one that matches.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.database.engine import Row
+from app.database.tables import jobs as table
+from app.identity import work_key
+from app.jobs import checkpoints, job_rows
+from app.jobs.repeats import users_code
+from app.studies import study_rows
+from app.studies.plan import StudyPlan
+from optbench.schema.job import JobSpec
+from optbench.schema.job_results import Environment
+
+
+def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[int, Any]]:
+    """For each of a study's jobs, the environments of finished runs of its work, by their ids."""
+    keys = {
+        job.id: work_key(JobSpec(**job.spec), job.stop_after)
+        for job in claimed
+        if job.study_id and not job.checks
+    }
+    if not keys:
+        return {}
+    columns = table.c["id", "study_id", "rung", "status", "work_key", "spec", "environment"]
+    query = sa.select(*columns).order_by(table.c.id.desc())
+    finished = defaultdict(list)
+    for run in connection.execute(query.where(table.c.work_key.in_(keys.values()))):
+        finished[run.work_key].append(run)
+    if (
+        not finished
+        or not (study := study_rows.get(connection, claimed[0].study_id)).request["reuse"]
+    ):
+        return {}
+    entries = StudyPlan(**study.plan).entries
+    return {
+        job.id: {
+            run.id: run.environment
+            for run in finished[keys[job.id]]
+            if _serves(run, job, entries[job.entry].trusted)
+        }
+        for job in claimed
+    }
+
+
+def _serves(run: Row, job: Row, trusted: Container[int]) -> bool:
+    """A seed needs times and a whole run, which a trial that shared or stopped lacks."""
+    is_partial = Environment(**run.environment).launch == "shared" or (
+        run.rung is not None and run.status == "diverged"
+    )
+    lacks_weights = JobSpec(**job.spec).keep_weights > JobSpec(**run.spec).keep_weights
+    may_be_stale = users_code(run.environment["fingerprints"]) and run.study_id not in trusted
+    return not ((job.rung is None and is_partial) or lacks_weights or may_be_stale)
+
+
+def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:
+    """Gives `job` the source's results, and returns its status. None if it has been deleted."""
+    source = job_rows.find(connection, source_id)
+    if not source:
+        return None
+    job_rows.drop_epochs(connection, job.id, after=0)
+    checkpoints.drop(connection, job.id)
+    if JobSpec(**job.spec).keep_weights:
+        checkpoints.copy_weights(connection, source_id, job.id)
+    copied = job_rows.copy_epochs(connection, source_id, job.id)
+    results = {name: source._mapping[name] for name in ("environment", "diagnosis", "timed_from")}
+    if copied != source.epochs_done:  # deleted since it was read
+        job_rows.update(connection, job.id, epochs_done=copied, checkpoint_key=None)
+        return None
+    job_rows.update(connection, job.id, **results, epochs_done=copied, reused_from=source_id)
+    return str(source.status)

@@ -1,0 +1,134 @@
+"""Which queue a job waits on, and its place there."""
+
+from collections import Counter
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.database.backend import Backend
+from app.database.engine import Row
+from app.database.queue import Ticket
+from app.database.tables import jobs as job_table
+from app.jobs import job_rows, worker_rows
+from optbench.schema.job import MAX_PRIORITY
+
+STUDY_PREFIX = "study-"
+QUEUES = {"any": ("cpu", "cuda"), "cpu": ("cpu",), "cuda": ("cuda",)}  # for a job's device
+
+
+def study_queue(study_id: int) -> str:
+    """The queue of workers that run one study and nothing else."""
+    return f"{STUDY_PREFIX}{study_id}"
+
+
+class Router:
+    """Issues tickets within one transaction, by the workers that are live in it."""
+
+    def __init__(self, backend: Backend, connection: sa.Connection) -> None:
+        self._queue, self.connection = backend.queue, connection
+        self._starts_gpu_worker = backend.starts_gpu_worker
+        every = worker_rows.every(connection, backend.settings.worker_timeout_seconds)
+        self._live = [worker for worker in every if worker.live]
+        self._served = Counter(worker.queue for worker in self._live if not worker.problem)
+
+    @property
+    def gpu_is_live(self) -> bool:
+        """Or about to be: a study that chose the CPU meanwhile would never find a worker."""
+        return "cuda" in self._served or (self._starts_gpu_worker and "cpu" not in self._served)
+
+    def count_workers(self, job: Row) -> int:
+        """Those on its queue that can run it."""
+        return sum(w.queue == job.queue and not _obstacle(w, job) for w in self._live)
+
+    def may_serve(self, queue: str) -> sa.ColumnElement[bool]:
+        """The jobs that a worker of that queue may take up."""
+        if queue.startswith(STUDY_PREFIX):
+            return job_table.c.study_id == int(queue.removeprefix(STUDY_PREFIX))
+        private = [name for name in self._served if name.startswith(STUDY_PREFIX)]
+        has_own_workers = job_table.c.study_id.is_not(None) & sa.or_(
+            sa.false(), *map(self.may_serve, private)
+        )
+        return job_table.c.device.in_(("any", queue)) & ~has_own_workers
+
+    def route(self, device: str, study_id: int | None, current: str | None) -> str:
+        if study_id and study_queue(study_id) in self._served:
+            return study_queue(study_id)
+        if device != "any":
+            return device
+        if current and current in self._served:
+            return current
+        return "cuda" if "cuda" in self._served else "cpu"
+
+    def issue(
+        self, job: Row, *, first: bool = False, queue: str | None = None, **columns: Any
+    ) -> None:
+        """Queue `job` on a new ticket. With `first` it goes ahead of others of its priority."""
+        ticket = Ticket(job.id, job.ticket + 1)
+        queue = queue or self.route(job.device, job.study_id, job.queue)
+        columns |= {"status": "queued", "ticket": ticket.number, "queue": queue}
+        job_rows.update(self.connection, job.id, **columns, worker_id=None, stage=None)
+        # Single jobs go before a study's, so that no study starves them.
+        turn = 1 if first else 3 if job.study_id else 2
+        self._queue.put(self.connection, ticket, queue, 3 * (MAX_PRIORITY - job.priority) + turn)
+
+    def take_back(self, job: Row) -> None:
+        """Queue a running job again: at the front, unless its turn had not come."""
+        if job.stage != job_rows.WAITING or job.ticket:
+            self.issue(job, first=job.stage != job_rows.WAITING)
+        else:
+            job_rows.update(self.connection, job.id, status="queued", worker_id=None, stage=None)
+            self.feed_study(job.study_id)
+
+    def park(self, job: Row, **columns: Any) -> None:
+        """Void its ticket, until a worker that has what it needs takes it up."""
+        columns |= {"status": "queued", "ticket": job.ticket + 1, "queue": job_rows.PARKED}
+        job_rows.update(self.connection, job.id, **columns, worker_id=None, stage=None)
+
+    def feed_study(self, study_id: int) -> None:
+        """Give tickets to a study's next few jobs.
+
+        Studies then take turns, and a large one is quick to submit, move and cancel.
+        """
+        queued = (job_table.c.study_id == study_id) & (job_table.c.status == "queued")
+        issued = sa.select(job_table.c.queue, *job_rows.NEEDS).where(queued, job_table.c.ticket > 0)
+        rows = self.connection.execute(issued).all()
+        parked = [tuple(needs) for queue, *needs in rows if queue == job_rows.PARKED]
+        if (room := 2 * len(self._live) + 2 - (len(rows) - len(parked))) > 0:
+            query = job_table.select().where(queued, job_table.c.ticket == 0).order_by("id")
+            if parked:  # more of their kind would only join them, and hold up the rest
+                query = query.where(sa.tuple_(*job_rows.NEEDS).not_in(set(parked)))
+            for job in self.connection.execute(query.limit(room).with_for_update()).all():
+                self.issue(job)
+
+    def why_waiting(self, job: Row) -> str | None:
+        """What keeps a queued job from running, if it is more than the jobs ahead of it."""
+        if job.status != "queued":
+            return None
+        own = study_queue(job.study_id) if job.study_id else None
+        queues = {own} if own in self._served else {own, *QUEUES[job.device]}
+        obstacles = [(w.id, _obstacle(w, job)) for w in self._live if w.queue in queues]
+        if not all(obstacle for _, obstacle in obstacles):
+            return None
+        if obstacles:
+            return "no live worker can run it: worker {}: {}".format(*obstacles[0])
+        if job.device == "any":
+            return "no live worker can run it; start one with `optbench worker`"
+        return (
+            f"no live worker can run it: it needs a {job.device} worker; "
+            f"start one with `optbench worker --device {job.device}`"
+        )
+
+    def why_study_waits(self, study_id: int) -> str | None:
+        """The same, for any of a study's jobs."""
+        kinds = sa.select(*job_table.c["status", "study_id", "device"], *job_rows.NEEDS).distinct()
+        queued = self.connection.execute(kinds.filter_by(study_id=study_id, status="queued"))
+        return min(filter(None, map(self.why_waiting, queued)), default=None)
+
+
+def lacks_for(worker: Row, job: Row) -> list[str]:
+    return [need for need in job_rows.needs_of(job) if need in worker.lacks] if worker.lacks else []
+
+
+def _obstacle(worker: Row, job: Row) -> str | None:
+    lacks = (f"it lacks the {need}: {worker.lacks[need]}" for need in lacks_for(worker, job))
+    return worker.problem or next(lacks, None)

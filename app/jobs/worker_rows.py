@@ -1,0 +1,29 @@
+"""Who is working."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.database.engine import Now, Row, upsert
+from app.database.tables import workers
+
+
+def beat(connection: sa.Connection, row: dict[str, Any]) -> None:
+    changing = {name: row.get(name) for name in ("state", "problem", "eager", "lacks")}
+    changing["heartbeat_at"] = Now()
+    statement = upsert(connection, workers).values(row | changing | {"started_at": Now()})
+    connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changing))
+
+
+def every(connection: sa.Connection, timeout: float) -> Sequence[Row]:
+    live = (workers.c.heartbeat_at > Now() - timeout).label("live")
+    return connection.execute(sa.select(workers, live).order_by(workers.c.started_at)).all()
+
+
+def remove(connection: sa.Connection, worker_id: str) -> None:
+    connection.execute(workers.delete().where(workers.c.id == worker_id))
+
+
+def remove_silent(connection: sa.Connection, timeout: float) -> None:
+    connection.execute(workers.delete().where(workers.c.heartbeat_at <= Now() - timeout))

@@ -1,0 +1,157 @@
+"""Chooses a column for each role, and says where another would have done."""
+
+import math
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import get_args
+
+import numpy as np
+
+from app.findings.series import Floats
+from app.logs.cells import Cells
+from app.logs.names import OTHER_SCORE, Meaning, Role, meaning_of, words_of
+from app.logs.table import LogError, Table
+
+ROLES: tuple[Role, ...] = get_args(Role)
+MEASURES: tuple[Role, ...] = (
+    *("train_loss", "val_loss", "test_loss", "val_accuracy", "test_accuracy", "seconds"),
+)
+NO_COLUMN = "none"
+ALWAYS_PERCENT = ("eval_top1", "test_acc1")  # timm's, and DeiT's and MAE's
+LISTED = 6
+RIVAL_DOUBT = 0.3  # a column with less than this much more doubt would have done as well
+
+
+def option_of(role: Role) -> str:
+    return f"--{role.replace('_', '-')}"
+
+
+def listed(names: list[str], most: int = LISTED) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more
+
+
+def parts_of(choice: str) -> list[str]:
+    """Columns joined by + are added."""
+    return [part.strip() for part in choice.split("+")]
+
+
+class Columns:
+    def __init__(self, table: Table, named: Mapping[Role, str]) -> None:
+        self._table, self.cells = table, Cells(table)
+        self.names: dict[Role, list[str]] = {}
+        self.notes: list[str] = []
+        self.blank: dict[Role, str] = {}  # measures whose only columns are empty
+        for role, choice in named.items():
+            if choice in table.names or choice.lower() != NO_COLUMN:
+                self.names[role] = self._named(role, choice)
+        taken = {name for names in self.names.values() for name in names}
+        meanings = {name: meaning_of(name) for name in table.cells if name not in taken}
+        for role in ROLES:
+            fitting = {name: m for name, m in meanings.items() if m and m.role == role}
+            if role not in named and (names := self._choose(role, fitting)):
+                self.names[role] = names
+        if not self.names.keys() & set(MEASURES):
+            raise LogError(self._why_nothing())
+        if not any(role.endswith("loss") for role in (*self.names, *self.blank, *named)):
+            self.notes.append(
+                f"No column is a loss by its name: it has {self._all()}. "
+                "Name one with --train-loss."
+            )
+
+    def used(self) -> dict[str, str]:
+        return {role: " + ".join(self.names[role]) for role in ROLES if role in self.names}
+
+    def values(self, role: Role) -> Floats | None:
+        if role not in self.names:
+            return None
+        values: Floats = np.sum([self.cells.numbers(name) for name in self.names[role]], axis=0)
+        return self._as_share(role, values) if role.endswith("accuracy") else values
+
+    def own(self, names: Iterable[str]) -> dict[str, Floats]:
+        """Those of these columns that the table has."""
+        return {name: self.cells.numbers(name) for name in names if name in self._table.cells}
+
+    def _named(self, role: Role, choice: str) -> list[str]:
+        names = [choice] if choice in self._table.names else parts_of(choice)
+        for name in names:
+            if name not in self._table.cells:
+                close = get_close_matches(name, self._table.names, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"it has {self._all()}"
+                raise LogError(f"there is no column {name!r} for {option_of(role)}; {hint}")
+            if np.isnan(self.cells.numbers(name)).all():
+                raise LogError(f"the column {name!r} has no numbers")
+        return names
+
+    def _choose(self, role: Role, fitting: dict[str, Meaning]) -> list[str]:
+        counts: dict[str, int] = {}
+        limit = math.inf  # past which a column is not read, so its cells cannot get in the way
+        for name in sorted(fitting, key=lambda name: fitting[name].doubt):
+            if fitting[name].doubt < limit:
+                counts[name] = self._count(name, role)
+                if counts[name] > 1:
+                    limit = min(limit, fitting[name].doubt + RIVAL_DOUBT)
+        if any(count and fitting[name].has_split for name, count in counts.items()):
+            counts = {name: count for name, count in counts.items() if fitting[name].has_split}
+        # A trainer's closing summary repeats a name, with one value.
+        enough = 2 if role == "seconds" and len(self._table) > 1 else 1
+        enough = max(enough, min(2, max(counts.values(), default=0)))
+        doubts = {name: fitting[name].doubt for name, count in counts.items() if count >= enough}
+        if not doubts:
+            if role in MEASURES and counts and not any(self._table.cells[name := min(counts)]):
+                self.blank[role] = name
+            return []
+        least = min(doubts.values())
+        best = [name for name, doubt in doubts.items() if doubt == least]
+        if role.endswith("loss") and any("box" in words_of(name) for name in best):
+            return list(doubts)  # a detector's loss is logged only in its parts
+        rivals = [name for name, doubt in doubts.items() if name != best[0] and doubt < limit]
+        if rivals and role in MEASURES and not words_of(best[0]) & OTHER_SCORE:
+            self.notes.append(
+                f"The column for {role} is ambiguous: {best[0]!r} was used, and not "
+                f"{listed(rivals)}. Name another with {option_of(role)}."
+            )
+        elif not fitting[best[0]].has_split:
+            self.notes.append(
+                f"{best[0]!r} does not say which data it is of, and was taken for {role}. "
+                f"Name another with {option_of(role)}, or {NO_COLUMN}."
+            )
+        return best[:1]
+
+    def _count(self, name: str, role: Role) -> int:
+        """Its numbers. A column of text, such as the loss function's name, has none."""
+        try:
+            return int((~np.isnan(self.cells.numbers(name))).sum())
+        except LogError as error:
+            rows = [row for row, cell in enumerate(self._table.cells[name][:200]) if cell]
+            if 2 * sum(self.cells.is_text(name, row) for row in rows) <= len(rows):
+                raise
+            if role in MEASURES:
+                self.notes.append(f"{name!r} was left out: {error}.")
+            return 0
+
+    def _as_share(self, role: Role, values: Floats) -> Floats:
+        name = self.names[role][0]
+        values = np.where(np.isfinite(values) & (values >= 0), values, np.nan)
+        highest = np.nanmax(values, initial=0)
+        if highest > 100:
+            raise LogError(
+                f"{name!r} reaches {highest:.4g}, so it is no accuracy; "
+                f"name another column with {option_of(role)}, or {NO_COLUMN}"
+            )
+        says_so = name in ALWAYS_PERCENT or words_of(name) & {"%", "percent", "pct"}
+        is_percent = highest > 1 or (says_so and name not in self.cells.with_unit)
+        return values / 100 if is_percent else values
+
+    def _why_nothing(self) -> str:
+        if not len(self._table) and self._table.cells:
+            return "it has a header, but no rows"
+        if self.blank:
+            return f"it has no numbers in {listed(list(self.blank.values()))}"
+        return (
+            f"no column holds a loss, an accuracy or a time by its name; it has {self._all()}. "
+            "Name one with --train-loss, --val-loss, --val-accuracy or --seconds"
+        )
+
+    def _all(self) -> str:
+        return listed(self._table.names, 12) or "no columns"

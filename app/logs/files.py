@@ -1,0 +1,146 @@
+"""Findings for a log as its tool saved it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from app.logs import folders, layouts
+from app.logs.columns import ROLES, Columns, parts_of
+from app.logs.entries import OWN_READINGS, entries_of
+from app.logs.formats import events, read_table, records
+from app.logs.gathering import Gathering, Unit
+from app.logs.names import Role, meaning_of
+from app.logs.posted import LoggedEpochs
+from app.logs.rows import ReadEpoch, Times
+from app.logs.table import LogError, Table
+from optbench.schema.job_results import Diagnosis
+
+MAX_BYTES = 256 << 20
+MAX_UPLOAD_BYTES = 64 << 20  # on the dashboard, where the service reads it
+TimeUnit = Literal["ms", "s", "min", "h"]
+
+
+class LogOptions(BaseModel):
+    """Each role takes a column's name, several joined by +, or `none`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    epoch: str | None = None
+    step: str | None = None
+    seconds: str | None = None
+    train_loss: str | None = None
+    val_loss: str | None = None
+    val_accuracy: str | None = None
+    test_loss: str | None = None
+    test_accuracy: str | None = None
+    lr: str | None = None
+    times: Times = "auto"
+    time_unit: TimeUnit | None = None
+
+    @property
+    def named(self) -> dict[Role, str]:
+        return {role: choice for role in ROLES if (choice := getattr(self, role))}
+
+    def wants(self, name: str) -> bool:
+        is_named = any(name in (choice, *parts_of(choice)) for choice in self.named.values())
+        is_known = name in OWN_READINGS or layouts.shapes_the_table(name) or meaning_of(name)
+        return is_named or bool(is_known)
+
+
+class LogDiagnosis(Diagnosis):
+    """The verdict on a log, and how it was read."""
+
+    format: str
+    columns: dict[str, str] = Field(description="The column that was used for each role.")
+    unit: Unit = Field(description="What each of `epochs` is.")
+    epochs: list[ReadEpoch]
+    available: list[str] = Field(exclude=True, repr=False)  # every column, to choose from
+
+
+def diagnose_log(log: Any, **options: Any) -> LogDiagnosis:
+    """`log` is a path, a file's bytes, a list of records, or a mapping of names to lists."""
+    try:
+        chosen = LogOptions(**options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise LogError(f"{problem['loc'][0]}: {problem['msg']}") from None
+    if not isinstance(log, str | os.PathLike):
+        read = read_table if isinstance(log, bytes) else records.from_object
+        return _diagnose(read(log, chosen.wants), chosen)
+    try:
+        return _diagnose(_read_path(Path(log), chosen), chosen)
+    except OSError as error:
+        raise LogError(f"{error.filename or log}: {error.strerror}") from None
+    except LogError as error:
+        raise LogError(f"{log}: {error}") from None
+
+
+def _read_path(path: Path, options: LogOptions) -> Table:
+    if not path.is_dir():
+        return read_table(_contents([path])[0], options.wants)
+    run, files, note = folders.log_in(path)
+    contents = _contents(files)
+    if files[0].match(folders.EVENTS):
+        names = (file.relative_to(run).as_posix() for file in files)
+        table = events.read(dict(zip(names, contents, strict=True)), options.wants)
+    else:
+        table = read_table(contents[0], options.wants)
+    table.notes.append(note)
+    return table
+
+
+def _contents(files: list[Path]) -> list[bytes]:
+    too_large = LogError(f"it is over {MAX_BYTES >> 20} MiB, which is the limit")
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        raise too_large
+    contents = []
+    for file in files:
+        with file.open("rb") as stream:  # a pipe has no size
+            contents.append(stream.read(MAX_BYTES + 1))
+    if sum(map(len, contents)) > MAX_BYTES:
+        raise too_large
+    return contents
+
+
+def _diagnose(table: Table, options: LogOptions) -> LogDiagnosis:
+    try:
+        return _judge(table, options)
+    except LogError as error:
+        error.columns = table.names
+        raise
+
+
+def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
+    layouts.straighten(table)
+    columns = Columns(table, options.named)
+    with np.errstate(all="ignore"):  # a log may hold any number
+        values = {role: v for role in ROLES if (v := columns.values(role)) is not None}
+        gathering = Gathering(values)
+        entries, times, unit = entries_of(gathering, columns, options.times, options.time_unit)
+    try:
+        diagnosis, epochs = LoggedEpochs(epochs=entries, times=times).judge(unit)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise LogError(f"{problem['loc'][-1]}: {problem['msg']}") from None
+    if gathering.unit == "window":
+        for finding in diagnosis.findings:
+            finding.message = _in_windows(finding.message)
+        diagnosis.notes = [_in_windows(note) for note in diagnosis.notes]
+    diagnosis.notes[:0] = [*table.notes, *columns.notes, *gathering.notes]
+    return LogDiagnosis(
+        **dict(diagnosis),
+        format=table.format,
+        columns=columns.used(),
+        unit=gathering.unit,
+        epochs=epochs,
+        available=table.names,
+    )
+
+
+def _in_windows(text: str) -> str:
+    text = re.sub(r"\ban epoch", "a window", text)
+    return text.replace("epoch", "window").replace("Epoch", "Window")

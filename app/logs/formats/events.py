@@ -1,0 +1,96 @@
+"""TensorBoard's event files: their scalars, in the order in which they were written."""
+
+import heapq
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from app.logs.table import LogError, Table, TableBuilder, Wanted
+
+HEADER, FOOTER = 12, 4  # around each record: its length and two checksums
+TENSOR_TYPES = {1: "<f", 2: "<d", 3: "<i", 9: "<q"}  # TensorFlow 2 writes scalars as tensors
+
+Scalar = tuple[float, int, str, float, str]  # when, the step, the tag, the value and its file
+
+
+def is_event_file(content: bytes) -> bool:
+    return b"brain.Event:" in content[HEADER : HEADER + 64]
+
+
+def read(files: Mapping[str, bytes], wanted: Wanted) -> Table:
+    """Each file's key is its path in the run's folder, whose folders lead its tags."""
+    builder = TableBuilder(wanted)
+    notes: list[str] = []
+    streams = [_scalars(content, path, notes) for path, content in files.items()]
+    row_step, row_time, row_tags = None, 0.0, set[str]()
+    writers: dict[str, list[str]] = defaultdict(list)  # of each tag, in the order that they began
+
+    def end_row() -> None:
+        builder.add("step", row_step)
+        builder.add("wall time", row_time)
+        builder.end_row()
+        row_tags.clear()
+
+    for time, step, tag, value, path in heapq.merge(*streams, key=lambda scalar: scalar[0]):
+        if path in (earlier := writers[tag]) and path != earlier[-1]:
+            continue  # two processes log side by side, and the later one is followed
+        if row_tags and (step != row_step or tag in row_tags):
+            end_row()
+        if path not in earlier:
+            if earlier:
+                builder.add("evidence/resumed", True)
+            earlier.append(path)
+        row_step, row_time = step, time
+        row_tags.add(tag)
+        builder.add(tag, value)
+    if not row_tags:
+        raise LogError("it is a TensorBoard event file with no scalars")
+    end_row()
+    table = builder.table("TensorBoard")
+    table.notes += notes
+    return table
+
+
+def _scalars(content: bytes, path: str, notes: list[str]) -> Iterator[Scalar]:
+    """TensorBoard's own loader verifies checksums in Python, which is far slower."""
+    try:
+        from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+        from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
+    except ImportError:
+        raise LogError(
+            "event files need TensorBoard: pip install 'optbench[tensorboard]'"
+        ) from None
+    start, folder = 0, path[: path.rfind("/") + 1]
+    while start + HEADER <= len(content):
+        end = start + HEADER + struct.unpack_from("<Q", content, start)[0]
+        if not start + HEADER < end <= len(content):  # a crash can leave zeros
+            break
+        try:
+            event = Event.FromString(content[start + HEADER : end])
+        except DecodeError:
+            raise LogError(f"the event file is damaged at byte {start:,}") from None
+        for value in event.summary.value:
+            if (number := _number(value)) is not None:
+                yield event.wall_time, event.step, folder + value.tag, number, path
+        start = end + FOOTER
+    if start < len(content):
+        notes.append(
+            f"The last {len(content) - start:,} bytes of {path or 'the file'} were left out: "
+            "it is still being written, or damaged."
+        )
+
+
+def _number(value: Any) -> float | None:
+    kind = value.WhichOneof("value")
+    if kind == "simple_value":
+        return float(value.simple_value)
+    tensor = value.tensor
+    if kind != "tensor" or tensor.tensor_shape.dim or tensor.dtype not in TENSOR_TYPES:
+        return None
+    layout = TENSOR_TYPES[tensor.dtype]
+    if len(tensor.tensor_content) == struct.calcsize(layout):
+        return float(struct.unpack(layout, tensor.tensor_content)[0])
+    return next(
+        iter((*tensor.float_val, *tensor.double_val, *tensor.int_val, *tensor.int64_val)), None
+    )

@@ -1,0 +1,211 @@
+"""Gathers a log's rows into epochs or, where it has too few of those, into windows of steps."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.findings.series import Floats, jitter
+from app.findings.trend import ENOUGH_EPOCHS
+from app.logs.cleaning import lost_from, repeats_note, surviving
+from app.logs.columns import MEASURES
+from app.logs.names import Role
+from app.logs.rows import LARGEST_COUNT, MAX_EPOCHS
+from app.logs.table import LogError
+
+Unit = Literal["epoch", "window"]
+Rows = NDArray[np.intp]
+
+WINDOWS, FEWEST_WINDOWS = 100, 8
+STEADY = 0.07  # the noise that a window's mean should have, as a share of it
+NOISE_ROWS = 10_000
+MOST_UNCOUNTED_EPOCHS = 1000  # more rows than this, with no epoch named, are taken for steps
+SCORES: tuple[Role, ...] = ("val_loss", "val_accuracy", "test_loss", "test_accuracy")
+
+
+class Gathering:
+    """The rows that have the main measure, the training loss if there is one, set the groups.
+
+    Any other row joins its own epoch, or else the main row before it: its step may be counted in
+    another way, as in an event file.
+    """
+
+    def __init__(self, columns: dict[Role, Floats]) -> None:
+        self.columns = {role: v for role, v in columns.items() if not np.isnan(v).all()}
+        self.notes: list[str] = []
+        if not (measures := [role for role in MEASURES if role in self.columns]):
+            raise LogError("none of its losses, accuracies or times is a possible value")
+        self._leading = measures[0]
+        self.rows = np.arange(len(columns[self._leading]))  # of the table, that are kept
+        self._settle_counts()
+        self._interleave()
+        self.resumed = self._drop_repeats()
+        self._align_steps()
+        self.unit: Unit = "epoch"
+        self.numbers, self.group = np.unique(self._number_rows(), return_inverse=True)
+
+    @property
+    def _main(self) -> Rows:
+        return np.flatnonzero(~np.isnan(self.columns[self._leading]))
+
+    def _select(self, rows: Any) -> None:
+        self.columns = {role: values[rows] for role, values in self.columns.items()}
+        self.rows = self.rows[rows]
+
+    def _settle_counts(self) -> None:
+        counts: tuple[Role, ...] = ("epoch", "step")
+        for role in counts:
+            if role in self.columns:
+                values = self.columns.pop(role)
+                values = np.where(values <= LARGEST_COUNT, values, np.nan).clip(0)
+                if not np.isnan(values).all():
+                    self.columns[role] = _filled(values)
+        for role in [role for role in counts if role in self.columns][:1]:
+            gains = np.diff(self.columns[role][self._main])
+            if (gains <= 0).all() and (gains < 0).sum() > 1:  # the newest row is first
+                self._select(slice(None, None, -1))
+        if "epoch" in self.columns and "step" in self.columns:
+            epochs, steps = (np.diff(self.columns[role][self._main]) for role in counts)
+            if 2 * (steps[epochs > 0] <= 0).sum() > (epochs > 0).sum():  # counted in each epoch
+                del self.columns["step"]
+
+    def _interleave(self) -> None:
+        """For a log that lists all of one measure, and then all of the next."""
+        main, position = self._main, self.columns.get("epoch", self.columns.get("step"))
+        if position is None or main[-1] - main[0] >= len(main):
+            return
+        at, others = position[main], np.delete(position, main)
+        if (np.diff(at) >= 0).all() and ((at[0] < others) & (others < at[-1])).any():
+            if "seconds" in self.columns and not np.isnan(self.columns["seconds"][main]).all():
+                self.columns["seconds"][np.isnan(self.columns[self._leading])] = np.nan
+            self._select(np.argsort(position, kind="stable"))
+
+    def _drop_repeats(self) -> Rows:
+        """Returns the rows at which the run was resumed."""
+        main, position = self._main, self.columns.get("step", self.columns.get("epoch"))
+        if position is None or len(main) < 2:
+            return main[:0]
+        at = position[main]
+        if "epoch" in self.columns and (np.diff(self.columns["epoch"][main]) >= 0).all():
+            at = self.columns["epoch"][main] if (np.diff(at) < 0).any() else at
+        is_new = np.diff(at, prepend=np.nan) != 0
+        is_shared = is_new.mean() < 0.7  # by many rows, so that only a fall is a resume
+        kept = surviving(at[is_new])[is_new.cumsum() - 1] if is_shared else surviving(at)
+        if kept.all():
+            return main[:0]
+        self.notes.append(repeats_note(kept))
+        owner = (np.searchsorted(main, np.arange(len(position)), "right") - 1).clip(0)
+        rows = kept[owner]
+        self._select(rows)
+        return np.flatnonzero((rows & ~np.append(True, rows[:-1]))[rows])
+
+    def _align_steps(self) -> None:
+        """A step that does not lie between those of the main rows around it is of another count."""
+        if (steps := self.columns.get("step")) is not None:
+            before = np.searchsorted(self._main, np.arange(len(steps)), "right")
+            bounds = np.concatenate([[0], steps[self._main], [np.inf]])
+            fits = (bounds[before] <= steps) & (steps <= bounds[before + 1])
+            self.columns["step"] = np.where(fits, steps, bounds[before])
+
+    def _number_rows(self) -> Floats:
+        main, epochs, steps = self._main, self.columns.get("epoch"), self.columns.get("step")
+        if epochs is not None:
+            # A fraction of an epoch belongs to the epoch that it leads up to.
+            numbers = np.maximum.accumulate(np.ceil(epochs.round(6)))
+            count = len(np.unique(numbers))
+            has_steps = len(main) >= 2 * max(count, ENOUGH_EPOCHS)
+            if count <= MAX_EPOCHS and (
+                len(np.unique(numbers[main])) >= ENOUGH_EPOCHS or not has_steps
+            ):
+                return numbers
+        owner = np.searchsorted(main, np.arange(len(self.rows)), "right") - 1
+        if steps is not None:
+            following = (owner + 1).clip(max=len(main) - 1)
+            is_early = (steps == steps[main[following]]) & np.isnan(self.columns[self._leading])
+            owner = np.where(is_early & (steps != steps[main[owner.clip(0)]]), following, owner)
+        is_scored = [
+            ~np.isnan(self.columns[role][owner < 0]) for role in SCORES if role in self.columns
+        ]
+        if not np.any(is_scored):  # only an evaluation before training stands by itself
+            owner = owner.clip(0)
+        is_counted = steps is not None and (np.diff(steps[main]) != 1).any()
+        if epochs is None and not is_counted and len(main) <= MOST_UNCOUNTED_EPOCHS:
+            if steps is None:
+                return (owner + 1).astype(float)
+            if len(main) <= 2 * WINDOWS:
+                return (owner + float(steps[main[0]])).clip(0).astype(float)
+        self.unit = "window"
+        size = self._window_size()
+        rows_in_one = "one logged row" if size == 1 else f"{size:,} logged rows"
+        self.notes.append(f"The log was judged in windows of {rows_in_one}, in place of epochs.")
+        # A few rows left over join the last window.
+        return np.minimum(owner // size, max(0, round(len(main) / size) - 1)) + 1.0
+
+    def _window_size(self) -> int:
+        """In main rows: enough to steady the noise of single batches."""
+        count = len(self._main)
+        steadying = min(math.ceil((self._noise() / STEADY) ** 2), count // FEWEST_WINDOWS)
+        return max(1, steadying, math.ceil(count / WINDOWS) if count > 2 * WINDOWS else 1)
+
+    def _noise(self) -> float:
+        """Of the training loss from row to row, as a share of it."""
+        losses = self.columns.get("train_loss", np.empty(0))
+        return jitter(np.log(losses[np.isfinite(losses) & (losses > 0)][:NOISE_ROWS]))
+
+    @property
+    def last_main_group(self) -> int:
+        return int(self.group[self._main[-1]])
+
+    def last(self, values: Floats) -> Floats:
+        """Each group's last reading, or NaN."""
+        rows = np.flatnonzero(~np.isnan(values))
+        lasts = np.full(len(self.numbers), np.nan)
+        lasts[self.group[rows]] = values[rows]
+        return lasts
+
+    def total(self, values: Floats) -> Floats:
+        """Each group's sum of its finite readings, or NaN."""
+        rows = np.isfinite(values)
+        counts = np.bincount(self.group[rows], minlength=len(self.numbers))
+        sums = np.bincount(self.group[rows], values[rows], len(self.numbers))
+        return np.where(counts > 0, sums, np.nan)
+
+    def mean(self, values: Floats) -> Floats:
+        return self.total(values) / self.total(np.where(np.isfinite(values), 1.0, np.nan))
+
+    def readings(self) -> dict[str, Floats]:
+        """Each group's measures but its time. Infinity is a loss that was not finite."""
+        found: dict[str, Floats] = {}
+        for role in (*SCORES, "train_loss", "lr"):
+            if (values := self.columns.get(role)) is None:
+                continue
+            logged = np.flatnonzero(~np.isnan(values))
+            lost = logged[lost_from(np.zeros(len(logged), bool), np.isinf(values[logged])) :]
+            finite = np.where(np.isinf(values), np.nan, values)
+            if role in SCORES:  # a placeholder must not hide a measurement
+                measured = self.last(np.where(finite == 0, np.nan, finite))
+                found[role] = np.where(np.isnan(measured), self.last(finite), measured)
+            else:
+                found[role] = self.mean(finite)
+            if role.endswith("loss"):
+                found[role][self.group[lost]] = np.inf
+        return found
+
+    def first_loss(self) -> float | None:
+        """The first logged loss, if the run exploded so soon that the first mean would hide it."""
+        if self._leading != "train_loss":
+            return None
+        losses, main = self.columns["train_loss"], self._main
+        first = losses[main[self.group[main] == self.group[main[0]]]]
+        factor = max(3.0, math.exp(min(4 * self._noise(), 3)))
+        has_exploded = len(first) > 2 and 0 < factor * first[0] < np.median(first)
+        return float(first[0]) if has_exploded else None
+
+
+def _filled(values: Floats) -> Floats:
+    """A row without a count has the next row's, as a rate that is logged before its epoch."""
+    known = np.flatnonzero(~np.isnan(values))
+    following = np.searchsorted(known, np.arange(len(values))).clip(max=len(known) - 1)
+    filled: Floats = values[known[following]]
+    return filled

@@ -1,0 +1,121 @@
+"""What a column's name says that it holds."""
+
+import functools
+import re
+from typing import Literal, NamedTuple
+
+from app.logs.cells import SECONDS_IN
+
+Role = Literal[
+    "epoch",
+    "step",
+    "seconds",
+    "train_loss",
+    "val_loss",
+    "val_accuracy",
+    "test_loss",
+    "test_accuracy",
+    "lr",
+]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SPLITS = {  # the first that fits, since "train/val_loss" is a validation loss
+    "val": _words("val valid validation validate eval evaluation dev holdout"),
+    "test": _words("test testing"),
+    "train": _words("train training tr trn"),
+}
+LOSS = _words("loss losses nll xent crossentropy cost")
+OTHER_LOSS = _words("mse rmse mae ppl perplexity")  # which stands in where none is called a loss
+ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
+OTHER_SCORE = _words("map50 map")  # of a detector, which stands in for an accuracy
+NOT_A_READING = _words(
+    "best min max std var scale scaler weight coef grad norm top5 acc5 prec5 top3 k time delta"
+)
+PLAIN = _words(
+    "epoch avg average mean total metrics metric main categorical sparse binary percent pct "
+    "running value scalars data phases evidence"
+)
+PER_STEP = _words("step steps iter iters iteration iterations batch it minibatch")
+CLOCK = _words("timestamp walltime wall clock date datetime relative")
+TOTAL = _words("accumulated cumulative cum total elapsed since runtime") | CLOCK
+TIME = _words("time times duration took elapsed runtime timestamp walltime date datetime")
+ABOUT_TIME = _words("epoch train training per in this start submission taken process") | TOTAL
+ABOUT_COUNT = _words("global trainer train training current num number no nr idx index total data")
+WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|%")
+SPELLINGS = (
+    (re.compile(r"mAP"), "map"),
+    (re.compile(r"map[_@]0?\.5"), "map50"),
+    (re.compile(r"(top|acc|prec)[-_@ ](\d)", re.IGNORECASE), r"\1\2"),
+    (re.compile(r"(train|val|valid|test)(loss|acc)"), r"\1 \2"),
+    (re.compile(r"learning[-_ ]?rate", re.IGNORECASE), " lr "),
+    (re.compile(r"^.* - "), ""),  # Weights & Biases leads each name with the run's
+)
+
+
+class Meaning(NamedTuple):
+    role: Role
+    doubt: float  # of two columns for one role, the one with less is the likelier
+    has_split: bool = True
+
+
+@functools.lru_cache(maxsize=4096)
+def words_of(name: str) -> frozenset[str]:
+    name = name[:200]
+    for pattern, spelling in SPELLINGS:
+        name = pattern.sub(spelling, name)
+    return frozenset(word.lower() for word in WORD.findall(name))
+
+
+def split_of(words: frozenset[str]) -> str | None:
+    return next((split for split, names in SPLITS.items() if words & names), None)
+
+
+@functools.lru_cache(maxsize=4096)
+def meaning_of(name: str) -> Meaning | None:
+    words = words_of(name)
+    if words & (LOSS | OTHER_LOSS | ACCURACY | OTHER_SCORE):
+        # The last part decides, as in "train and validation/train".
+        split = split_of(words_of(name.rpartition("/")[2])) or split_of(words)
+        return None if words & NOT_A_READING else _reading(words, split)
+    if "lr" in words:
+        return Meaning("lr", len(words - SPLITS["train"]))
+    units = words.intersection(SECONDS_IN)
+    if words & TIME or (units and (len(words) > 1 or len(max(units)) > 1)):
+        if words - TIME - units - ABOUT_TIME - PER_STEP or _is_throughput(name):
+            return None
+        # A time of training alone is better than one with evaluations in it, or the clock's.
+        is_own = words & {"epoch", "train", "training", "submission"}
+        return Meaning("seconds", 0 if is_own else 2 if words & CLOCK else 1)
+    if words - ABOUT_COUNT in ({"epoch"}, {"epochs"}, {"ep"}):
+        return Meaning("epoch", len(words))
+    if len(counted := words - ABOUT_COUNT) == 1 and counted <= PER_STEP | {"updates"}:
+        return Meaning("step", 0 if "global" in words else 1 + len(words) + ("batch" in words))
+    return None
+
+
+def _is_throughput(name: str) -> bool:
+    return bool(re.search(r"(per|/)[-_ ]?(s|sec|second)\b", name, re.IGNORECASE))
+
+
+def _reading(words: frozenset[str], split: str | None) -> Meaning | None:
+    rest = words.difference(LOSS, ACCURACY, PLAIN, PER_STEP, {"%"}, *SPLITS.values())
+    doubt = len(rest) + 0.5 * bool(words & PER_STEP) + 0.25 * (split is None)
+    roles: dict[str | None, Role]
+    if words & LOSS or not words & (ACCURACY | OTHER_SCORE):
+        doubt += 2 * words.isdisjoint(LOSS)
+        roles = {"val": "val_loss", "test": "test_loss"}
+        return Meaning(roles.get(split, "train_loss"), doubt - 0.1 * ("total" in words))
+    roles = {"val": "val_accuracy", "test": "test_accuracy", None: "val_accuracy"}
+    if split not in roles:
+        return None
+    has_split = split is not None or "metrics" in words  # which in Ultralytics are of validation
+    return Meaning(roles[split], doubt + (0 if has_split else 5), has_split)
+
+
+def time_unit(name: str) -> float:
+    """In seconds."""
+    return max((SECONDS_IN[word] for word in words_of(name) if word in SECONDS_IN), default=1.0)

@@ -1,0 +1,82 @@
+"""A log's times: how finely they are written, and whether they are running totals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.findings.finding import against, written
+from app.findings.series import Floats, column, median
+from app.logs.rows import ReadEpoch, Times
+
+ROUNDINGS = (1, 0.1, 0.01)
+
+
+def resolution(epochs: Sequence[ReadEpoch], unit: float) -> float:
+    """The seconds that the times are rounded to, or 0."""
+    times = column(epoch.seconds for epoch in epochs if epoch.seconds)
+    for rounding in ROUNDINGS:
+        counts = times / (rounding * unit)
+        if len(times) and np.abs(counts - counts.round()).max() < 1e-6:
+            return rounding * unit
+    return 0.0
+
+
+def are_totals(times: Floats, positions: Floats) -> bool:
+    """Whether times climb as a clock does: always, and from about one row's worth.
+
+    `positions` are the rows' epochs or steps. A clock may start again at a resume.
+    """
+    gains = np.diff(times)
+    falls = np.flatnonzero(gains <= 0)
+    if len(gains) < 2 or len(falls) > len(gains) // 8:
+        return False
+    rates = (gains / np.diff(positions).clip(1e-9))[gains > 0]
+    if len(falls) and not _restarts(times, gains, falls):
+        return False
+    first = times[0] / max(1.0, positions[0])
+    if len(gains) < 5:
+        return bool(0.6 * rates[0] < first < 1.9 * rates[0])
+    stretch = times[: falls[0] + 1] if len(falls) else times
+    return bool(first < 1.9 * median(rates[:5]) or times[0] < 0.07 * stretch[-1])
+
+
+def _restarts(times: Floats, gains: Floats, falls: np.ndarray) -> bool:
+    """Whether the times fall only to a fraction of what they had reached, or stand still."""
+    return bool(((gains[falls] == 0) | (times[falls + 1] < 0.6 * times[falls])).all())
+
+
+def separate(epochs: Sequence[ReadEpoch], kind: Times, notes: list[str]) -> None:
+    """Give each epoch its own time and its own count of steps."""
+    timed = [epoch for epoch in epochs if epoch.seconds is not None]
+    times, numbers = column(e.seconds for e in timed), column(e.epoch for e in timed)
+    is_measured = any(epoch.phases or epoch.evidence.cpu_seconds for epoch in timed)
+    is_guess = kind == "auto" and not is_measured and are_totals(times, numbers)
+    is_total = len(timed) > 1 and (is_guess or kind == "total")
+    # A total covers all the epochs since the row before.
+    spans = np.diff(numbers, prepend=np.nan) if is_total else np.ones_like(numbers)
+    if is_total or (np.diff(numbers) == 1).all():
+        for epoch, steps in zip(timed, _gains(column(e.step for e in timed), spans), strict=True):
+            if steps >= 1 and not epoch.evidence.steps:
+                epoch.evidence = epoch.evidence.model_copy(update={"steps": round(steps)})
+    if not is_total:
+        return
+    each = _gains(times, spans)
+    for epoch, seconds in zip(timed, each.tolist(), strict=True):
+        epoch.seconds = round(seconds, 9) if seconds >= 0 else None
+    notes.append(_totals_note(each[each > 0], is_guess))
+
+
+def _gains(totals: Floats, spans: Floats) -> Floats:
+    """For each epoch. The first counts only if the total plainly began with it."""
+    gains = np.diff(totals, prepend=0.0) / np.nan_to_num(spans, nan=1.0)
+    if len(gains) > 1 and not gains[0] <= 3 * gains[1]:
+        gains[0] = np.nan
+    return gains
+
+
+def _totals_note(each: Floats, is_guess: bool) -> str:
+    note = "The times are running totals, so their differences were judged."
+    if 1 < len(each) <= 4:
+        listed = ", ".join(written(seconds) for seconds in each)
+        note += f" They are {listed} s, and the last takes {against(each[-1], each[0])}."
+    return note + " If they are each epoch's own, set `times` to `each`." * is_guess

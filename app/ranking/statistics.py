@@ -1,0 +1,43 @@
+"""One measure over seeds, and its Student interval."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from statistics import fmean
+
+from optbench.schema.measures import Interval
+
+ALPHA = 0.05
+
+
+@dataclass(slots=True)
+class Sample:
+    """One measure of one entry, by seed."""
+
+    values: Mapping[int, float]
+    # The measure's smallest step. Seeds that round to one value do not prove zero variance.
+    resolution: float = 0.0
+    failures: int = 0  # seeds that diverged, exploded or missed the target
+    mean: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.mean = fmean(self.values.values())
+
+    @property
+    def failed_share(self) -> float:
+        return self.failures / len(self.values)
+
+    def interval(self) -> Interval:
+        if (seeds := len(self.values)) < 2:
+            return Interval(mean=self.mean)
+        variance = math.fsum((x - self.mean) ** 2 for x in self.values.values()) / (seeds - 1)
+        margin = _critical_t(seeds - 1) * math.sqrt(max(variance, self.resolution**2 / 12) / seeds)
+        return Interval(mean=self.mean, low=self.mean - margin, high=self.mean + margin)
+
+
+@lru_cache(maxsize=4096)
+def _critical_t(freedom: int) -> float:
+    from scipy.special import stdtrit  # kept out of the service's start-up
+
+    return -float(stdtrit(freedom, ALPHA / 2))

@@ -1,1 +1,0 @@
-"""SQLAlchemy tables and the statements on them. Callers own the transactions."""

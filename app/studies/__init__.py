@@ -1,0 +1,1 @@
+"""A study's life: planned, searched, extended and read."""

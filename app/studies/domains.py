@@ -1,0 +1,101 @@
+"""Asks an optimizer which values it accepts, so that no later round of a search is refused."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from app.errors import FieldError
+from app.jobs.resolving import find_recipe, resolve_keywords
+from app.studies.plan import Domain, EntryPlan
+from app.studies.rounds import sample
+from optbench.schema.fields import described, unknown
+from optbench.schema.job import SEARCHABLE, JobSpec, TrainingRequest
+from optbench.schema.ranges import LARGEST, Range
+
+# How far beyond an open range a search may ever go.
+FARTHEST_DECADES, FARTHEST_WIDTHS = 12, 20
+# These decay an average, which few constructors check. At 1 it would never forget.
+AVERAGING = re.compile(r"beta|momentum|rho|alpha|dampening", re.IGNORECASE)
+NEARLY_ONE = 0.99999
+CHECKED_TRIALS = 8
+HALVINGS = 20
+
+
+def find_domains(entry: EntryPlan) -> dict[str, Domain]:
+    """Check an entry's ranges, and find how far each may be left."""
+    trials = sample(entry.ranges, CHECKED_TRIALS, 0)
+    for values in trials:
+        _resolve(entry, values)
+
+    def spell(path: str, value: Any) -> Any:
+        return _resolve(entry, trials[0] | {path: value})[path]
+
+    return {path: _domain(path, each, partial(spell, path)) for path, each in entry.ranges.items()}
+
+
+def _domain(path: str, searched: Range, spell: Callable[[Any], Any]) -> Domain:
+    ends = [spell(value) for value in searched.extremes()]
+    if searched.choices:
+        return Domain(choices=ends)
+    assert searched.low is not None and searched.high is not None
+    is_share = searched.scale == "log1m" or (AVERAGING.search(path) and searched.high <= 1)
+    ceiling = max(searched.high, NEARLY_ONE) if is_share else LARGEST
+    floor = (
+        -LARGEST
+        if searched.low < 0
+        else min(searched.low, 1 / LARGEST if searched.scale == "log" else 0)
+    )
+
+    def accepts(value: float) -> bool:
+        try:
+            spell(value)
+        except FieldError:
+            return False
+        return True
+
+    def limit(end: int, side: int, unlimited: float) -> float:
+        def at(distance: float) -> float:
+            return min(max(searched.at(end + side * distance), floor), ceiling)
+
+        if not searched.open:  # it matters only whether its end is the optimizer's own
+            return unlimited if accepts(at(1 / (searched.count or 100))) else at(0)
+        good, bad = 0.0, FARTHEST_DECADES / d if (d := searched.decades) else FARTHEST_WIDTHS
+        if accepts(at(bad)):
+            return at(bad)
+        for _ in range(HALVINGS):
+            middle = (good + bad) / 2
+            good, bad = (middle, bad) if accepts(at(middle)) else (good, middle)
+        return at(good)
+
+    least, most = limit(0, -1, floor), limit(1, 1, ceiling)
+    return Domain(least=least, most=most, is_float=isinstance(ends[0], float))
+
+
+def _resolve(entry: EntryPlan, values: dict[str, Any]) -> dict[str, Any]:
+    """The values as a job's spec would spell them."""
+    spec = entry.spec_with(values)
+    values = values | _check_fields(spec, values.keys() & SEARCHABLE - spec.hyperparameters.keys())
+    recipe = find_recipe(spec.optimizer)
+    try:
+        canonical = resolve_keywords(recipe, spec.hyperparameters, spec.implementation)
+    except FieldError as error:
+        raise FieldError(str(error), "ranges", *error.path[1:]) from None
+    return values | {name: canonical[name] for name in values.keys() & canonical}
+
+
+def _check_fields(spec: JobSpec, names: set[str]) -> dict[str, Any]:
+    """Check the job's own searched fields as its request would, and give them as it spells them."""
+    given = {name: getattr(spec, name) for name in names}
+    try:
+        request = TrainingRequest.model_validate(given | {"dataset": spec.dataset})
+    except ValidationError as error:
+        [name], message = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        if choices := described(TrainingRequest)[str(name)].choices:
+            message = unknown(str(name), str(given[str(name)]), choices)
+        raise FieldError(message, "ranges", name) from None
+    if request.warmup_epochs > spec.epochs:
+        raise FieldError(f"must be from 0 to epochs, {spec.epochs}", "ranges", "warmup_epochs")
+    return request.model_dump(include=names)

@@ -1,0 +1,260 @@
+"""From a study's request to its plan, with every range checked before anything is queued."""
+
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from app import catalog
+from app.errors import FieldError
+from app.jobs.resolving import find_recipe, resolve
+from app.studies.domains import find_domains
+from app.studies.plan import EntryPlan, ProblemPlan, StudyPlan
+from optbench.schema.fields import unknown
+from optbench.schema.job import (
+    MAX_SEED,
+    SEARCHABLE,
+    JobRequest,
+    JobSpec,
+    TrainingRequest,
+)
+from optbench.schema.measures import why_unavailable
+from optbench.schema.ranges import Range
+from optbench.schema.study import (
+    MAX_STUDY_ENTRIES,
+    MAX_STUDY_JOBS,
+    OF_A_CONTENDER,
+    Contender,
+    StudyRequest,
+)
+from optbench.schema.study_results import Rung
+
+SIZES = {"validation_size", "train_size", "steps_per_epoch"}  # whose defaults follow the data
+HALVING_FACTOR = 3
+
+
+class Planner:
+    def __init__(self, request: StudyRequest, data_dir: Path, *, gpu_is_live: bool) -> None:
+        self._request, self._data_dir, self._gpu_is_live = request, data_dir, gpu_is_live
+        self._overlays: list[dict[str, Any]] = [
+            problem.model_dump(exclude_none=True) for problem in request.problems or ()
+        ] or [{}]
+        self._precisions = list(dict.fromkeys(request.precisions or [request.precision]))
+
+    def plan(self, earlier: StudyPlan | None = None, retuned: Collection[int] = ()) -> StudyPlan:
+        """Plan the request. An `earlier` plan keeps its entries, but for those `retuned`."""
+        request = self._request
+        self._check_entry_count()
+        if (request.spread or 0) > request.trials:
+            raise FieldError(f"must be at most trials, {request.trials}", "spread")
+        first_seed = request.seed + 1  # `seed` is for tuning once
+        plan = StudyPlan(
+            problems=[],
+            entries=[],
+            seeds=[(first_seed + n) % (MAX_SEED + 1) for n in range(request.seeds)],
+            tuning=request.tuning,
+            spread=request.spread or usual_spread(request.trials),
+        )
+        if earlier:
+            self._carry_over(earlier, plan, retuned)
+        known = len({entry.contender for entry in plan.entries})
+        for problem in range(len(self._overlays)):
+            for contender in range(known, len(request.optimizers)):
+                for variant in range(len(self._precisions)):
+                    self._add_entry(plan, problem, contender, variant)
+        _check_distinct_problems(plan)
+        if (jobs := sum(map(plan.count_jobs, plan.entries))) > MAX_STUDY_JOBS:
+            message = f"this study has {jobs} jobs; the limit is {MAX_STUDY_JOBS}"
+            if request.tuning == "each-seed" and any(entry.ranges for entry in plan.entries):
+                message += '. Each seed has its own search, unless you set "tuning": "once"'
+            raise FieldError(message, "trials" if request.trials > request.seeds else "seeds")
+        for entry in plan.entries:
+            if entry.ranges and not (entry.domains or entry.version):
+                with self._locating(entry.problem, entry.contender):
+                    entry.domains = find_domains(entry)
+        return plan
+
+    def _carry_over(self, earlier: StudyPlan, plan: StudyPlan, retuned: Collection[int]) -> None:
+        """Copy its entries into `plan`, all of them sized for the data as that is now."""
+        request, sizes = self._request, []
+        # With a built-in optimizer, since an entry's plug-in may be gone.
+        plain = {"optimizer": "sgd", "implementation": "fused", "hyperparameters": {}}
+        for problem, overlay in zip(earlier.problems, self._overlays, strict=True):
+            spec = self._resolve(self._fields(overlay, self._precisions[0]) | plain)
+            sizes.append(spec.model_dump(include=SIZES))
+            rungs = _rungs(request.trials, spec.epochs, request.halving)
+            plan.problems.append(problem.model_copy(update={"rungs": rungs}))
+        for old in earlier.entries:
+            had_trials = earlier.problems[old.problem].rungs
+            if old.contender in retuned or (request.trials and not had_trials):
+                self._add_entry(plan, old.problem, old.contender, old.variant)
+                continue
+            entry = old.model_copy(deep=True, update={"trusted": []})
+            if not entry.version:
+                entry.spec = entry.spec.model_copy(update=sizes[entry.problem])
+            if plan.problems[entry.problem].rungs != had_trials:
+                given = request.ranges | request.optimizers[entry.contender].ranges
+                for path, searched in entry.ranges.items():
+                    searched.open |= path.lower() not in map(str.lower, given)
+                entry.domains = {}
+            plan.entries.append(entry)
+
+    def _check_entry_count(self) -> None:
+        count = len(self._request.optimizers) * len(self._precisions) * len(self._overlays)
+        if count > MAX_STUDY_ENTRIES:
+            factors = "optimizers × precisions" + " × problems" * bool(self._request.problems)
+            raise FieldError(f"{count} {factors}; the limit is {MAX_STUDY_ENTRIES}", "optimizers")
+
+    def _add_entry(self, plan: StudyPlan, problem: int, contender: int, variant: int) -> None:
+        with self._locating(problem, contender):
+            plan.entries.append(self._entry(plan, problem, contender, variant))
+
+    def _entry(self, plan: StudyPlan, problem: int, contender: int, variant: int) -> EntryPlan:
+        given = self._request.optimizers[contender]
+        spec = self._spec(self._overlays[problem], given, self._precisions[variant])
+        if problem == len(plan.problems):
+            plan.problems.append(self._problem(self._overlays[problem], spec))
+        ranges = self._ranges(self._overlays[problem], given, spec)
+        if ranges and not spec.validation_size and self._request.objective != "train_loss":
+            message = "tuning chooses on validation data: hold some out, or set trials to 0"
+            raise FieldError(message, "validation_size")
+        for other in plan.entries:
+            if other.problem != problem or other.contender == contender:
+                continue
+            theirs = self._request.optimizers[other.contender]
+            if given.label and given.label == other.label and given.version == theirs.version:
+                raise FieldError(f"the label {given.label!r} is taken", "label")
+            is_same = (other.spec, other.ranges, other.label) == (spec, ranges, given.label)
+            if is_same and given.version == theirs.version:
+                raise FieldError(f"{given.name} is listed twice", "optimizer")
+        return EntryPlan(
+            problem=problem,
+            contender=contender,
+            variant=variant,
+            label=given.label,
+            spec=spec,
+            ranges=ranges,
+            schedule_free=find_recipe(spec.optimizer).schedule_free,
+        )
+
+    def _spec(self, overlay: dict[str, Any], contender: Contender, precision: str) -> JobSpec:
+        fields = self._fields(overlay, precision) | contender.model_dump(
+            include=set(OF_A_CONTENDER), exclude_none=True
+        )
+        fixed = self._request.hyperparameters | overlay.get("hyperparameters", {})
+        own = {"optimizer": contender.name, "hyperparameters": fixed | contender.hyperparameters}
+        return self._resolve(fields | own)
+
+    def _fields(self, overlay: dict[str, Any], precision: str) -> dict[str, Any]:
+        request = self._request
+        if "precision" in overlay and request.precisions:
+            raise FieldError("cannot be set for a problem beside `precisions`", "precision")
+        fields = {name: getattr(request, name) for name in TrainingRequest.model_fields}
+        return fields | {"precision": precision} | overlay | {"label": request.label}
+
+    def _resolve(self, fields: dict[str, Any]) -> JobSpec:
+        if not fields["dataset"]:
+            raise FieldError("name a data set, for the study or for each problem", "dataset")
+        spec = resolve(
+            JobRequest.model_validate(fields), self._data_dir, gpu_is_live=self._gpu_is_live
+        )
+        if spec.device == "any":
+            spec.device = "cuda" if self._gpu_is_live else "cpu"
+        return spec
+
+    def _problem(self, overlay: dict[str, Any], spec: JobSpec) -> ProblemPlan:
+        own = catalog.tasks()[catalog.models()[spec.model].task].objective
+        objective = self._request.objective or own
+        if lacking := why_unavailable(objective, own):
+            raise FieldError(f"{spec.model} on {spec.dataset}: {lacking}", "objective")
+        rungs = _rungs(self._request.trials, spec.epochs, self._request.halving)
+        label = overlay.get("label")
+        return ProblemPlan(label=label, rungs=rungs, objective=objective, own_objective=own)
+
+    def _ranges(
+        self, overlay: dict[str, Any], contender: Contender, spec: JobSpec
+    ) -> dict[str, Range]:
+        """The optimizer's default ranges, overridden by the study's, a problem's, then its own."""
+        request, recipe = self._request, find_recipe(spec.optimizer)
+        ranges = catalog_ranges(spec.optimizer)
+        names = *SEARCHABLE, *spec.hyperparameters, *recipe.optional_keywords
+        paths = {name.lower(): name for name in names}
+        for name, value in spec.hyperparameters.items():
+            if isinstance(value, list):
+                paths |= {f"{name.lower()}.{i}": f"{name}.{i}" for i in range(len(value))}
+        own_fields = contender.model_dump(include=set(SEARCHABLE), exclude_none=True)
+        for keywords, searched in (
+            ([*request.hyperparameters], request.ranges),
+            ([*overlay.get("hyperparameters", ()), *overlay.keys() & SEARCHABLE], {}),
+            ([*contender.hyperparameters, *own_fields], contender.ranges),
+        ):
+            fixed = {name.lower() for name in keywords}
+            ranges = {p: r for p, r in ranges.items() if p.lower().split(".")[0] not in fixed}
+            for path, given in searched.items():
+                if path.lower() not in paths:
+                    message = unknown("hyperparameter", path, paths.values())
+                    raise FieldError(message, "ranges", path)
+                if path.lower() in fixed:
+                    raise FieldError("is also given a fixed value", "ranges", path)
+                if not request.trials:
+                    raise FieldError("must be at least 1 to search ranges", "trials")
+                ranges[paths[path.lower()]] = given
+        for path in ranges:
+            if "." in path and path.partition(".")[0] in ranges:
+                raise FieldError("search either the whole list or its items", "ranges", path)
+        return ranges if request.trials else {}
+
+    @contextmanager
+    def _locating(self, problem: int, index: int) -> Iterator[None]:
+        """Moves an error in a job's field to the field of the study where that came from."""
+        contender, overlay = self._request.optimizers[index], self._overlays[problem]
+        try:
+            yield
+        except FieldError as error:
+            message, (field, *rest) = str(error), error.path
+            path: tuple[str | int, ...] = error.path
+            if field == "optimizer":
+                path = "optimizers", index
+            elif field in ("hyperparameters", "ranges"):
+                message = f"{contender.name}: {error}"
+                if rest and rest[0] in getattr(contender, str(field)):
+                    path = "optimizers", index, *path
+                elif rest and rest[0] in overlay.get(str(field), ()):
+                    path = "problems", problem, *path
+            elif getattr(contender, str(field), None) is not None:
+                path = "optimizers", index, *path
+            elif field == "precision" and self._request.precisions and field not in overlay:
+                path = ("precisions",)
+            elif self._request.problems and field in TrainingRequest.model_fields:
+                path = "problems", problem, *path
+            raise FieldError(message, *path) from None
+
+
+def usual_spread(trials: int) -> int:
+    """Count the first round's trials: half of them, but two at least, which show a direction."""
+    return max(math.ceil(trials / 2), min(trials, 2))
+
+
+def catalog_ranges(optimizer: str) -> dict[str, Range]:
+    usual = find_recipe(optimizer).ranges
+    return {name: Range(low=low, high=high, open=True) for name, (low, high) in usual.items()}
+
+
+def _rungs(trials: int, epochs: int, halving: bool) -> list[Rung]:
+    rungs = [Rung(trials=trials, epochs=epochs)] if trials else []
+    while halving and rungs and rungs[-1].trials > HALVING_FACTOR and rungs[0].epochs > 1:
+        survivors = math.ceil(rungs[-1].trials / HALVING_FACTOR)
+        for rung in rungs:
+            rung.epochs = math.ceil(rung.epochs / HALVING_FACTOR)
+        rungs.append(Rung(trials=survivors, epochs=epochs))
+    return rungs
+
+
+def _check_distinct_problems(plan: StudyPlan) -> None:
+    """One that is listed twice would count twice in the overall ranking."""
+    specs = plan.problem_specs()
+    for index, spec in enumerate(specs):
+        if spec in specs[:index]:
+            message = f"is the same as problem {specs.index(spec) + 1}"
+            raise FieldError(message, "problems", index)

@@ -1,0 +1,223 @@
+"""Reads a study, its trials and the environments in which it ran."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from app.boards.leaderboard import check_scoring
+from app.database import lookups, tables
+from app.database.backend import Backend
+from app.database.engine import Now, Row
+from app.database.lookups import fetch_page
+from app.database.tables import jobs
+from app.jobs import job_rows
+from app.jobs.routing import Router
+from app.ranking.comparisons import alpha_of_look
+from app.ranking.summary import SUMMARY, Problem
+from app.studies import study_rows
+from app.studies.plan import StudyPlan
+from app.studies.results.entries import EntryJobs, add_up
+from app.studies.results.rankings import RankedProblem, overall
+from app.studies.results.time_left import seconds_left
+from app.studies.results.verdict import Judge, too_few_seeds
+from app.studies.searches import by_search, latest_runs, present_code
+from app.studies.study_rows import study_jobs
+from optbench.schema.job import BOOKKEEPING, JobSpec
+from optbench.schema.job_results import Environment
+from optbench.schema.leaderboard import Scoring
+from optbench.schema.measures import METRICS
+from optbench.schema.names import distinct_names
+from optbench.schema.study_results import (
+    EnvironmentList,
+    Study,
+    StudyFilter,
+    StudyHeader,
+    StudyList,
+    StudyProgress,
+    StudyTable,
+    SuiteTable,
+    Trial,
+    TrialList,
+)
+
+
+def list_studies(backend: Backend, wanted: StudyFilter) -> StudyList:
+    table = tables.studies
+    query = sa.select(*(column for column in table.c if column is not table.c.plan))
+    if wanted.status:
+        query = query.filter_by(status=wanted.status)
+    with backend.database.read() as connection:
+        if part := wanted.label_contains:
+            query = query.where(lookups.containing(connection, lookups.OF_STUDIES, part))
+        rows, next_offset = fetch_page(connection, query.order_by(table.c.id.desc()), wanted)
+    return StudyList(studies=[_header(row) for row in rows], next_offset=next_offset)
+
+
+class StoredStudy(NamedTuple):
+    """Reading its jobs is most of what a large study costs, so a page does that once."""
+
+    study: Row
+    plan: StudyPlan
+    jobs: list[Row]
+    checks: list[Row]
+    problems: dict[int, Problem]  # those on which a job has ended
+    waiting: str | None
+    now: float
+
+
+def load_study(backend: Backend, study_id: int) -> StoredStudy:
+    with backend.database.read() as connection:
+        study, rows = study_rows.get(connection, study_id), study_jobs(connection, study_id)
+        plan, now = StudyPlan(**study.plan), connection.execute(sa.select(Now())).scalar_one()
+        known = {i: _problem(connection, job.id) for i, job in latest_runs(plan, rows).items()}
+        waiting = Router(backend, connection).why_study_waits(study_id)
+        checks = study_rows.checks_of(connection, study_id)
+    return StoredStudy(study, plan, rows, checks, known, waiting, now)
+
+
+def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
+    return describe_study(load_study(backend, study_id), scoring)
+
+
+def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
+    study, plan, rows, checks, known, waiting, now = stored
+    objectives = {problem.own_objective for problem in plan.problems}
+    check_scoring(scoring, objectives)
+    is_running, alpha = study.status == "running", alpha_of_look(plan.looks)
+    parts = plan.entry_names(), by_search(plan, rows), present_code(plan, rows), plan.entries
+    entries = [
+        EntryJobs(name, searches, checks, code, known.get(entry.problem), is_running)
+        for name, searches, code, entry in zip(*parts, strict=True)
+    ]
+    ranked = [
+        RankedProblem(
+            problem,
+            [entry for entry in entries if entry.plan.problem == index],
+            known.get(index),
+            scoring.on(problem.own_objective, objectives),
+            alpha,
+        )
+        for index, problem in enumerate(plan.problems)
+    ]
+    results = [problem.table() for problem in ranked]
+    top, suite = results[0], []
+    if study.request.get("problems"):
+        suite = [
+            SuiteTable(**dict(table), name=name, counted=not each.left_out, left_out=each.left_out)
+            for table, name, each in zip(results, _problem_names(plan), ranked, strict=True)
+        ]
+        gains = [problem.gains for problem in ranked if not problem.left_out]
+        top = top.model_copy(update=overall(suite, gains, alpha))
+    verdict = Judge(study, plan, top, list(zip(suite or results, ranked, strict=True))).verdict()
+    return Study(
+        **dict(_header(study)) | dict(top),
+        request=study.request,
+        device=plan.entries[0].spec.device,
+        progress=StudyProgress(
+            **dict(add_up([entry.progress for entry in top.entries])),
+            seconds_left=seconds_left(plan, rows, now) if is_running else 0,
+        ),
+        waiting=waiting,
+        problems=suite,
+        spread=plan.spread,
+        looks=plan.looks,
+        error_rate=alpha,
+        verdict=verdict.sentence,
+        winner=verdict.winner,
+        warnings=[
+            *_warnings(plan, suite or results),
+            *too_few_seeds(len(plan.seeds), top.pairs if study.status == "succeeded" else []),
+        ],
+    )
+
+
+def _problem(connection: sa.Connection, job_id: int) -> Problem:
+    job = job_rows.get(connection, job_id)
+    return Problem.of(JobSpec(**job.spec), Environment(**job.environment))
+
+
+def _problem_names(plan: StudyPlan) -> list[str]:
+    specs = plan.problem_specs()
+    return distinct_names(
+        [
+            (
+                problem.label or f"{spec.model} on {spec.dataset}",
+                spec.model_dump(exclude=BOOKKEEPING),
+            )
+            for problem, spec in zip(plan.problems, specs, strict=True)
+        ]
+    )
+
+
+def _warnings(plan: StudyPlan, results: Sequence[StudyTable]) -> Iterator[str]:
+    if plan.repeats:
+        yield "Code or data changed during the study, so the jobs from before were run again."
+    if plan.restarted:
+        yield (
+            "Earlier runs were set aside and run again, since the data has changed in size, or a "
+            "plug-in no longer gives the results that it gave."
+        )
+    for table in results:
+        where = f" ({table.name})" if isinstance(table, SuiteTable) else ""
+        yield from (f"{e.name}{where}: {text}" for e in table.entries for text in e.warnings)
+    mistuned = [t for t in results if t.rank_by != t.objective and any(e.ranges for e in t.entries)]
+    if mistuned:
+        objective, rank_by = METRICS[mistuned[0].objective], METRICS[mistuned[0].rank_by]
+        advice = f' For that, set "objective": "{rank_by.name}" and run it again.'
+        yield (
+            f"These settings were tuned for {objective.label}, and may not be the best for "
+            f"{rank_by.label}.{advice if rank_by.unit in ('loss', 'fraction') else ''}"
+        )
+
+
+def _header(study: Row) -> StudyHeader:
+    request = study.request
+    first = request.get("problems", [{}])[0]
+    optimizers = [contender["name"].lower() for contender in request["optimizers"]]
+    own = {"optimizers": optimizers, "label": request.get("label")}
+    return StudyHeader(**request | first | study._asdict() | own)
+
+
+def read_trials(backend: Backend, study_id: int) -> TrialList:
+    with backend.database.read() as connection:
+        plan = StudyPlan(**study_rows.get(connection, study_id).plan)
+        jobs = study_jobs(connection, study_id)
+    return TrialList(trials=describe_trials(plan, jobs))
+
+
+def describe_trials(plan: StudyPlan, jobs: Sequence[Row]) -> list[Trial]:
+    names = plan.entry_names()
+    winners = {(job.entry, job.search, job.trial) for job in jobs if job.rung is None}
+    trials = []
+    for job in jobs:
+        if job.rung is None:
+            continue
+        entry, run = plan.entries[job.entry], job.summary and SUMMARY.validate_json(job.summary)
+        scores = ("val_accuracy", "val_loss", "train_loss") if run else ()
+        trials.append(
+            Trial(
+                job_id=job.id,
+                entry=names[job.entry],
+                optimizer=entry.spec.optimizer,
+                problem=entry.problem,
+                search=job.search,
+                seed=job.seed,
+                values=job.searched,
+                epochs=plan.rungs(entry)[job.rung].epochs,
+                status=job.status,
+                winner=(job.entry, job.search, job.trial) in winners,
+                **{name: getattr(run, name) for name in scores},
+            )
+        )
+    return trials
+
+
+def read_environments(backend: Backend, study_id: int) -> EnvironmentList:
+    """Each different one once. Jobs that were set aside, or recorded nothing, do not count."""
+    query = sa.select(sa.cast(jobs.c.environment, sa.Text)).distinct()
+    query = query.where(jobs.c.study_id == study_id, jobs.c.search.is_not(None))
+    with backend.database.read() as connection:
+        study_rows.get(connection, study_id)
+        texts = sorted(connection.scalars(query.where(jobs.c.epochs_done > 0)))
+    return EnvironmentList(environments=list(map(Environment.model_validate_json, texts)))

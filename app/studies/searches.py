@@ -1,0 +1,197 @@
+"""A study's jobs, search by search: which are still to be made, and which ran on other code."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from app.database.engine import Row
+from app.jobs import job_rows
+from app.ranking.summary import SUMMARY
+from app.studies.plan import EntryPlan, StudyPlan
+from app.studies.rounds import Outcome, Space, Values
+from optbench.schema.job_results import ACTIVE
+from optbench.schema.measures import METRICS
+
+Code: TypeAlias = dict[str, str]  # a job's fingerprints
+
+
+@dataclass
+class Search:
+    """One search of one entry: its trials, and its winner's runs on fresh seeds."""
+
+    plan: StudyPlan
+    index: int  # the entry's
+    number: int
+    jobs: list[Row] = field(default_factory=list)
+
+    @property
+    def entry(self) -> EntryPlan:
+        return self.plan.entries[self.index]
+
+    @property
+    def space(self) -> Space:
+        return Space(self.entry.ranges, self.entry.domains)
+
+    def at(self, rung: int | None) -> list[Row]:
+        """None is the fresh seeds."""
+        return [job for job in self.jobs if job.rung == rung]
+
+    def ranked(self, trials: Iterable[Row]) -> list[tuple[Row, Outcome]]:
+        """Order the trials that showed anything, the best first.
+
+        Validation loss decides between equal ones, and then the lower rate.
+        """
+        metric = METRICS[self.plan.problems[self.entry.problem].objective]
+        found, space = [], self.space
+        for job in trials:
+            costs, flags = (math.inf, math.inf), (False, True)
+            if job.status == "succeeded":
+                run = SUMMARY.validate_json(job.summary)
+                score, flags = getattr(run, metric.name), (run.has_learnt, run.overshot)
+                costs = math.inf if score is None else -metric.sign * score, run.val_loss or 0
+            if job.status == "succeeded" or is_lost(job):
+                order = costs, space.rate(job.searched), job.trial
+                found.append((order, job, Outcome(job.searched, costs, *flags)))
+        return [(job, outcome) for _, job, outcome in sorted(found, key=lambda each: each[0])]
+
+    def next_jobs(self, *, even_if_lost: bool = False) -> list[dict[str, Any]]:
+        """`even_if_lost`: a search without a survivor runs its seed all the same."""
+        rungs = self.plan.rungs(self.entry)
+        if self.entry.version:
+            return []
+        if (seeds := self.at(None)) or not rungs:
+            return self._seed_jobs(seeds[0] if seeds else None)
+        rung = max((job.rung for job in self.jobs), default=0)
+        if missing := (self._survivors(rung) if rung else self._next_round()):
+            return self._trial_jobs(rung, missing)
+        if not _are_comparable(self.jobs):
+            return []
+        best = [job for job, _ in self.ranked(self.at(rung))]
+        if not best or (is_lost(best[0]) and not even_if_lost):
+            return []
+        if rung + 1 < len(rungs) and not is_lost(best[0]):
+            return self._trial_jobs(rung + 1, self._survivors(rung + 1))
+        return self._seed_jobs(best[0])
+
+    def outdated(self, code: Code) -> list[Row]:
+        """The jobs that ran on other code or data, and those that followed from them."""
+        others = {job.id: self._stage(job) for job in self.jobs if job.summary and job.code != code}
+        first = min(others.values(), default=(math.inf, math.inf))
+        return [job for job in self.jobs if job.id in others or self._stage(job) > first]
+
+    def given_up(self) -> list[Row]:
+        """The failed and cancelled jobs from which nothing has followed, or that led nowhere."""
+        ended = [job for job in self.jobs if job.status in ("failed", "cancelled")]
+        if len(ended) == len(self.jobs):
+            return ended
+        last = max(map(self._stage, self.jobs))
+        return [job for job in ended if self._stage(job) == last]
+
+    def _stage(self, job: Row) -> tuple[float, float]:
+        """Each job follows from all those of lower stages."""
+        if job.rung is None:
+            return math.inf, 0
+        return job.rung, 0 if job.rung else self.plan.round_of(job.trial).start
+
+    def _next_round(self) -> dict[int, Values]:
+        """Choose the trials that the first unfinished round lacks, once it can begin."""
+        budget, made = self.plan.rungs(self.entry)[0].trials, {job.trial for job in self.jobs}
+        if (first := next((n for n in range(budget) if n not in made), None)) is None:
+            return {}
+        trials, seed = self.plan.round_of(first), self.plan.tuning_seed(self.entry, self.number)
+        if not trials.start:
+            values = self.space.first_round(len(trials), seed)
+        else:
+            earlier = [job for job in self.jobs if job.trial < trials.start]
+            never_starts = all(job.own_fault and not job.code for job in earlier)
+            if never_starts or not _are_comparable(earlier):
+                return {}
+            outcomes = [outcome for _, outcome in self.ranked(earlier)]
+            values = self.space.next_round(outcomes, len(trials), f"{seed} {trials.start}")
+        return {
+            n: own for n, own in zip(trials, values, strict=True) if n < budget and n not in made
+        }
+
+    def _survivors(self, rung: int) -> dict[int, Values]:
+        """Choose the best trials of the rung before, less those that this one has already."""
+        best = [job for job, _ in self.ranked(self.at(rung - 1)) if not is_lost(job)]
+        kept, made = self.plan.rungs(self.entry)[rung].trials, {j.trial for j in self.at(rung)}
+        return {job.trial: job.searched for job in best[:kept] if job.trial not in made}
+
+    def _trial_jobs(self, rung: int, trials: Mapping[int, Values]) -> list[dict[str, Any]]:
+        epochs = self.plan.rungs(self.entry)[rung].epochs
+        seed = self.plan.tuning_seed(self.entry, self.number)
+        place = {"rung": rung, "stop_after": epochs if epochs < self.entry.spec.epochs else None}
+        return [self._job(*each, seed=seed, keep_weights=False) | place for each in trials.items()]
+
+    def _seed_jobs(self, winner: Row | None) -> list[dict[str, Any]]:
+        made = {job.seed for job in self.at(None)}
+        won = (winner.trial, winner.searched) if winner else (None, None)
+        tuning = {
+            "tuning_trials": sum(bool(job.summary or job.own_fault) for job in self.at(0)),
+            "search_key": self.plan.search_key(self.entry),
+        }
+        seeds = self.plan.seeds_of(self.entry, self.number)
+        return [self._job(*won, seed=seed) | tuning for seed in seeds if seed not in made]
+
+    def _job(self, trial: int | None, values: Values | None, **changes: Any) -> dict[str, Any]:
+        spec = self.entry.spec_with(values or {}, **changes)
+        unset = dict.fromkeys(("rung", "stop_after", "search_key"))
+        place = {"entry": self.index, "search": self.number, "trial": trial, "searched": values}
+        return job_rows.new_row(spec, **place, tuning_trials=0, **unset)
+
+
+def is_lost(job: Row) -> bool:
+    """Tell whether a job diverged or failed in its own code, either of which counts against it."""
+    return bool(job.status == "diverged" or job.own_fault)
+
+
+def _are_comparable(rows: Sequence[Row]) -> bool:
+    """Tell whether these jobs have all ended, on the same code and data."""
+    codes = [job.code for job in rows if job.summary]
+    return codes[1:] == codes[:-1] and not any(job.status in ACTIVE for job in rows)
+
+
+def by_search(plan: StudyPlan, rows: Iterable[Row]) -> list[list[Search]]:
+    """For each entry, its searches."""
+    searches = [
+        [Search(plan, index, number) for number in plan.searches(entry)]
+        for index, entry in enumerate(plan.entries)
+    ]
+    for job in rows:
+        searches[job.entry][job.search].jobs.append(job)
+    return searches
+
+
+def latest_runs(plan: StudyPlan, rows: Sequence[Row]) -> dict[int, Row]:
+    """By problem, the finished job that began last. Its data and model are the ones that count."""
+    return {plan.entries[job.entry].problem: job for job in _in_order_of_starting(plan, rows)}
+
+
+def present_code(plan: StudyPlan, rows: Sequence[Row]) -> list[Code]:
+    """For each entry, the fingerprints with which its jobs can be compared with the others'."""
+    shared: dict[int, Code] = defaultdict(dict)
+    own: dict[tuple[int, str], str | None] = {}
+    for job in _in_order_of_starting(plan, rows):
+        entry = plan.entries[job.entry]
+        shared[entry.problem] = job.code
+        if not entry.version:
+            own[entry.problem, entry.spec.optimizer] = job.code.get("optimizer")
+    codes = []
+    for entry in plan.entries:
+        source = own.get((entry.problem, entry.spec.optimizer))
+        source = entry.version.fingerprint if entry.version else source
+        parts = shared[entry.problem] | {"optimizer": source or ""}
+        codes.append({part: code for part, code in parts.items() if code})
+    return codes
+
+
+def _in_order_of_starting(plan: StudyPlan, rows: Sequence[Row]) -> list[Row]:
+    """Finished jobs. An earlier version's are copies, and so older than any other."""
+
+    def order(job: Row) -> tuple[bool, float, int]:
+        return not plan.entries[job.entry].version, job.started_at, job.id
+
+    return sorted((job for job in rows if job.summary), key=order)

@@ -1,0 +1,92 @@
+"""Reading and writing studies."""
+
+from collections import namedtuple
+from collections.abc import Sequence
+from typing import Any, cast
+
+import sqlalchemy as sa
+
+from app.database.engine import Now, Row
+from app.database.tables import jobs, studies
+from app.errors import NotFoundError
+from app.studies.plan import StudyPlan
+
+CODE = jobs.c.environment["fingerprints"].label("code")
+JOB_COLUMNS = (
+    *jobs.c["id", "status", "entry", "search", "rung", "trial", "summary", "error", "board_key"],
+    *jobs.c["searched", "own_fault", "reused_from", "started_at", "finished_at"],
+    jobs.c.spec["seed"].label("seed"),
+    CODE,
+)
+
+
+def get(connection: sa.Connection, study_id: int) -> Row:
+    if study := connection.execute(studies.select().where(studies.c.id == study_id)).first():
+        return study
+    raise NotFoundError(f"there is no study {study_id}")
+
+
+def lock(connection: sa.Connection, study_id: int) -> str | None:
+    """The study's status. Lock a study before any of its jobs, so that nobody deadlocks."""
+    query = sa.select(studies.c.status).where(studies.c.id == study_id)
+    return connection.scalar(query.with_for_update(key_share=True))  # type: ignore[no-any-return]
+
+
+def end(connection: sa.Connection, study_id: int, status: str) -> None:
+    update(connection, study_id, status=status, finished_at=Now())
+
+
+def update(connection: sa.Connection, study_id: int, **columns: Any) -> None:
+    connection.execute(studies.update().where(studies.c.id == study_id).values(columns))
+
+
+def plan_of(connection: sa.Connection, study_id: int) -> StudyPlan:
+    text = sa.select(sa.cast(studies.c.plan, sa.Text)).where(studies.c.id == study_id)
+    return StudyPlan.model_validate_json(connection.execute(text).scalar_one())
+
+
+def jobs_of(
+    connection: sa.Connection, study_id: int, *conditions: sa.ColumnElement[bool]
+) -> list[Row]:
+    """Oldest first, and without those that were set aside."""
+    query = sa.select(*JOB_COLUMNS).where(jobs.c.study_id == study_id, jobs.c.search.is_not(None))
+    return sorted(connection.execute(query.where(*conditions)), key=lambda job: job.id)
+
+
+def set_aside(connection: sa.Connection, job_ids: Sequence[int]) -> None:
+    """Makes way for other jobs in their places. They stay with the study, and can be read."""
+    connection.execute(jobs.update().where(jobs.c.id.in_(job_ids)).values(search=None))
+
+
+def checks_of(connection: sa.Connection, study_id: int) -> list[Row]:
+    """Find the jobs that repeat a stored run. They have no place in any search."""
+    query = sa.select(*JOB_COLUMNS).where(jobs.c.study_id == study_id, jobs.c.checks.is_not(None))
+    return list(connection.execute(query))
+
+
+def tuned_on(connection: sa.Connection, job: Row) -> dict[str, str] | None:
+    """The fingerprints of the trial whose settings a fresh seed repeats."""
+    place = {name: job._mapping[name] for name in ("study_id", "entry", "search", "trial")}
+    query = sa.select(CODE).select_from(jobs).filter_by(**place, rung=0)
+    return connection.scalar(query)  # type: ignore[no-any-return]
+
+
+def has_job(connection: sa.Connection, study_id: int, *conditions: sa.ColumnElement[bool]) -> bool:
+    return bool(
+        connection.scalar(sa.select(sa.exists().where(jobs.c.study_id == study_id, *conditions)))
+    )
+
+
+def without_tickets(connection: sa.Connection) -> list[int]:
+    """Running studies that have queued jobs, none of which holds a ticket."""
+    queued = sa.exists().where(jobs.c.study_id == studies.c.id, jobs.c.status == "queued")
+    query = sa.select(studies.c.id).where(studies.c.status == "running", queued)
+    return list(connection.scalars(query.where(~queued.where(jobs.c.ticket > 0))))
+
+
+StudyJob = namedtuple("StudyJob", [column.name for column in JOB_COLUMNS])  # type: ignore[misc]
+
+
+def study_jobs(connection: sa.Connection, study_id: int) -> list[Row]:
+    """As plain tuples. Looking up the fields of rows took half the time of describing a study."""
+    return [cast(Row, StudyJob._make(row)) for row in jobs_of(connection, study_id)]

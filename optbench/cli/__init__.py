@@ -1,0 +1,5 @@
+"""The `optbench` command."""
+
+from optbench.cli.application import main
+
+__all__ = ["main"]

@@ -1,0 +1,148 @@
+"""The way in: `with optbench.Client() as client`."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from optbench.client.job import Job
+from optbench.client.rankings import Leaderboard
+from optbench.client.records import Contender, request_of, with_fields_of, wrap
+from optbench.client.session import Options, Session
+from optbench.client.showing import Rows
+from optbench.client.study import Study
+from optbench.client.work import path_of
+from optbench.errors import RefusedError, UnsendableError
+from optbench.views.wording import Json
+
+if TYPE_CHECKING:
+    from optbench.client.study_file import StudyFile
+    from optbench.schema.study_results import StudyHeader
+
+
+class Client:
+    """Uses the service at `url`, at OPTBENCH_URL or on the default port, or else starts its own.
+
+    Its own has the database of `optbench serve`, and stops when the client is closed or Python
+    exits. `workers` is how many it runs, and `keep_warm` keeps them from one study to the next.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        workers: int | None = None,
+        keep_warm: bool = True,
+        progress: bool = True,
+    ) -> None:
+        if workers is not None and workers < 1:
+            raise UnsendableError("workers must be at least 1")
+        self._session = Session(Options(url, token, workers, keep_warm), progress)
+        self.url = self._session.connection.url
+        self.has_own_service = self._session.own is not None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<optbench.Client of {'its own service at ' * self.has_own_service}{self.url}>"
+
+    def close(self) -> None:
+        """Unfinished work on its own service is paused. On another, it carries on."""
+        self._session.close()
+
+    @with_fields_of("JobRequest")
+    def submit(self, optimizer: str, *, idempotency_key: str | None = None, **fields: Any) -> Job:
+        """Queue one training run. `.wait()` follows it to its end."""
+        session = self._session
+        session.check_new(optimizer)
+        request = request_of({**fields, "optimizer": optimizer})
+        # A repeat must be the same request, whatever is queued by then.
+        if session.own and "priority" not in request and idempotency_key is None:
+            request["priority"] = session.own.priority_ahead_of_paused()
+        job = Job(session, session.connection.submit("/jobs", request, idempotency_key))
+        session.run(path_of("jobs", job.id), job)
+        return job
+
+    @with_fields_of("StudyRequest")
+    def compare(
+        self,
+        optimizers: Sequence[Contender] | None = None,
+        *,
+        config: "str | PathLike[str] | StudyFile | None" = None,
+        wait: bool = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Study:
+        """Tune each optimizer with the same budget, run the winners on fresh seeds, and rank them.
+
+        `config` is a YAML or JSON file of the same fields, which those given here override.
+        """
+        session, file = self._session, None
+        request = given = request_of({**fields, "optimizers": optimizers})
+        if config is not None:
+            from optbench.client.study_file import StudyFile
+
+            file = config if isinstance(config, StudyFile) else StudyFile(config)
+            request = file.under(given)
+        session.check_new(request.get("optimizers"))
+        if session.own and str(request.get("device", "any")).lower() == "any":
+            request = request | {"device": session.own.device}
+        try:
+            found = session.connection.submit("/studies", request, idempotency_key)
+        except RefusedError as error:
+            raise (file.locate(error, given) if file else error) from None
+        study = Study(session, found, {})
+        session.run(path_of("studies", study.id), study)
+        return study.wait() if wait else study
+
+    def job(self, id: str | int) -> Job:
+        return Job(self._session, self._session.get(path_of("jobs", id)))
+
+    @with_fields_of("Scoring")
+    def study(self, id: str | int, **scoring: Any) -> Study:
+        return Study(self._session, self._session.get(path_of("studies", id), **scoring), scoring)
+
+    @with_fields_of("JobFilter")
+    def jobs(self, *, limit: int | None = 50, **wanted: Any) -> Rows[Job]:
+        """Newest first. With `limit=None`, all of them."""
+        from optbench.views.listings import jobs_table
+
+        found = self._listed("jobs", limit, **wanted)
+        return Rows((Job(self._session, each) for each in found), jobs_table)
+
+    def studies(
+        self,
+        *,
+        limit: int | None = 50,
+        status: str | None = None,
+        label_contains: str | None = None,
+    ) -> "Rows[StudyHeader]":
+        """Newest first. `study(id)` has one's results."""
+        from optbench.views.listings import studies_table
+
+        found = self._listed("studies", limit, status=status, label_contains=label_contains)
+        return Rows(wrap("StudyHeader", found), studies_table)
+
+    @with_fields_of("BoardFilter")
+    def leaderboard(self, **wanted: Any) -> Leaderboard:
+        """The finished jobs, ranked on boards that compare fairly."""
+        return Leaderboard(self._session.get("/leaderboard", **wanted), self.catalog())
+
+    @with_fields_of("BoardFilter")
+    def export_leaderboard(
+        self, format: Literal["csv", "markdown", "latex"] = "csv", **wanted: Any
+    ) -> str:
+        with self._session.connected() as connection:
+            return connection.export("/leaderboard", **wanted, format=format).decode()
+
+    def catalog(self) -> Json:
+        """The optimizers, data sets and models, with their defaults."""
+        return self._session.get("/catalog")
+
+    def _listed(self, name: str, limit: int | None, **wanted: Any) -> list[Json]:
+        with self._session.connected() as connection:
+            return connection.listed(name, limit, **wanted)

@@ -1,0 +1,105 @@
+"""One training run."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from optbench.client import records
+from optbench.client.connection import Connection
+from optbench.client.records import Record, is_active, wrap
+from optbench.client.session import Session
+from optbench.client.showing import Rows, Shown
+from optbench.client.work import Work
+from optbench.views.wording import Json
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+    from optbench.schema.job_results import Finding
+    from optbench.schema.measures import Epoch
+    from optbench.views.table import Table
+
+
+class Results(Shown, Record, records.Results):
+    """A job's epochs so far, and what got worse."""
+
+    @property
+    def epochs(self) -> "Rows[Epoch]":
+        return Rows(wrap("Epoch", self["epochs"]), self._epochs_table)
+
+    @property
+    def findings(self) -> "Rows[Finding]":
+        return Rows(wrap("Finding", self["findings"]), self._findings_table)
+
+    def _epochs_table(self, epochs: list[Json]) -> "Table":
+        from optbench.views.listings import epochs_table
+
+        return epochs_table(epochs, self["objective"])
+
+    def _findings_table(self, findings: list[Json]) -> "Table":
+        from optbench.views.listings import findings_table
+
+        return findings_table(findings, self)
+
+    def _tables(self) -> list["Table"]:
+        return [self._epochs_table(self["epochs"]), self._findings_table(self["findings"])]
+
+
+class Job(Work, records.Job):
+    def __init__(self, session: Session, found: Mapping[str, Any]) -> None:
+        super().__init__(found)
+        self._session, self._path = session, f"/jobs/{found['id']}"
+        self._final: Results | None = None
+
+    @property
+    def epochs(self) -> "Rows[Epoch]":
+        return self.results().epochs
+
+    @property
+    def findings(self) -> "Rows[Finding]":
+        return self.results().findings
+
+    def wait(self, timeout: float | None = None) -> Self:
+        super().wait(timeout).results()  # so that they are at hand once the client is closed
+        return self
+
+    def results(self, baseline: "Job | str | int | None" = None) -> Results:
+        """As they are now. `baseline` is a job to compare with."""
+        if baseline is None and self._final:
+            return self._final
+        other = baseline.id if isinstance(baseline, Job) else baseline
+        found = Results(self._session.get(f"{self._path}/results", baseline=other))
+        if baseline is None and not is_active(found):
+            self._final = found
+        return found
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each epoch."""
+        return self.epochs.to_pandas()
+
+    def plot(self, measure: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Its losses by epoch, or one `measure`, such as "val_accuracy"."""
+        from optbench.views.charts import job_chart
+        from optbench.views.render.figures import draw
+
+        return draw(job_chart(self.results(), measure), ax)
+
+    def export(self) -> str:
+        """Its epochs as CSV."""
+        with self._session.connected() as connection:
+            return connection.export(f"{self._path}/results", format="csv").decode()
+
+    def weights(self) -> bytes:
+        """Of a job that set `keep_weights`, for `safetensors.torch.load`."""
+        with self._session.connected() as connection:
+            return connection.export(f"{self._path}/weights")
+
+    def _read(self, connection: Connection) -> Json:
+        self.update(connection.get(self._path))
+        return self
+
+    def _tables(self) -> list["Table"]:
+        from optbench.views.listings import jobs_table
+
+        return [jobs_table([self]), *(self.results()._tables() if self.epochs_done else [])]

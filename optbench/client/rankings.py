@@ -1,0 +1,101 @@
+"""The ranked tables of studies and of the leaderboard."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from optbench.client import records
+from optbench.client.records import Record, wrap
+from optbench.client.showing import Rows, Shown, to_frame
+from optbench.views.wording import Json
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from optbench.schema.leaderboard import Entry
+    from optbench.schema.study_results import Pair, StudyEntry
+    from optbench.views.names import Defaults
+    from optbench.views.table import Table
+
+
+class Ranked(Shown, Record):
+    """`catalog` gives the optimizers' defaults, which a table leaves unsaid."""
+
+    def __init__(self, found: Mapping[str, Any], catalog: Callable[[], Json]) -> None:
+        super().__init__(found)
+        self._catalog = catalog
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def _defaults(self) -> "Defaults":
+        from optbench.views.names import defaults_in
+
+        return defaults_in(self._catalog())
+
+    def _ranking(self, entries: list[Json]) -> "Table":
+        from optbench.views.ranking import ranked_table
+        from optbench.views.study import overall_table
+
+        table = overall_table if self.get("problems") else ranked_table
+        return table(self | {"entries": entries}, self._defaults()).plain()
+
+    def _tables(self) -> list["Table"]:
+        return [self._ranking(self["entries"])]
+
+
+class Board(Ranked, records.Board):
+    @property
+    def entries(self) -> "Rows[Entry]":
+        return Rows(wrap("Entry", self["entries"]), self._ranking)
+
+    def to_pandas(self) -> "DataFrame":
+        return self.entries.to_pandas()
+
+
+class StudyRanking(Ranked):
+    @property
+    def entries(self) -> "Rows[StudyEntry]":
+        """The best first."""
+        return Rows(wrap("StudyEntry", self["entries"]), self._ranking)
+
+    @property
+    def pairs(self) -> "Rows[Pair]":
+        return Rows(wrap("Pair", self["pairs"]), self._pairs)
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each entry. A suite has each `problem`'s rows, then the overall ones."""
+        named = [({"problem": each["name"]}, each) for each in self.get("problems", ())]
+        named.append(({"problem": "overall"} if named else {}, self))
+        rows = (own | {"name": e["name"]} | e for own, table in named for e in table["entries"])
+        return to_frame(rows).drop(columns=["progress", "tuning_curves"])
+
+    def _pairs(self, pairs: list[Json]) -> "Table":
+        from optbench.views.study import pairs_table
+
+        return pairs_table(self | {"pairs": pairs})
+
+
+class SuiteProblem(StudyRanking, records.SuiteTable):
+    pass
+
+
+class Leaderboard(Shown, Record, records.Leaderboard):
+    def __init__(self, found: Mapping[str, Any], catalog: Json) -> None:
+        super().__init__(found)
+        self._catalog = catalog
+
+    @property
+    def boards(self) -> list[Board]:
+        return [Board(each, self._catalog.copy) for each in self["boards"]]
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each entry of each board."""
+        shared = ("dataset", "model", "epochs", "batch_size")
+        return to_frame(
+            {"board": board["key"]} | {name: board[name] for name in shared} | entry
+            for board in self["boards"]
+            for entry in board["entries"]
+        )
+
+    def _tables(self) -> list["Table"]:
+        return [table for board in self.boards for table in board._tables()]

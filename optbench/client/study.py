@@ -1,0 +1,117 @@
+"""A comparison of optimizers."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from optbench.client import records
+from optbench.client.connection import Connection
+from optbench.client.rankings import StudyRanking, SuiteProblem
+from optbench.client.records import Contender, request_of, with_fields_of, wrap
+from optbench.client.session import Session
+from optbench.client.showing import Rows
+from optbench.client.work import Work
+from optbench.views.wording import Json
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from optbench.schema.study_results import Trial
+    from optbench.views.table import Table
+
+
+class Study(Work, StudyRanking, records.Study):
+    """A suite's `entries` and `pairs` are overall, and each of its `problems` has its own."""
+
+    def __init__(self, session: Session, found: Mapping[str, Any], scoring: Json) -> None:
+        super().__init__(found, cache(partial(session.get, "/catalog")))
+        self._session, self._path, self._scoring = session, f"/studies/{found['id']}", scoring
+
+    @property
+    def problems(self) -> list[SuiteProblem]:
+        return [SuiteProblem(each, self._catalog) for each in self["problems"]]
+
+    @with_fields_of("Scoring")
+    def ranked(self, **scoring: Any) -> "Study":
+        """The same study by another `rank_by`, `target` or `hardware`."""
+        return Study(self._session, self._session.get(self._path, **scoring), scoring)
+
+    @with_fields_of("Extension")
+    def extend(
+        self,
+        optimizers: Sequence[Contender] = (),
+        *,
+        wait: bool = True,
+        **fields: Any,
+    ) -> Self:
+        """Add optimizers, seeds or trials, or retune entries, and take up what was cancelled."""
+        connection = self._session.connection
+        extension = request_of({"optimizers": optimizers, **fields})
+        self._session.check_new(extension["optimizers"])
+        self.update(connection.submit(f"{self._path}/extend", extension, None))
+        if any(self._scoring.values()):
+            self._read(connection)
+        self._session.run(self._path, self)
+        return self.wait() if wait else self
+
+    def list_trials(self) -> "Rows[Trial]":
+        """The tuning runs."""
+        from optbench.views.listings import trials_table
+
+        return Rows(
+            wrap("Trial", self._session.get(f"{self._path}/trials")["trials"]), trials_table
+        )
+
+    def plot(
+        self,
+        kind: Literal["curves", "time", "budget", "sensitivity"] = "curves",
+        *,
+        measure: str | None = None,
+        searched: str | None = None,
+        problem: str | int = 0,
+        entries: Sequence[str] = (),
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """One of the report's figures, on `ax` if it is given.
+
+        `measure` is what "curves" and "time" show, and `searched` what "sensitivity" varies.
+        `problem` is a name or a place among a suite's. `entries` are names; the best by default.
+        """
+        from optbench.client.charting import Charts
+        from optbench.views.render.figures import draw
+
+        with self._session.connected() as connection:
+            charts = Charts(connection, self, problem, entries, measure)
+            return draw(charts.one(kind, searched), ax)
+
+    def export(
+        self,
+        format: Literal["csv", "markdown", "latex"] = "csv",
+        table: Literal["ranking", "pairs"] = "ranking",
+    ) -> str:
+        """`table` is which one a CSV holds. The other formats hold both."""
+        with self._session.connected() as connection:
+            query = {**self._scoring, "format": format, "table": table}
+            return connection.export(self._path, **query).decode()
+
+    def report(self, folder: str | PathLike[str], *, entries: Sequence[str] = ()) -> list[Path]:
+        """Write its tables, figures, data, method and `study.yaml`. Returns the files."""
+        from optbench.client.report import write_report
+        from optbench.views.names import defaults_in
+
+        with self._session.connected() as connection:
+            defaults = defaults_in(connection.get("/catalog"))
+            study = self._read(connection)
+            return write_report(connection, study, defaults, Path(folder).expanduser(), entries)
+
+    def _read(self, connection: Connection) -> Json:
+        self.update(connection.get(self._path, **self._scoring))
+        return self
+
+    def _tables(self) -> list["Table"]:
+        from optbench.views.study import MAX_PRINTED_PAIRS, concluded_tables
+
+        return concluded_tables(self, self._defaults(), MAX_PRINTED_PAIRS)

@@ -1,0 +1,54 @@
+"""The one place from which the client and the command line start a service or its workers.
+
+The service's modules are imported only here, and only once they are needed.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
+
+if TYPE_CHECKING:
+    from app.hosting.local_workers import LocalWorkers
+    from app.hosting.server import TemporaryService
+
+Service: TypeAlias = "TemporaryService"
+Workers: TypeAlias = "LocalWorkers"
+
+
+def serve(host: str, port: int, workers: int | None) -> None:
+    from app.hosting import server
+
+    server.serve(host, port, workers)
+
+
+@contextmanager
+def temporary_service(workers: int | None) -> Iterator[Service]:
+    from app.hosting import server
+
+    with server.temporary_service(workers) as service:
+        yield service
+
+
+def log_warnings() -> None:
+    """Show the warnings of a service that runs inside a command."""
+    from app.settings import configure_logging
+
+    configure_logging(logging.WARNING)
+
+
+def migrate() -> None:
+    from app.database.backend import Backend
+    from app.settings import load_settings
+
+    Backend(load_settings()).migrate()
+
+
+def become(module: str, **options: object) -> NoReturn:
+    """Replace this process with one of the workers' programs."""
+    from app.children import worker_command
+
+    given = (f"--{name}={value}" for name, value in options.items() if value is not None)
+    command = worker_command(*given, module=module)
+    os.execv(command[0], command)

@@ -1,0 +1,156 @@
+"""What is measured of a run. `METRICS` is the one registry, and every medium reads it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, model_serializer
+
+Objective = Literal["val_accuracy", "val_loss"]
+StudyObjective = Literal["val_accuracy", "val_loss", "train_loss"]
+Cost = Literal["seconds_per_epoch", "steps_to_target", "seconds_to_target"]
+RankBy = Literal[StudyObjective, Cost]  # test scores are shown, and never rank
+FEW_SEEDS = 3  # so few show only large gaps, which readers are told
+
+# JSON has no NaN or infinity, so a value that is not finite is null.
+Reading = Annotated[
+    float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
+]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str  # in a sentence
+    heading: str  # of a column
+    unit: Literal["fraction", "loss", "seconds", "steps", "number"]
+    higher_is_better: bool = False
+    low: float = 0.0
+    high: float | None = None
+    needs_validation: bool = False
+    needs_target: bool = False
+
+    @property
+    def sign(self) -> int:
+        """Give the factor that turns a value into one for which higher is better."""
+        return 1 if self.higher_is_better else -1
+
+
+def measure(label: str, heading: str, unit: Any = "number", **more: Any) -> Metric:
+    """Describe a field of `Epoch`, which is then stored, exported, listed and drawn."""
+    shares: dict[str, Any] = {"higher_is_better": True, "high": 1} if unit == "fraction" else {}
+    return Metric("", label, heading, unit, **shares | more)
+
+
+class Interval(BaseModel):
+    """A mean with its 95% interval, which takes two seeds."""
+
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    def clipped(self, floor: float, ceiling: float) -> "Interval":
+        if self.low is None or self.high is None or (self.mean or 0) < floor:
+            return self  # a plug-in's loss may be negative
+        return Interval(mean=self.mean, low=max(self.low, floor), high=min(self.high, ceiling))
+
+
+class Phases(BaseModel):
+    """Seconds spent in each part of the epoch's training steps."""
+
+    data: Reading = None
+    forward: Reading = None
+    backward: Reading = None
+    optimizer: Reading = None
+
+
+class Evidence(BaseModel):
+    """Readings that tell the run from the machine. One that the platform lacks is absent."""
+
+    steps: int | None = None
+    threads: int | None = None
+    resumed: bool | None = None  # the first epoch after loading a checkpoint
+    step_seconds_p10: Reading = None
+    step_seconds_p50: Reading = None
+    step_seconds_p90: Reading = None
+    step_seconds_p99: Reading = None
+    cpu_seconds: Reading = None  # summed over the training process's threads
+    run_queue_wait_seconds: Reading = None  # likewise
+    steal_seconds: Reading = None  # mean over the cores that the process may use
+    cpu_throttled_seconds: Reading = None  # held back by a container's CPU quota
+    memory_bytes: int | None = None  # at the epoch's end: in use, or allocated on a GPU
+    peak_memory_bytes: int | None = None  # since this job began
+    subnormal_weights: Reading = None  # shares, from 0 to 1
+    subnormal_state: Reading = None
+    skipped_steps: int | None = None  # by fp16's loss scaling
+    gradient_evaluations: int | None = None  # absent where each step takes one
+    optimizer_state_bytes: int | None = None
+    gpu_clock_mhz: Reading = None
+    gpu_throttle_reasons: list[str] | None = None
+    gpu_other_processes: int | None = None  # the most at the epoch's start and end
+
+    @model_serializer(mode="wrap")
+    def _omit_absent(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # A return annotation would replace the fields in the OpenAPI schema.
+        readings: dict[str, Any] = serialize(self)
+        return {name: value for name, value in readings.items() if value is not None}
+
+
+class Epoch(BaseModel):
+    """One epoch. `seconds` is training only: no warm-up, evaluation or checkpoint."""
+
+    epoch: int
+    seconds: Reading = None
+    train_loss: Annotated[Reading, measure("training loss", "Train loss", "loss")] = None
+    val_loss: Annotated[
+        Reading, measure("validation loss", "Val. loss", "loss", needs_validation=True)
+    ] = None
+    val_accuracy: Annotated[
+        Reading, measure("validation accuracy", "Validation", "fraction", needs_validation=True)
+    ] = None
+    test_accuracy: Annotated[Reading, measure("test accuracy", "Test", "fraction")] = None
+    test_loss: Annotated[Reading, measure("test loss", "Test loss", "loss")] = None
+    phases: Phases | None = None
+    evidence: Evidence = Evidence()
+
+
+EPOCH_METRICS = {
+    name: replace(each, name=name)
+    for name, field in Epoch.model_fields.items()
+    for each in field.metadata
+    if isinstance(each, Metric)
+}
+_TO_TARGET: dict[str, Any] = {"needs_validation": True, "needs_target": True}
+COSTS = (
+    Metric("seconds_per_epoch", "seconds per epoch", "s/epoch", "seconds"),
+    Metric("steps_to_target", "steps to the target", "Steps to target", "steps", **_TO_TARGET),
+    Metric("seconds_to_target", "seconds to the target", "s to target", "seconds", **_TO_TARGET),
+)
+METRICS = EPOCH_METRICS | {cost.name: cost for cost in COSTS}
+# The objective's counterpart on the test set.
+ON_TEST: dict[Objective, str] = {"val_accuracy": "test_accuracy", "val_loss": "test_loss"}
+# The metrics for which an entry has an interval over its seeds. The others have only curves.
+SCORED = (*(n for both in ON_TEST.items() for n in both), "train_loss", *(c.name for c in COSTS))
+
+if TYPE_CHECKING:
+    EpochMetric = str
+    MetricName = str
+else:
+    EpochMetric, MetricName = Literal[*EPOCH_METRICS], Literal[*SCORED]
+
+
+def objective_of(has_accuracy: bool) -> Objective:
+    return "val_accuracy" if has_accuracy else "val_loss"
+
+
+def why_unavailable(name: str, objective: Objective) -> str | None:
+    """Say why a problem with this objective lacks a metric, if it does."""
+    lacked = ["test_loss"] if objective == "val_accuracy" else ["val_accuracy", "test_accuracy"]
+    if name in lacked:
+        return f"this problem has no {METRICS[name].label}; its objective is {objective}"
+    return None
+
+
+def metrics_of(objective: Objective) -> list[MetricName]:
+    """List the metrics in which entries of such a problem are scored. The others are null."""
+    return [name for name in SCORED if not why_unavailable(name, objective)]

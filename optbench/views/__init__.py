@@ -1,0 +1,1 @@
+"""Tables, charts and reports, built from the API's answers."""

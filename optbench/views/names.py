@@ -1,0 +1,92 @@
+"""What jobs, entries and problems are called. Only what is not as usual is said."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from optbench.schema.job import PROBLEM, own_augment
+from optbench.schema.names import CHOICES, choices, distinct_names, is_usual, traits, version_of
+from optbench.schema.typed import assignments, literal
+from optbench.views.wording import Json, count, words
+
+Defaults = Mapping[str, Mapping[str, Any]]  # each optimizer's hyperparameters
+ALWAYS_SAID = (
+    "dataset",
+    "model",
+    "epochs",
+    "batch_size",
+    "steps_per_epoch",
+    "train_size",
+    "validation_size",
+)
+TEXT_NOTE = "A text's classes are its different characters, and its sizes count characters."
+
+
+def defaults_in(catalog: Json) -> Defaults:
+    return {each["name"]: each["hyperparameters"] for each in catalog["optimizers"]}
+
+
+def short_name(run: Json) -> str:
+    """A study's name for an entry, or else the optimizer, with its precision unless it is fp32."""
+    return run.get("name") or f"{run['optimizer']} {run['precision']}".removesuffix(" fp32")
+
+
+def entry_names(entries: Sequence[Json], defaults: Defaults) -> list[str]:
+    """One for each, which says what sets it apart from the others of its optimizer."""
+    return distinct_names(
+        [(short_name(e), traits(e, defaults.get(e["optimizer"], {}))) for e in entries]
+    )
+
+
+def hidden_optimizer(entry: Json) -> str:
+    """Its optimizer, if it has a label that does not say that."""
+    word = rf"(?<![a-z]){re.escape(entry['optimizer'].lower())}(?![a-z])"
+    return "" if re.search(word, short_name(entry).lower()) else str(entry["optimizer"])
+
+
+def variant(run: Json) -> str:
+    return f"{short_name(run)} {assignments(choices(run))}".rstrip()
+
+
+def settings(run: Json, defaults: Defaults) -> Json:
+    """The rate, what was tuned, whatever differs from the optimizer's defaults, and `choices`."""
+    usual = defaults.get(run["optimizer"], {})
+    tuned = [path.partition(".")[0] for path in run.get("chosen", ())]
+    shown = {
+        name: value
+        for name, value in run["hyperparameters"].items()
+        if name in ("lr", *tuned) or name not in usual or value != usual[name]
+    }
+    searched = {name: run[name] for name in CHOICES if name in tuned and name in run}
+    return shown | searched | choices(run)
+
+
+def examples(dataset: Json) -> str:
+    """The shape of a data set's images, or that it is text."""
+    if dataset["kind"] == "text":
+        return "text"
+    return f"{dataset['channels']}×{dataset['height']}×{dataset['width']}"
+
+
+def problem(fields: Json) -> str:
+    """What a job, a study or a board trains."""
+    return ", ".join([f"{fields['model']} on {fields['dataset']}", *problem_details(fields)])
+
+
+def problem_details(fields: Json) -> list[str]:
+    """All but the model and the data set. A listed study has only epochs and a batch size."""
+    epochs, batch_size = count(fields["epochs"], "epoch"), fields["batch_size"]
+    if "train_size" not in fields:
+        return [epochs, f"batch {batch_size}"]
+    if fields["steps_per_epoch"] not in (None, max(1, fields["train_size"] // batch_size)):
+        epochs += f" of {count(fields['steps_per_epoch'], 'step')}"
+    split = f"{fields['train_size']:,} + {fields['validation_size']:,} held out"
+    details = [epochs, f"batch {batch_size}", split]
+    if fields.get("task", "classification") != "classification":
+        details.append(f"{fields['task']} task")
+    for name in PROBLEM:
+        is_own = name == "augment" and fields[name] == own_augment(fields["model"])
+        if not (name in ALWAYS_SAID or is_own or is_usual(name, fields[name])):
+            details.append(f"{words(name)} {literal(fields[name])}")
+    code = fields.get("fingerprints", {})
+    return details + [" ".join([p, *version_of(code[p])]) for p in ("model", "task") if p in code]

@@ -1,0 +1,93 @@
+"""A metric's values, in its unit."""
+
+import math
+
+from optbench.schema.measures import (
+    EPOCH_METRICS,
+    Metric,
+    Objective,
+    objective_of,
+    why_unavailable,
+)
+from optbench.views.wording import MISSING, Json
+
+QUANTITIES = {"fraction": "accuracy", "loss": "loss"}
+MAX_EXTRA_DECIMALS = 2
+# Written as a loss is, with digits enough for entries that end close together.
+SUITE_SCORE = Metric("train_loss", "score", "Score", "loss", higher_is_better=True)
+
+
+def epoch_metrics(objective: Objective | None) -> list[Metric]:
+    """What a job records in each epoch. Until it starts, only what every job does is known."""
+    kinds: list[Objective] = [objective] if objective else ["val_accuracy", "val_loss"]
+    metrics = EPOCH_METRICS.values()
+    return [each for each in metrics if not any(why_unavailable(each.name, k) for k in kinds)]
+
+
+def own_objective(ranked: Json) -> Objective:
+    """That of a board's or a study's problem, which targets are in, whatever was tuned for."""
+    return objective_of(has_accuracy="val_accuracy" in ranked["metrics"])
+
+
+def quantity(metric: Metric) -> str:
+    """What an epoch's metric measures, on whichever data."""
+    return QUANTITIES.get(metric.unit, metric.name)
+
+
+def heading(metric: Metric) -> str:
+    """It carries the unit, which `number` leaves out."""
+    return f"{metric.heading} %" if metric.unit == "fraction" else metric.heading
+
+
+def number(value: float | None, metric: Metric) -> str:
+    """For a cell under `heading`."""
+    return MISSING if value is None else _written([value], metric, abs(value))
+
+
+def reading(value: float | None, metric: Metric) -> str:
+    """For a sentence, so with its unit."""
+    is_share = metric.unit == "fraction" and value is not None
+    return number(value, metric) + "%" * is_share
+
+
+def interval(found: Json, metric: Metric) -> str:
+    """`mean ± margin`."""
+    if found["mean"] is None:
+        return MISSING
+    return _written(_with_margin(found), metric, abs(found["mean"]))
+
+
+def gap(found: Json, metric: Metric) -> str:
+    """A signed `interval`. Its mean may be next to nothing, so its margin also sets the digits."""
+    if found["mean"] is None:
+        return MISSING
+    values = _with_margin(found)
+    text = _written(values, metric, max(map(abs, values)))
+    return text if text.startswith("-") else f"+{text}"
+
+
+def _with_margin(found: Json) -> list[float]:
+    """An interval that was clipped at one end keeps its margin at the other."""
+    mean, low, high = found["mean"], found["low"], found["high"]
+    return [mean] if low is None or high is None else [mean, max(high - mean, mean - low)]
+
+
+def _written(values: list[float], metric: Metric, size: float) -> str:
+    """A value and perhaps its margin, with the decimals that give `size` three digits or more."""
+    if metric.unit == "fraction":
+        return " ± ".join(f"{100 * value:.2f}" for value in values)
+    size = size or 1
+    if not 1e-4 <= size < 1e7:
+        return " ± ".join(f"{value:.2e}" for value in values)
+    decimals = _first_decimal(size) + 2
+    if metric.unit == "loss":
+        # Good optimizers end close together: 1.884 and 1.879 must not both read 1.88 ± 0.00.
+        decimals += size >= 1
+        if values[1:] and values[1] >= 10 ** -(decimals + MAX_EXTRA_DECIMALS):
+            decimals = max(decimals, _first_decimal(values[1]))
+    return " ± ".join(f"{value:.{max(0, decimals)}f}" for value in values)
+
+
+def _first_decimal(size: float) -> int:
+    """The place of its first digit: 2 for 0.03, and -1 for 30."""
+    return -math.floor(math.log10(size))

@@ -1,0 +1,1 @@
+"""Renders a table or a chart for each medium."""

@@ -1,0 +1,149 @@
+"""A study's tables: its rankings, its pairs and its verdict."""
+
+from collections import defaultdict
+from collections.abc import Container
+
+from optbench.schema.measures import METRICS, ON_TEST, Metric
+from optbench.schema.typed import assignments, span
+from optbench.views import names, numbers
+from optbench.views.names import Defaults
+from optbench.views.ranking import RankedTable, Row, rank_legend, ranked_table, ranks_of
+from optbench.views.table import Table
+from optbench.views.wording import Json, count
+
+UNDECIDED = "too close to call"
+MAX_PRINTED_PAIRS = 15  # in a terminal or a notebook
+
+
+def study_tables(
+    study: Json, defaults: Defaults, *, wide: bool = False, most_pairs: int | None = None
+) -> list[Table]:
+    """Each ranking, followed by its pairs if it has any. A suite's overall ranking comes last."""
+    tables = []
+    for problem in study["problems"] or [study]:
+        tables += [
+            ranked_table(problem, defaults, wide=wide).plain(),
+            pairs_table(problem, most_pairs),
+        ]
+    if study["problems"]:
+        tables += [overall_table(study, defaults).plain(), pairs_table(study, most_pairs)]
+    return [table for table in tables if table.rows]
+
+
+def overall_table(suite: Json, defaults: Defaults) -> RankedTable:
+    ranks = ranks_of(suite)
+    rows = [
+        Row(
+            rank=rank,
+            name=entry["name"],
+            marks="",
+            seeds=str(entry["seeds"]),
+            scores=[numbers.interval(entry["score"], numbers.SUITE_SCORE)],
+            settings=assignments(
+                names.settings(entry, defaults) | {n: span(r) for n, r in entry["ranges"].items()}
+            ),
+        )
+        for rank, entry in zip(ranks, suite["entries"], strict=True)
+    ]
+    counted = [problem["name"] for problem in suite["problems"] if problem["counted"]]
+    left_out = defaultdict(list)
+    for problem in suite["problems"]:
+        if not problem["counted"]:
+            left_out[problem["left_out"]].append(problem["name"])
+    legend = "On each problem the best entry scores 1, and an untrained model or a missed target 0."
+    notes = [" ".join([legend, *rank_legend(suite["entries"], ranks)])]
+    if counted:
+        notes.append(f"The score is the mean over: {'; '.join(counted)}.")
+    notes += [f"Left out, as {why}: {'; '.join(each)}." for why, each in left_out.items()]
+    title = f"Overall, on {count(len(counted), 'problem')}"
+    return RankedTable(title, [numbers.SUITE_SCORE.heading], 0, rows, notes)
+
+
+def budget(study: Json) -> str:
+    """What each entry is given."""
+    seeds = count(study["seeds"], "seed")
+    if not any(entry["ranges"] for entry in study["entries"]):
+        return f"{seeds} for each entry, untuned"
+    trials = count(study["trials"], "trial") + " with halving" * study["halving"]
+    if study["tuning"] == "once":
+        given = f"one search of {trials}, then {seeds}, for each entry"
+    else:
+        given = f"{seeds} for each entry, each with its own search of {trials}"
+    untuned = sum(not entry["ranges"] for entry in study["entries"])
+    return f"{given}, but nothing to search for {untuned}" if untuned else given
+
+
+def count_done(progress: Json) -> int:
+    """The jobs that have run to their end. A cancelled one has not."""
+    return int(progress["ended"] - progress["by_status"].get("cancelled", 0))
+
+
+def jobs_done(study: Json) -> tuple[int, str]:
+    """That count, and the same in words."""
+    done = count_done(study["progress"])
+    if study["status"] == "cancelled":
+        return done, f"Cancelled after {count(done, 'job')}"
+    return done, f"{done:,} of {count(study['progress']['total'], 'job')} ended"
+
+
+def time_left(study: Json) -> str:
+    """Empty until it can be estimated. It is rounded, as it is rough."""
+    if not (seconds := study["progress"]["seconds_left"]):
+        return ""
+    if seconds >= 5400:
+        return f"about {seconds / 3600:.1f} h left"
+    if seconds >= 90:
+        return f"about {seconds / 60:.0f} min left"
+    return f"about {max(1, round(seconds / 5)) * 5} s left"
+
+
+def concluded_tables(study: Json, defaults: Defaults, most_pairs: int | None = None) -> list[Table]:
+    *tables, last = study_tables(study, defaults, most_pairs=most_pairs)
+    return [*tables, last._replace(notes=[*last.notes, *study["warnings"], study["verdict"]])]
+
+
+def pairs_table(ranked: Json, limit: int | None = None) -> Table:
+    """Of a study, or of one of a suite's problems. Beyond `limit`, only the leader's are shown."""
+    metric = numbers.SUITE_SCORE if ranked.get("problems") else METRICS[ranked["rank_by"]]
+    columns = {"gap": ("Validation gap" if metric.name in ON_TEST else "Gap", metric)}
+    for objective, on_test in ON_TEST.items():
+        if objective == metric.name and on_test in ranked["metrics"]:
+            columns[on_test] = "Test gap", metric
+    shown = tested = [pair for pair in ranked["pairs"] if pair["gap"]["low"] is not None]
+    notes = [_legend(metric)]
+    if limit and len(tested) > limit:
+        shown = [pair for pair in tested if pair["first"] == tested[0]["first"]]
+        notes.append(
+            f"These are the leader's pairs; the JSON and the exports have all {len(tested)}."
+        )
+    if ranked.get("looks", 1) > 1:
+        notes.append(
+            f"The study has been tested {ranked['looks']} times as it grew, so they are wider, "
+            "to keep its chance of a false difference within 5%."
+        )
+    untuned = {entry["name"] for entry in ranked["entries"] if entry["untuned"]}
+    rows = [
+        [
+            f"{pair['first']} vs {pair['second']}",
+            *(numbers.gap(pair[field], unit) for field, (_, unit) in columns.items()),
+            _better(pair, untuned),
+        ]
+        for pair in shown
+    ]
+    headings = ["Pair", *(heading for heading, _ in columns.values()), "Better"]
+    return Table("Head to head", headings, [False, *[True] * len(columns), False], rows, notes)
+
+
+def _better(pair: Json, untuned: Container[str]) -> str:
+    if not pair["distinguishable"]:
+        return UNDECIDED
+    return f"{pair['first']}, as tuned so far" if pair["second"] in untuned else str(pair["first"])
+
+
+def _legend(metric: Metric) -> str:
+    unit = "points of accuracy" if metric.unit == "fraction" else metric.label
+    misses = " A seed that missed the target counts as two whole runs." * metric.needs_target
+    return (
+        f"A gap is the first's {unit} minus the second's, seed by seed.{misses} "
+        "The intervals allow for the other pairs."
+    )

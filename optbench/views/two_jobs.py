@@ -1,0 +1,72 @@
+"""Two jobs side by side: their figures, and the settings in which they differ."""
+
+from statistics import fmean
+
+from optbench.schema.measures import EPOCH_METRICS, METRICS
+from optbench.schema.names import distinct_names, traits, version_of
+from optbench.schema.typed import literal
+from optbench.views import names, numbers
+from optbench.views.names import Defaults
+from optbench.views.table import Table
+from optbench.views.wording import MISSING, Json, sentence
+
+TIME = METRICS["seconds_per_epoch"]
+
+
+def job_names(jobs: list[Json], defaults: Defaults) -> list[str]:
+    specs = [job["spec"] for job in jobs]
+    described = [(names.short_name(s), traits(s, defaults.get(s["optimizer"], {}))) for s in specs]
+    told = (
+        [name for name, _ in described]
+        if described[0] == described[1]
+        else distinct_names(described)
+    )
+    return [f"#{job['id']} {name}" for job, name in zip(jobs, told, strict=True)]
+
+
+def figures_table(jobs: list[Json], epochs: list[list[Json]]) -> Table:
+    """Each job's last epoch, and the first's figure minus the second's."""
+    lasts = [own[-1] if own else {} for own in epochs]
+    times = [[each["seconds"] for each in own if each["seconds"] is not None] for own in epochs]
+    figures = {METRICS[name]: [last.get(name) for last in lasts] for name in EPOCH_METRICS}
+    figures[TIME] = [fmean(own) if own else None for own in times]
+    rows = [["Epochs", *(str(len(own)) for own in epochs), ""]]
+    for metric, (first, second) in figures.items():
+        if (first, second) != (None, None):
+            gap = None if first is None or second is None else first - second
+            difference = numbers.gap({"mean": gap, "low": None, "high": None}, metric)
+            readings = (numbers.reading(value, metric) for value in (first, second))
+            rows.append([sentence(metric.label), *readings, difference])
+    headings = ["At the end", *_headings(jobs), "Difference"]
+    return Table("Figures", headings, [False, True, True, True], rows, [])
+
+
+def differences_table(jobs: list[Json]) -> Table:
+    first, second = map(_settings, jobs)
+    rows = [
+        [name, *(literal(own[name]) if name in own else MISSING for own in (first, second))]
+        for name in first | second
+        if first.get(name) != second.get(name)
+    ]
+    return Table("What differs", ["Setting", *_headings(jobs)], [False] * 3, rows, [])
+
+
+def _headings(jobs: list[Json]) -> list[str]:
+    return [f"Job {job['id']}" for job in jobs]
+
+
+def _settings(job: Json) -> Json:
+    fields = {
+        name: v for name, v in job["spec"].items() if name not in ("hyperparameters", "label")
+    }
+    keywords = {
+        f"{name} (keyword)" if name in fields else name: value
+        for name, value in job["spec"]["hyperparameters"].items()
+    }
+    where = job["hardware"] or {}
+    ran = {"hardware": where.get("name"), "threads": where.get("threads"), "launch": job["launch"]}
+    versions = {part: version_of(text) for part, text in (job["fingerprints"] or {}).items()}
+    code = {
+        f"{p} {'hash' if kind == 'code' else kind}": text for p, (kind, text) in versions.items()
+    }
+    return fields | keywords | (ran if where else {}) | (job["versions"] or {}) | code
