@@ -49,7 +49,7 @@ def test_refusals_name_the_option_and_the_choices(run, api, service):
         "compare adam --dataset MNIST --model AutoEncoder --rank-by Val_Accuracy": "is val_loss",
         "compare adam --dataset mnist --target 2": "--target: an accuracy must be less",
         "compare adam --dataset shakespeare --target 0": "--target: ",
-        "compare adam --dataset shakespeare --target nan": "'--target': 'nan' is not a number",
+        "compare adam --dataset shakespeare --target nan": "--target: 'nan' is not a number",
         "compare adam --dataset shakespeare --model mlp --target 2": "--model: mlp reads images",
         "compare adam --dataset shakspeare --target 2": "did you mean 'shakespeare'?",
         "submit adam --dataset shakespeare --augment deepobs": "--augment: only images",
