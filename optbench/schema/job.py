@@ -79,6 +79,15 @@ class TrainingFields(BaseModel):
         ge=0,
         le=MAX_EPOCHS,
     )
+    min_lr_ratio: float = setting(
+        0.0,
+        "Final rate",
+        "Where a decaying schedule ends, as a share of the rate",
+        "recipe",
+        searchable=True,
+        ge=0,
+        le=1,
+    )
     l2: float = setting(
         0.0, "L2 penalty", "A penalty on the weights, added to the loss", "problem", ge=0, le=1e6
     )
