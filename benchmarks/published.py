@@ -29,6 +29,7 @@ NANOGPT = {
     "epochs": 4,
     "schedule": "cosine",
     "warmup_epochs": 0.2,
+    "min_lr_ratio": 0.1,
     "validation_size": 0,
 }
 

@@ -20,7 +20,7 @@ Reading = Annotated[
 
 @dataclass(frozen=True)
 class Metric:
-    name: str
+    name: "AnyMetric"
     label: str  # in a sentence
     heading: str  # of a column
     unit: Literal["fraction", "loss", "seconds", "steps", "number"]
@@ -135,8 +135,10 @@ SCORED = (*(n for both in ON_TEST.items() for n in both), "train_loss", *(c.name
 if TYPE_CHECKING:
     EpochMetric = str
     MetricName = str
+    AnyMetric = str
 else:
     EpochMetric, MetricName = Literal[*EPOCH_METRICS], Literal[*SCORED]
+    AnyMetric = Literal[*METRICS]
 
 
 def objective_of(has_accuracy: bool) -> Objective:

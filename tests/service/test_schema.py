@@ -82,3 +82,35 @@ def test_a_newer_database_is_refused_untouched(open_api, database_url):
     assert inspector.get_table_names() == ["alembic_version"]
     assert "dbos" not in inspector.get_schema_names()
     database.engine.dispose()
+
+
+def test_stored_measures_keep_every_digit_and_dead_runs_stop_being_baselines(
+    open_api, database_url
+):
+    database, rows = Database(database_url), FIRST_REVISION["rows"]
+    job = next(row for row in rows["jobs"] if row["baseline_key"] and not row["study_id"])
+    losses = {1: [2 / 3, 1 / 3, 0.1 + 0.2], 2: [1e12, 1e12, 1e12]}
+    with database.write() as connection:
+        command.upgrade(alembic_config(connection), "0001")
+        stored = sa.MetaData()
+        stored.reflect(connection)
+        for job_id, own in losses.items():
+            present = {name: value for name, value in job.items() if value is not None}
+            connection.execute(
+                stored.tables["jobs"].insert(), present | {"id": job_id, "idempotency_key": None}
+            )
+            epochs = [
+                {
+                    "job_id": job_id,
+                    "epoch": n,
+                    "train_loss": loss,
+                    "val_accuracy": 0.5,
+                    "evidence": {},
+                }
+                for n, loss in enumerate(own, 1)
+            ]
+            connection.execute(stored.tables["epochs"].insert(), epochs)
+    database.engine.dispose()
+    api = open_api(database_url=database_url)
+    assert [e["train_loss"] for e in api.get("/jobs/1/results")["epochs"]] == losses[1]
+    assert [api.row(job_id).baseline_key for job_id in losses] == [job["baseline_key"], None]

@@ -154,3 +154,31 @@ assert api.get("/catalog")["optimizers"] and api.get("/leaderboard")["boards"]
 assert not {{"torch", "numba"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("path", ["/jobs", "/studies"])
+@pytest.mark.parametrize(
+    "change", [{"augment": "none"}, {"min_lr_ratio": 0.1}, {"l2": 0.1}], ids=str
+)
+def test_a_key_with_another_field_is_refused(api, path, change):
+    named = {"optimizer": "adam"} if path == "/jobs" else {"optimizers": ["adam"], "trials": 0}
+    body, headers = {"dataset": "cifar10", **named}, {"Idempotency-Key": "once"}
+    answers = [api.http.post(path, json=body | each, headers=headers) for each in ({}, {}, change)]
+    assert [answer.status_code for answer in answers] == [202, 202, 409]
+
+
+def test_jobs_are_found_by_their_findings(store):
+    label = '"kind": "slowdown"'
+    healthy, diverged = store.finish(store.submit(label=label)), store.submit(seed=1)
+    store.finish(diverged, diverged=True)
+    slowed = store.finish(store.submit(epochs=8), seconds=[1, 1, 1, 1, 2, 3, 4, 5])
+    store.submit()
+
+    def found(**query):
+        return [job["id"] for job in store.get("/jobs", **query)["jobs"]]
+
+    assert (found(finding="slowdown"), found(finding="stalled")) == ([slowed], [])
+    assert found(finding=["Divergence", "slowdown"]) == found(regression=True) == [slowed, diverged]
+    assert found(regression=False) == [healthy]
+    page = store.http.get("/ui/jobs?finding=divergence").text
+    assert f'/ui/jobs/{diverged}"' in page and f'/ui/jobs/{slowed}"' not in page

@@ -161,6 +161,22 @@ def test_schedules_set_the_rate_of_each_step(start, schedule, warmup, factors):
     assert rates == pytest.approx([0.01 * factor for factor in factors], rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "factors"),
+    [
+        ("constant", [0.5, 1, 1, 1, 1]),
+        ("cosine", [0.5, 1, 1, 0.6, 0.2]),
+        ("linear", [0.5, 1, 1, 0.6, 0.2]),
+        ("step", [0.5, 1, 1, 0.2, 0.2]),
+        ("wsd", [0.5, 1, 1, 1, 0.2]),
+    ],
+)
+def test_a_decay_ends_at_its_floor_and_the_warm_up_ignores_that(start, schedule, factors):
+    fields = {"epochs": 3, "warmup_epochs": 0.5, "min_lr_ratio": 0.2}  # 12 steps
+    scheduler = start(schedule=schedule, hyperparameters={"lr": 1.0}, **fields).stepper.scheduler
+    assert [scheduler.rates_at(step)[0] for step in (0, 1, 2, 7, 12)] == pytest.approx(factors)
+
+
 @pytest.mark.parametrize("implementation", ["torch-loop", "torch-foreach", "torch-fused"])
 def test_implementations_agree(start, implementation):
     ours, theirs = start(), start(implementation=implementation)

@@ -78,6 +78,49 @@ def test_a_mistake_is_explained_beside_its_field(api, field, typed, message):
     assert found == field and message in said
 
 
+def placeholder(api, path, box):
+    return html.unescape(re.search(f'id="{box}"[^>]*placeholder="([^"]*)"', source(api, path))[1])
+
+
+def test_a_blank_box_shows_what_the_study_gives_it(api):
+    def shown(path):
+        boxes = "keywords/lr", "keywords/weight_decay", "keywords/betas", "schedule"
+        return [placeholder(api, path, f"optimizers/0/{box}") for box in boxes]
+
+    assert shown(STUDY) == ["5e-05..0.05@open", "0", "[0.9,0.999]", "constant"]
+    shared = "&schedule=wsd&more=lr=0.02 weight_decay=0.001..0.1 betas.0=0.5..0.9"
+    expected = ["0.02", "0.001..0.1", "betas.0=0.5..0.9", "wsd"]
+    assert shown(STUDY + shared) == expected
+    api.post("/studies", request_of(api, STUDY + shared))
+    assert shown("/ui/new/study?like=1") == expected
+    assert shown("/ui/studies/1/extend?optimizers/0/name=nadam") == expected
+    api.post("/studies", request_of(api, f"{STUDY}&trials=0"))
+    assert shown("/ui/studies/2/extend?optimizers/0/name=adam")[0] == "0.001"
+    suite = f"{STUDY}&more=lr=0.02&problems/1/dataset=shakespeare&problems/1/more=lr=0.5"
+    assert shown(suite)[0] == "0.02 or 0.5"
+
+
+def test_an_added_problem_needs_no_download(api):
+    def offered(path):
+        return re.search('data-add="problems"[^>]*value="([^"]*)"', source(api, path))[1]
+
+    assert offered(STUDY) == "shakespeare"
+    assert offered(f"{STUDY}&problems/1/dataset=shakespeare") == "mnist-mini"
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("train_size=9000", "and “Validation examples” holds out 600."),
+        ("precisions=tf32", "Set “Device” to cuda to wait"),
+        ("seeds=5000", "unless you set “Tuning” to once."),
+    ],
+)
+def test_a_message_calls_a_field_what_the_form_does(api, typed, message):
+    [said] = mistakes(api, f"{STUDY}&{typed}").values()
+    assert message in said
+
+
 def test_running_again_asks_for_the_same_work(api):
     adam = {"name": "Adam", "label": "mine", "warmup_epochs": 0.5}
     adam["ranges"] = {"betas.0": {"low": 0.8, "high": 0.99, "scale": "log1m"}}
