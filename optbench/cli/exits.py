@@ -37,7 +37,7 @@ class UsageError(CommandError):
 
 
 def explain(error: OptbenchError) -> tuple[ExitCode, str]:
-    """The exit code and the line for a request that went wrong."""
+    """Give the exit code and the line for a request that went wrong."""
     if isinstance(error, RefusedError):
         code = ExitCode.USAGE if error.status in (404, 422) else ExitCode.ERROR
         return code, "; ".join(map(_field_problem, error.problems)) or str(error)

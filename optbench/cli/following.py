@@ -14,12 +14,12 @@ from optbench.errors import UnreachableError
 from optbench.views.wording import Json
 
 
-class Client(Connection):
+class CommandConnection(Connection):
     def tell(self, news: str) -> None:
         terminal.tell(news)
 
 
-def follow_job(client: Client, job: Json, console: Console) -> Json:
+def follow_job(client: CommandConnection, job: Json, console: Console) -> Json:
     """Print each epoch to `console` as it ends. Returns the job once it has ended."""
     job_id, last_epoch, last_news = job["id"], 0, None
     objective = job["objective"]
@@ -53,7 +53,7 @@ def follow_job(client: Client, job: Json, console: Console) -> Json:
 
 
 def _news(job: Json) -> str | None:
-    """What is happening, when the epochs do not show it."""
+    """Say what is happening to a job, when its epochs do not show that."""
     if job["status"] == "queued":
         retry = f" to be tried again, after: {job['error']}" if job["error"] else "."
         return f"Waiting: {job['waiting']}" if job["waiting"] else f"Queued{retry}"

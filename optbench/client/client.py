@@ -48,10 +48,11 @@ class Client:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<optbench.Client of {'its own service at ' * self.has_own_service}{self.url}>"
+        whose = "its own service at " if self.has_own_service else ""
+        return f"<optbench.Client of {whose}{self.url}>"
 
     def close(self) -> None:
-        """Unfinished work on its own service is paused. On another, it carries on."""
+        """Close the client. Its own service pauses unfinished work, and any other carries on."""
         self._session.close()
 
     @with_fields_of("JobRequest")
@@ -108,7 +109,7 @@ class Client:
 
     @with_fields_of("JobFilter")
     def jobs(self, *, limit: int | None = 50, **wanted: Any) -> Rows[Job]:
-        """Newest first. With `limit=None`, all of them."""
+        """List jobs, newest first. `limit=None` lists all of them."""
         from optbench.views.listings import jobs_table
 
         found = self._listed("jobs", limit, **wanted)
@@ -121,7 +122,7 @@ class Client:
         status: str | None = None,
         label_contains: str | None = None,
     ) -> "Rows[StudyHeader]":
-        """Newest first. `study(id)` has one's results."""
+        """List studies, newest first. `study(id)` has one's results."""
         from optbench.views.listings import studies_table
 
         found = self._listed("studies", limit, status=status, label_contains=label_contains)
@@ -129,7 +130,7 @@ class Client:
 
     @with_fields_of("BoardFilter")
     def leaderboard(self, **wanted: Any) -> Leaderboard:
-        """The finished jobs, ranked on boards that compare fairly."""
+        """Rank the finished jobs, on boards that compare fairly."""
         return Leaderboard(self._session.get("/leaderboard", **wanted), self.catalog())
 
     @with_fields_of("BoardFilter")
@@ -140,7 +141,7 @@ class Client:
             return connection.export("/leaderboard", **wanted, format=format).decode()
 
     def catalog(self) -> Json:
-        """The optimizers, data sets and models, with their defaults."""
+        """List the optimizers, data sets and models, with their defaults."""
         return self._session.get("/catalog")
 
     def _listed(self, name: str, limit: int | None, **wanted: Any) -> list[Json]:

@@ -37,7 +37,7 @@ def configured_url() -> str | None:
 
 
 def default_service_is_up() -> bool:
-    """Asked without the token, as anything may be listening there."""
+    """Tell whether optbench is on the default port. No token is sent, as anything may be there."""
     try:
         answer = httpx.get(f"{DEFAULT_URL}/health", timeout=PROBE_SECONDS, trust_env=False).json()
     except (httpx.HTTPError, ValueError):
@@ -75,7 +75,7 @@ class Connection:
         return self._json("GET", path, params=_given(query))
 
     def listed(self, name: str, limit: int | None, **query: Any) -> list[Json]:
-        """The "jobs" or the "studies", over as many pages as it takes."""
+        """List the "jobs" or the "studies", over as many pages as it takes."""
         found: dict[str, Json] = {}  # by id, since a new one moves the others down a page
         offset = 0
         while offset is not None and (limit is None or len(found) < limit):
@@ -99,7 +99,7 @@ class Connection:
             return response.read()
 
     def submit(self, path: str, body: Json, key: str | None) -> Json:
-        """The key makes it safe to ask again when a reply is lost."""
+        """Post a request with an Idempotency-Key, and post it again if its reply is lost."""
         if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
             raise UnsendableError("an idempotency key must be ASCII, with no space at either end")
         headers = {"Idempotency-Key": key or uuid.uuid4().hex} | JSON_BODY
@@ -115,7 +115,7 @@ class Connection:
             time.sleep(RETRY_SECONDS * tries)
 
     def retry_while_down(self, attempt: Callable[[], Result]) -> Result:
-        """`attempt()`, tried again while the service restarts."""
+        """Call `attempt`, and call it again while the service restarts."""
         deadline = None
         while True:
             try:
@@ -132,7 +132,7 @@ class Connection:
         print(news, file=sys.stderr)
 
     def events(self, path: str, last_id: int) -> Iterator[tuple[str, Json]]:
-        """Server-sent events, each of which has one line of JSON."""
+        """Yield server-sent events, each of which has one line of JSON."""
         with self._open("GET", path, headers={"Last-Event-ID": str(last_id)}) as response:
             kind, pending = "", b""
             # httpx's iter_lines() would also split at a U+2028 in a label.

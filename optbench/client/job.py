@@ -65,7 +65,7 @@ class Job(Work, records.Job):
         return self
 
     def results(self, baseline: "Job | str | int | None" = None) -> Results:
-        """As they are now. `baseline` is a job to compare with."""
+        """Read its epochs and findings so far. `baseline` is a job to compare with."""
         if baseline is None and self._final:
             return self._final
         other = baseline.id if isinstance(baseline, Job) else baseline
@@ -86,12 +86,12 @@ class Job(Work, records.Job):
         return draw(job_chart(self.results(), measure), ax)
 
     def export(self) -> str:
-        """Its epochs as CSV."""
+        """Give its epochs as CSV."""
         with self._session.connected() as connection:
             return connection.export(f"{self._path}/results", format="csv").decode()
 
     def weights(self) -> bytes:
-        """Of a job that set `keep_weights`, for `safetensors.torch.load`."""
+        """Download the final weights of a job that set `keep_weights`, as safetensors bytes."""
         with self._session.connected() as connection:
             return connection.export(f"{self._path}/weights")
 

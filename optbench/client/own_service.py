@@ -18,7 +18,7 @@ class Crew(NamedTuple):
 
 
 class OwnService:
-    """Its workers stay warm from one piece of work to the next, if nothing else is queued.
+    """A client's own service. Its workers stay warm between jobs, if nothing else is queued.
 
     What else is queued was paused by someone, so a study then gets workers that take only its jobs.
     """
@@ -36,7 +36,7 @@ class OwnService:
         self._is_closed = False
 
     def check(self, optimizers: Any) -> None:
-        """The API shares this process's registry. Workers do not, and its jobs would never run."""
+        """Refuse an optimizer that only this process has registered, since no worker has it."""
         given = optimizers if isinstance(optimizers, list) else [optimizers]
         names = {
             str(each.get("name") if isinstance(each, dict) else each).lower() for each in given
@@ -50,7 +50,7 @@ class OwnService:
                 )
 
     def priority_ahead_of_paused(self) -> int:
-        """For a new job, whose workers would otherwise first finish what Ctrl-C has stopped."""
+        """Give a priority that puts a new job ahead of the work that Ctrl-C has paused."""
         with self._lock:
             if self._priority is None or not self._work:  # so a batch of jobs asks once
                 paused = [
@@ -76,7 +76,7 @@ class OwnService:
             self._work[path] = crew
 
     def release(self, path: str) -> None:
-        """That work has ended. Stops the workers that would be of no use, or run other work."""
+        """Note that this work has ended, and stop the workers that are no longer wanted."""
         with self._lock:
             if not (crew := self._work.pop(path, None)):
                 return

@@ -56,7 +56,7 @@ class Session:
 
     @contextmanager
     def opened(self) -> Iterator["Session"]:
-        """Results outlive their client's `with` block, so a closed session opens one briefly."""
+        """Give an open session. Results outlive their client, so a closed one opens another."""
         if self._is_closed:
             with closing(Session(self._options, self.shows_progress)) as brief:
                 yield brief
@@ -73,13 +73,13 @@ class Session:
             return connection.get(path, **query)
 
     def check_new(self, optimizers: object) -> None:
-        """Before work on these is queued."""
+        """Refuse new work if the client is closed, or its workers lack these optimizers."""
         self._check_open()
         if self.own:
             self.own.check(optimizers)
 
     def run(self, path: str, work: Json) -> None:
-        """With a service of its own, have workers on that job or study until it has ended."""
+        """Keep the client's own workers, if it has any, running until this work has ended."""
         if self.own and is_active(work):
             self.own.run(path, work)
         elif self.own:
@@ -93,7 +93,7 @@ class Session:
         progress: "Progress | None",
         timeout: float | None,
     ) -> None:
-        """`read` the job or the study until it has ended."""
+        """Read the job or the study again and again, until it has ended."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         try:
             while True:
@@ -138,7 +138,7 @@ class Session:
 
 
 def _check_imports() -> None:
-    """Beside a script or a notebook, an `app.py` or an `optim.py` is imported in place of ours."""
+    """Refuse a user's `app.py` or `optim.py` that Python would import in place of ours."""
     for name in ("app", "optim"):
         origin = getattr(find_spec(name), "origin", None)
         if origin and not Path(origin).resolve().is_relative_to(

@@ -36,7 +36,7 @@ class Study(Work, StudyRanking, records.Study):
 
     @with_fields_of("Scoring")
     def ranked(self, **scoring: Any) -> "Study":
-        """The same study by another `rank_by`, `target` or `hardware`."""
+        """Read the same study, ranked by another measure, target or hardware."""
         return Study(self._session, self._session.get(self._path, **scoring), scoring)
 
     @with_fields_of("Extension")
@@ -92,7 +92,7 @@ class Study(Work, StudyRanking, records.Study):
         format: Literal["csv", "markdown", "latex"] = "csv",
         table: Literal["ranking", "pairs"] = "ranking",
     ) -> str:
-        """`table` is which one a CSV holds. The other formats hold both."""
+        """Give its tables as text. A CSV holds one `table`, and the other formats hold both."""
         with self._session.connected() as connection:
             query = {**self._scoring, "format": format, "table": table}
             return connection.export(self._path, **query).decode()

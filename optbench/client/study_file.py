@@ -35,7 +35,7 @@ class StudyFile:
         self.fields: Json = self._build(root, (), 0)
 
     def under(self, given: Mapping[str, Any]) -> Json:
-        """The file's fields, overridden. Hyperparameters and ranges are overridden one by one."""
+        """Lay the given fields over the file's. Hyperparameters and ranges go one by one."""
         request = {**self.fields, **given}
         for field, rival in BY_NAME.items():
             replaced = {name.lower() for name in (*given.get(field, ()), *given.get(rival, ()))}
@@ -48,7 +48,7 @@ class StudyFile:
         return request
 
     def locate(self, error: RefusedError, given: Mapping[str, Any]) -> RefusedError:
-        """The service's refusal, with the line of each field that was not overridden."""
+        """Add to the service's refusal the line of each field that came from the file."""
         if not error.problems:
             return error
         problems = []
@@ -60,7 +60,7 @@ class StudyFile:
         return RefusedError.of_fields(error.status, problems)
 
     def _where(self, place: Place) -> str:
-        """A problem may have its field from the study, and a field that is missing has no line."""
+        """Name the nearest line that gave this place. A problem may inherit it from the study."""
         if place[:1] == ("problems",) and place not in self._lines and place[2:] in self._lines:
             place = place[2:]
         while place and place not in self._lines:
@@ -104,7 +104,7 @@ class StudyFile:
         return {k: v for k, v in found.items() if v is not None or not _holds_fields(place)}
 
     def _members(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """A mapping's keys and values by name, with those that `<<` brings in."""
+        """Gather a mapping's keys and values by name, with those that `<<` brings in."""
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
             self._admit(key, depth)
@@ -155,5 +155,5 @@ class StudyFile:
 
 
 def _holds_fields(place: Place) -> bool:
-    """The study itself, one of its optimizers or one of its problems."""
+    """Tell whether this place is the study, one of its optimizers or one of its problems."""
     return not place or (len(place) == 2 and place[0] in LISTS_OF_FIELDS)

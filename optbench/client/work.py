@@ -29,7 +29,7 @@ class Work(Shown, Record):
         return self
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Until it has ended, well or badly: see its `status`.
+        """Wait until it has ended, well or badly: see its `status`.
 
         Ctrl-C stops the client's own workers, if it has any, and another `wait` carries on.
         """
@@ -51,14 +51,14 @@ class Work(Shown, Record):
         return self
 
     def delete(self) -> None:
-        """For good, once it has ended."""
+        """Delete it for good. It must have ended."""
         with self._session.opened() as session:
             session.connection.delete(self._path)
             if session.own:
                 session.own.release(self._path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A connection cannot be pickled or copied, so a copy is the JSON alone."""
+        """Pickle or copy the JSON alone, since a connection cannot be copied."""
         return dict, (dict(self),)
 
     def _read(self, connection: Connection) -> Json:

@@ -20,7 +20,7 @@ class Composer(yaml.BaseLoader):
         return UNTAGGED
 
     def peek(self, index: int = 0) -> str:
-        """Between tokens, a tab or a no-break space counts as a space. Inside a text it is kept."""
+        """Read a tab or a no-break space between tokens as a space. Inside a text it is kept."""
         character: str = self.buffer[self.pointer + index]
         return " " if character in "\t\xa0" else character
 

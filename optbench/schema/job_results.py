@@ -4,11 +4,7 @@ import math
 from datetime import datetime
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import (
-    BaseModel,
-    Field,
-    JsonValue,
-)
+from pydantic import BaseModel, Field, JsonValue
 
 from optbench.schema.fields import Id, IgnoreCase, Paging, Text
 from optbench.schema.job import JobSpec, Precision
@@ -30,7 +26,7 @@ class Hardware(BaseModel):
 
 
 def guessing_loss(fields: dict[str, Any]) -> float:
-    """The cross-entropy of guessing among the `classes`."""
+    """Give the cross-entropy of guessing among the `classes`."""
     return math.log(max(1, fields["classes"]))
 
 
@@ -59,7 +55,7 @@ class Environment(BaseModel):
         return (self.hardware, self.launch) == (other.hardware, other.launch)
 
     def would_repeat(self, other: "Environment") -> bool:
-        """Whether the same work gives here what it gave there."""
+        """Tell whether the same work gives here what it gave there."""
         launches_alike = (self.launch == "eager") == (other.launch == "eager")
         same = (self.hardware, self.fingerprints) == (other.hardware, other.fingerprints)
         return same and launches_alike and self.versions["torch"] == other.versions["torch"]

@@ -50,7 +50,7 @@ class Range(Request):
         return self
 
     def at(self, position: float) -> Any:
-        """The value at `position`, which is 0 at `low` and 1 at `high`."""
+        """Give the value at `position`, which is 0 at `low` and 1 at `high`."""
         if self.choices:
             return self.choices[min(int(position * len(self.choices)), len(self.choices) - 1)]
         assert self.low is not None and self.high is not None
@@ -71,7 +71,7 @@ class Range(Request):
         return min(max(round(value, digits), self.low), self.high)
 
     def position(self, value: Any) -> float:
-        """The inverse of `at`."""
+        """Give the position of a value, as the inverse of `at`."""
         if self.choices:  # a value is stored as the optimizer spells it, which may be otherwise
             index = self.choices.index(value) if value in self.choices else 0
             return (index + 0.5) / len(self.choices)
@@ -83,7 +83,7 @@ class Range(Request):
 
     @property
     def count(self) -> int | None:
-        """How many values it holds, if they are whole numbers."""
+        """Count its values, if they are whole numbers."""
         return int((self.high or 0) - (self.low or 0)) + 1 if self.scale == "integer" else None
 
     def extremes(self) -> list[Any]:
@@ -91,7 +91,7 @@ class Range(Request):
 
     @property
     def decades(self) -> float | None:
-        """How many powers of ten it spans, if its scale is logarithmic."""
+        """Count the powers of ten that it spans, if its scale is logarithmic."""
         if self.scale not in UNBEND or self.low is None or self.high is None:
             return None
         return abs(UNBEND[self.scale](self.high) - UNBEND[self.scale](self.low)) / math.log(10)

@@ -25,7 +25,7 @@ def of_study(service: Service, body: Json) -> str:
     entries = [e for e in plan.entries if not request.optimizers[e.contender].version]
     jobs, seeds = sum(map(plan.count_jobs, entries)), len(entries) * len(plan.seeds)
     parts = f"{count(jobs - seeds, 'tuning trial')} and {count(seeds, 'run')} on fresh seeds"
-    reuse = " Any that ran before are reused." * request.reuse
+    reuse = " Any that ran before are reused." if request.reuse else ""
     return f"This study takes {count(jobs, 'job')}: {parts}.{reuse}"
 
 

@@ -22,7 +22,7 @@ class Review(NamedTuple):
 
 
 def review(kind: Kind, texts: Texts, defaults: Defaults, check: Check) -> Review:
-    """A check stops at its first mistake, so it is run again without each wrong field."""
+    """Check a form. A check stops at its first mistake, so it runs again without each one."""
     left, mistakes = dict(texts), dict[str, str]()
     whole_rows = {*rows(texts, "optimizers"), *rows(texts, "problems")}
     for _ in range(MAX_ROUNDS):
@@ -51,7 +51,7 @@ def review(kind: Kind, texts: Texts, defaults: Defaults, check: Check) -> Review
 
 
 def _named(path: Path, message: str, field: str, texts: Texts) -> str:
-    """Where a field stands for several values, the message says which one is meant."""
+    """Add to a message the name of the value that it means, if its box holds several."""
     is_shared = field.endswith("more") or (field not in texts and len(path) > 2)
     name = next((part for part in reversed(path) if part not in ("low", "high", "scale")), "")
     return f"{name}: {message}" if is_shared and str(name) not in message else message

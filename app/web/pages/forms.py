@@ -65,7 +65,7 @@ def extend_page(request: Request, study_id: StudyId, service: CurrentService) ->
 
 
 def _typed(request: Request, kind: Kind) -> dict[str, str]:
-    """An address without a problem's row is a new form, perhaps with some fields filled in."""
+    """Read a form's texts from the address. One without a problem's row is a new form."""
     known = {*FIELDS[kind], "more", "optimizers", "problems"}
     given = {name: text.strip()[:MAX_TEXT] for name, text in request.query_params.items()}
     texts = {name: text for name, text in given.items() if text and name.split("/")[0] in known}

@@ -75,13 +75,13 @@ def studies(
 ) -> None:
     """List studies, newest first, or show one."""
     from optbench.cli import terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports import studies as report
 
     chosen, path = o.output_format(format, as_json), f"/studies/{study_id}"
     if study_id is None and chosen not in ("table", "json"):
         raise UsageError(f"--format {chosen} needs a study's id")
-    with Client() as client:
+    with CommandConnection() as client:
         if study_id is None:
             found = client.get("/studies", **wanted)
             (report.show_studies if chosen == "table" else terminal.show_json)(found)

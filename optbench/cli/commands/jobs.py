@@ -33,14 +33,14 @@ def submit(
       optbench submit nadam --dataset mnist --lr 0.002 --wait
     """
     from optbench.cli import exits, following, terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports import jobs as report
     from optbench.cli.requests import check_dataset
 
     if bool(name) == bool(optimizer):
         raise UsageError("name one optimizer, as in `optbench submit nadam --dataset mnist`")
     check_dataset(request)
-    with Client() as client:
+    with CommandConnection() as client:
         job = client.submit("/jobs", request | {"optimizer": name or optimizer}, idempotency_key)
         if wait or gate:
             job = following.follow_job(client, job, terminal.err if as_json else terminal.out)
@@ -69,12 +69,12 @@ def results(
 ) -> None:
     """Show a job's epochs, and what got worse."""
     from optbench.cli import exits, following, terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports import jobs as report
     from optbench.client.records import is_active
 
     chosen, path = o.output_format(format, as_json), f"/jobs/{job_id}/results"
-    with Client() as client:
+    with CommandConnection() as client:
         job = client.get(f"/jobs/{job_id}")
         follows = (wait or gate) and is_active(job)
         if (wait or gate) and baseline is not None:
@@ -105,10 +105,10 @@ def jobs(
 ) -> None:
     """List jobs, newest first, or show one."""
     from optbench.cli import terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports import jobs as report
 
-    with Client() as client:
+    with CommandConnection() as client:
         if job_id is not None:
             found, show = client.get(f"/jobs/{job_id}"), report.show_job
         else:
@@ -123,10 +123,10 @@ AreStudies = Annotated[bool, o.option("The ids are those of studies.", "--study"
 def cancel(ids: Ids, are_studies: AreStudies = False, as_json: o.AsJson = False) -> None:
     """Stop jobs or studies. What has finished is kept."""
     from optbench.cli import terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
 
     kind, path = ("study", "/studies") if are_studies else ("job", "/jobs")
-    with Client() as client:
+    with CommandConnection() as client:
         for each in dict.fromkeys(ids):
             found = client.post(f"{path}/{each}/cancel")
             if as_json:
@@ -138,10 +138,10 @@ def cancel(ids: Ids, are_studies: AreStudies = False, as_json: o.AsJson = False)
 def delete(ids: Ids, are_studies: AreStudies = False, as_json: o.AsJson = False) -> None:
     """Delete jobs or studies that have ended, for good."""
     from optbench.cli import terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
 
     kind, path = ("study", "/studies") if are_studies else ("job", "/jobs")
-    with Client() as client:
+    with CommandConnection() as client:
         for each in dict.fromkeys(ids):
             client.delete(f"{path}/{each}")
             if as_json:

@@ -13,11 +13,11 @@ def leaderboard(
 ) -> None:
     """Rank the finished jobs, on boards that compare fairly."""
     from optbench.cli import terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports.boards import show_leaderboard
 
     chosen = o.output_format(format, as_json)
-    with Client() as client:
+    with CommandConnection() as client:
         if chosen == "table":
             show_leaderboard(client.get("/leaderboard", **query), client.get("/catalog"))
         elif chosen == "json":
@@ -33,10 +33,10 @@ def catalog(
     """List the optimizers, models, tasks and data sets."""
     from optbench.cli import terminal
     from optbench.cli.exits import UsageError
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports.service import show_catalog, show_optimizer
 
-    with Client() as client:
+    with CommandConnection() as client:
         found, show = client.get("/catalog"), show_catalog
     if optimizer:
         known = {each["name"]: each for each in found["optimizers"]}
@@ -49,8 +49,8 @@ def catalog(
 def workers(as_json: o.AsJson = False) -> None:
     """List the workers, and what they are doing."""
     from optbench.cli import terminal
-    from optbench.cli.following import Client
+    from optbench.cli.following import CommandConnection
     from optbench.cli.reports.service import show_workers
 
-    with Client() as client:
+    with CommandConnection() as client:
         (terminal.show_json if as_json else show_workers)(client.get("/workers"))
