@@ -15,7 +15,7 @@ from app.errors import QueryError
 from app.ranking.comparisons import ALPHA
 from app.ranking.entrants import Entrants
 from app.ranking.order import Ranking, Standing
-from app.ranking.profile import Costs, best_costs, profile
+from app.ranking.overall import Costs, best_costs, profile
 from app.ranking.scores import Conditions, pool_by_entry
 from app.ranking.summary import Algorithm, Problem
 from app.studies.results.searched import searched_fields

@@ -3,7 +3,7 @@
 from app.findings.baseline import Baseline
 from app.findings.curves import LogFacts
 from app.findings.diagnosis import diagnose
-from app.findings.machine import disturbed
+from app.findings.timings import disturbed
 from optbench.schema.job_results import Diagnosis, Finding
 
 __all__ = ["Baseline", "Diagnosis", "Finding", "LogFacts", "diagnose", "disturbed"]

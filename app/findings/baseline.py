@@ -1,17 +1,17 @@
-"""Compare a run with other runs, over the epochs that they share."""
+"""Compares a run with other runs over the epochs that they share, and says what changed."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from app.findings.changes import Changes, changes_between
-from app.findings.finding import Report, against, apart, figure
-from app.findings.machine import BUSY, Pace, Timings
 from app.findings.phases import lagging_phase, slowest_phase
 from app.findings.series import Series, jitter, last_stretch, median, series
-from optbench.schema.job import JobSpec
+from app.findings.timings import BUSY, Pace, Timings
+from app.findings.wording import Report, against, apart, figure
+from optbench.schema.job import BOOKKEEPING, JobSpec
 from optbench.schema.job_results import Environment, Finding
 from optbench.schema.measures import METRICS, ON_TEST, Epoch
 
@@ -33,6 +33,65 @@ class Obstacle(NamedTuple):
     """Why two runs cannot be compared."""
 
     reason: str
+
+
+class Changes(NamedTuple):
+    settings: list[str]
+    software: list[str]  # versions, code and data
+
+    @property
+    def listed(self) -> list[str]:
+        return self.settings + self.software
+
+    @property
+    def advice(self) -> str:
+        if not self.listed:
+            return "No setting, version or code changed: run the job again to confirm."
+        undo = " Undo one change at a time to find the cause." if len(self.listed) > 1 else ""
+        return f"What changed: {', '.join(self.listed)}.{undo}"
+
+
+def changes_between(
+    their_spec: JobSpec | None, theirs: Environment, spec: JobSpec | None, ours: Environment | None
+) -> Changes:
+    """Each reads from the baseline's value to the run's."""
+    settings = _settings(their_spec, spec) if their_spec and spec else []
+    if ours is None:
+        return Changes(settings, [])
+    versions = [
+        f"{name} {theirs.versions.get(name, 'absent')} → {ours.versions.get(name, 'absent')}"
+        for name in sorted(ours.versions | theirs.versions)
+        if ours.versions.get(name) != theirs.versions.get(name)
+    ]
+    sources = [
+        "the data" if name == "data" else f"the {name}'s code"
+        for name in sorted(ours.fingerprints | theirs.fingerprints)
+        if ours.fingerprints.get(name) != theirs.fingerprints.get(name)
+    ]
+    return Changes(settings, versions + sources)
+
+
+def _settings(before: JobSpec, after: JobSpec) -> list[str]:
+    old, new = _flat(before), _flat(after)
+    # A keyword that only one has came with its optimizer, which is named itself.
+    return [
+        f"{name} {_literal(old.get(name))} → {_literal(new.get(name))}"
+        for name in old | new
+        if old.get(name) != new.get(name)
+        and (before.optimizer == after.optimizer or (name in old and name in new))
+    ]
+
+
+def _flat(spec: JobSpec) -> dict[str, Any]:
+    fields = spec.model_dump(mode="json", exclude=BOOKKEEPING)
+    keywords: dict[str, Any] = fields.pop("hyperparameters")
+    return {"optimizer": spec.optimizer} | keywords | fields
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 # A finding if the run is behind, a note if it is ahead, and None if it is level.

@@ -1,9 +1,9 @@
 """Runs that end no better than they began: exploded, or above their start."""
 
 from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, ending, recent
-from app.findings.finding import apart, figure
 from app.findings.guessing import EVEN_ACCURACY, LOW_ACCURACY
 from app.findings.series import Series, last_stretch
+from app.findings.wording import apart, figure
 from optbench.schema.job_results import Finding
 
 STABILISE = "Lower the learning rate, add warm-up, or clip gradients with max_grad_norm."

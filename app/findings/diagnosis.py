@@ -1,18 +1,33 @@
-"""Run every detector over a run."""
+"""Runs every detector over a run. The two small ones, for fp16 and for memory, are here too."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from app.findings import dead, rises
 from app.findings.baseline import Baseline, compare
-from app.findings.curves import Curves, LogFacts
-from app.findings.learning import learning, overflow
-from app.findings.memory import memory_growth
+from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts
+from app.findings.guessing_report import no_better_than_guessing
+from app.findings.series import ENOUGH_EPOCHS, Floats, best_climb, column, last_stretch
 from app.findings.slowdown import slowdown
-from app.findings.trend import ENOUGH_EPOCHS
+from app.findings.wording import Report, figure
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Diagnosis, Environment, Finding
 from optbench.schema.measures import Epoch
 
 SHARED_NOTE = "Speed was not judged: the trial shared its GPU with others."
+# Loss scaling starts at 2¹⁶, halves at every skipped step, and doubles after 2,000 good ones.
+SCALE_HALVINGS = 16
+SCALE_GROWTH_STEPS = 2000
+GRAVEST_FIRST = (
+    dead.exploded,
+    no_better_than_guessing,
+    dead.coming_down,
+    rises.loss_regression,
+    dead.above_start,
+    rises.held_out_rise,
+)
+MIB = 2**20
 
 
 def diagnose(
@@ -64,3 +79,92 @@ def _first_without_loss(epochs: Sequence[Epoch]) -> int:
     # The last step of an epoch can ruin weights whose training loss was still finite.
     ruined = epochs[-1].val_loss is None and any(e.val_loss is not None for e in epochs)
     return epochs[-1].epoch + (not ruined)
+
+
+def learning(curves: Curves, diverged_at: int | None) -> Report:
+    """At most one finding on the loss, the gravest, since each would explain the next."""
+    if diverged_at is not None:
+        yield dead.not_finite(curves, diverged_at)
+        return
+    for detect in GRAVEST_FIRST:
+        if found := detect(curves):
+            yield found
+            if isinstance(found, Finding):
+                return
+    if len(curves.train.epochs) <= LASTING_EPOCHS:
+        yield (
+            f"Learning takes {LASTING_EPOCHS + 1} epochs with a training loss to judge; "
+            f"this has {len(curves.train.epochs)}."
+        )
+
+
+def overflow(epochs: Sequence[Epoch], environment: Environment | None) -> Finding | None:
+    """More skipped steps than finding and probing the loss scale explains, and no end to them."""
+    counted = [epoch for epoch in epochs if epoch.evidence.skipped_steps is not None]
+    usual_steps = environment.steps_per_epoch if environment else 0
+    skips = [epoch.evidence.skipped_steps or 0 for epoch in counted]
+    steps = [epoch.evidence.steps or usual_steps for epoch in counted]
+    if sum(skips) <= SCALE_HALVINGS + 2 * sum(steps) / SCALE_GROWTH_STEPS:
+        return None
+    skipping = np.array([skipped > 0.01 * of for skipped, of in zip(skips, steps, strict=True)])
+    start = last_stretch(skipping)
+    if len(counted) - start < 2 and not 0 < steps[-1] < 2 * skips[-1]:
+        return None
+    skipped, first = sum(skips[start:]), counted[start].epoch
+    return Finding(
+        kind="overflow",
+        first_epoch=first,
+        message=(
+            f"fp16 has skipped {skipped} steps from epoch {first} on, because the gradients keep "
+            "overflowing as the loss scale falls. Use bf16, or lower the learning rate."
+        ),
+        evidence={"skipped_steps": skipped, "steps": sum(steps[start:]) or None},
+    )
+
+
+SMALLEST_GROWTH = 16 * MIB
+
+
+def memory_growth(epochs: Sequence[Epoch]) -> Finding | None:
+    """Allocators warm up, jump once and give memory back; only a leak never stops growing."""
+    measured = [epoch for epoch in epochs if epoch.evidence.memory_bytes is not None]
+    if len(measured) < 4:
+        return None
+    memory = column(epoch.evidence.memory_bytes for epoch in measured)
+    # A resumed job is in another process, whose memory starts from another level.
+    gains = np.where([bool(e.evidence.resumed) for e in measured[1:]], 0.0, np.diff(memory))
+    used = np.append(0.0, gains.cumsum())
+    kept = np.minimum.accumulate(used[::-1])[::-1]
+
+    # The first evaluation allocates its own memory after the first reading.
+    span = max(4, len(kept) - 1)
+    while not _grows_throughout(kept[-span:]):
+        if span <= 4:
+            return None
+        span = span * 4 // 5
+
+    start, _ = best_climb(kept)
+    growth = float(kept[-1] - kept[start - 1])
+    per_epoch = growth / (len(kept) - start)
+    return Finding(
+        kind="memory_growth",
+        first_epoch=measured[start].epoch,
+        message=(
+            f"Memory has grown by {growth / MIB:.4g} MiB since epoch {measured[start - 1].epoch}, "
+            f"about {per_epoch / MIB:.3g} MiB an epoch, and is still growing. Look for a list or "
+            "cache that keeps tensors from every step, or a loss stored without detach()."
+        ),
+        evidence={
+            "growth_bytes": round(growth),
+            "bytes_per_epoch": figure(per_epoch),
+            "memory_bytes": round(memory[-1]),
+        },
+    )
+
+
+def _grows_throughout(kept: Floats) -> bool:
+    """Whether each third of the stretch has a fair part of a growth that matters."""
+    gains = np.diff(kept[[third * (len(kept) - 1) // 3 for third in range(4)]])
+    # A fragmented heap can jump a few times in a row, but not by equal amounts.
+    fair = 0.25 if len(kept) > 6 else 0.6
+    return bool(gains.sum() >= SMALLEST_GROWTH and gains.min() >= fair * gains.mean())

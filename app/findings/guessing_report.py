@@ -7,9 +7,9 @@ from pydantic import JsonValue
 
 from app.findings.curves import LASTING_EPOCHS, Curves, best_accuracy, recent
 from app.findings.dead import ABSURD_GUESS, STABILISE
-from app.findings.finding import figure
 from app.findings.guessing import classes_at, guessing
 from app.findings.series import Series, jitter, last_stretch
+from app.findings.wording import figure
 from optbench.schema.job_results import Finding
 
 EITHER_WAY = (

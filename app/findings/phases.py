@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.findings.machine import BUSY, Pace, Timings
-from app.findings.series import Floats, despike, median
-from app.findings.trend import Rise, find_rise
+from app.findings.series import Floats, Rise, despike, find_rise, median
+from app.findings.timings import BUSY, Pace, Timings
 from optbench.schema.job_results import Cause, Phase
 
 # How far a phase must fall behind the others, and what share of the epoch that must cost.

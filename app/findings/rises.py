@@ -3,8 +3,8 @@
 import numpy as np
 
 from app.findings.curves import LASTING_EPOCHS, Curves
-from app.findings.finding import apart, figure
 from app.findings.series import Floats, Series, despike, jitter, last_stretch, median
+from app.findings.wording import apart, figure
 from optbench.schema.job_results import Finding
 
 REGULARISE = "weight decay or more data"

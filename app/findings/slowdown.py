@@ -6,9 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.findings.finding import Report
-from app.findings.machine import Pace, Timings, spoiled
-from app.findings.pauses import pause_finding
 from app.findings.phases import (
     FEWEST_SUBNORMALS,
     Lag,
@@ -17,9 +14,10 @@ from app.findings.phases import (
     slowest_phase,
     worst_lag,
 )
-from app.findings.series import despike, median
-from app.findings.slowdown_report import epoch_finding, lag_finding, passing_note
-from app.findings.trend import ENOUGH_EPOCHS, Rise, find_rise
+from app.findings.series import ENOUGH_EPOCHS, Rise, despike, find_rise, median
+from app.findings.slowdown_report import epoch_finding, lag_finding, passing_note, pause_finding
+from app.findings.timings import Pace, Timings, spoiled
+from app.findings.wording import Report
 from optbench.schema.job_results import Cause, Finding
 from optbench.schema.measures import Epoch
 

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from pydantic import JsonValue
 
-from app.findings.finding import against, figure
-from app.findings.machine import Timings
 from app.findings.phases import Lag, others_ratio
-from app.findings.series import despike, median
-from app.findings.trend import SMALLEST_RISE, Rise
+from app.findings.series import SMALLEST_RISE, Rise, despike, median
+from app.findings.timings import Timings
+from app.findings.wording import against, figure, written
 from optbench.schema.job_results import Blame, Cause, Finding, Phase
 
 ADVICE: dict[tuple[Blame, Cause], str] = {
@@ -153,4 +152,20 @@ def _finding(
         evidence=evidence,
         phase=phase,
         cause=cause,
+    )
+
+
+def pause_finding(pauses: dict[int, float]) -> Finding:
+    first, total = min(pauses), sum(pauses.values())
+    where = f"epoch {first}" if len(pauses) == 1 else f"{len(pauses)} epochs, from epoch {first} on"
+    return Finding(
+        kind="slowdown",
+        blame="machine",
+        first_epoch=first,
+        message=(
+            f"The process stood still for about {written(total, 2)} s in {where}: it was stopped, "
+            "or the machine slept or stalled. Its times are not ranked until it is run again."
+        ),
+        evidence={"shape": "pause", "paused_seconds": figure(total), "epochs": list(pauses)[:20]},
+        cause="pause",
     )

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from app.findings.series import Floats, column, last_stretch
-from app.findings.trend import ENOUGH_EPOCHS
-from app.logs.rows import LoggedEpoch, ReadEpoch
+from app.findings.series import ENOUGH_EPOCHS, Floats, column, last_stretch
+from app.logs.epochs import LoggedEpoch, ReadEpoch
 from optbench.schema.measures import Evidence
 
 SCORES = (("val_loss", "val_accuracy"), ("test_loss", "test_accuracy"))

@@ -8,9 +8,8 @@ from typing import get_args
 import numpy as np
 
 from app.findings.series import Floats
-from app.logs.cells import Cells
 from app.logs.names import OTHER_SCORE, Meaning, Role, meaning_of, words_of
-from app.logs.table import LogError, Table
+from app.logs.table import Cells, LogError, Table
 
 ROLES: tuple[Role, ...] = get_args(Role)
 MEASURES: tuple[Role, ...] = (

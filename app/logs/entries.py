@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from app.findings.series import Floats, median
-from app.logs.cells import SECONDS_IN
 from app.logs.columns import Columns
+from app.logs.epochs import Times, are_totals
 from app.logs.gathering import Gathering
 from app.logs.names import PER_STEP, TOTAL, time_unit, words_of
-from app.logs.rows import Times
-from app.logs.times import are_totals
+from app.logs.table import SECONDS_IN
 from optbench.schema.measures import Evidence, Phases
 
 # The columns of a job's own results, as CSV and as JSON, and where each goes in an epoch.

@@ -1,26 +1,29 @@
-"""Findings for a log as its tool saved it."""
+"""Diagnoses a log as its tool saved it: a file, a run's folder or a Python object."""
 
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from app.logs import folders, layouts
-from app.logs.columns import ROLES, Columns, parts_of
+from app.logs import layouts
+from app.logs.columns import ROLES, Columns, listed, parts_of
 from app.logs.entries import OWN_READINGS, entries_of
+from app.logs.epochs import ReadEpoch, Times
 from app.logs.formats import events, read_table, records
 from app.logs.gathering import Gathering, Unit
-from app.logs.names import Role, meaning_of
+from app.logs.names import Role, meaning_of, split_of, words_of
 from app.logs.posted import LoggedEpochs
-from app.logs.rows import ReadEpoch, Times
 from app.logs.table import LogError, Table
 from optbench.schema.job_results import Diagnosis
 
 MAX_BYTES = 256 << 20
 MAX_UPLOAD_BYTES = 64 << 20  # on the dashboard, where the service reads it
+EVENTS = "events.out.tfevents*"
+DEPTH = 3
 TimeUnit = Literal["ms", "s", "min", "h"]
 
 
@@ -82,9 +85,9 @@ def diagnose_log(log: Any, **options: Any) -> LogDiagnosis:
 def _read_path(path: Path, options: LogOptions) -> Table:
     if not path.is_dir():
         return read_table(_contents([path])[0], options.wants)
-    run, files, note = folders.log_in(path)
+    run, files, note = log_in(path)
     contents = _contents(files)
-    if files[0].match(folders.EVENTS):
+    if files[0].match(EVENTS):
         names = (file.relative_to(run).as_posix() for file in files)
         table = events.read(dict(zip(names, contents, strict=True)), options.wants)
     else:
@@ -144,3 +147,41 @@ def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
 def _in_windows(text: str) -> str:
     text = re.sub(r"\ban epoch", "a window", text)
     return text.replace("epoch", "window").replace("Epoch", "Window")
+
+
+# What tools call their logs. Of a run that has several, the first is read.
+USUAL_NAMES = (
+    *("metrics.csv", "results.csv", "summary.csv", "eval_measurements.csv", "trainer_state.json"),
+    *(EVENTS, "log.txt"),
+)
+
+
+def log_in(folder: Path) -> tuple[Path, list[Path], str]:
+    """A run's folder, its log or its event files, and a note on which was chosen."""
+    runs: dict[Path, list[Path]] = {}
+    for name in USUAL_NAMES:
+        found = defaultdict(list)
+        for depth in range(DEPTH + 1):
+            for file in sorted(filter(Path.is_file, folder.glob("*/" * depth + name))):
+                is_apart = name != EVENTS or file.parent == folder or file.parent in runs
+                is_part = not is_apart and _is_one_writer(file.parent)
+                found[file.parents[is_part]].append(file)
+        runs = found | runs
+    if not runs:
+        raise LogError(f"this folder has none of {listed(list(USUAL_NAMES), len(USUAL_NAMES))}")
+    run = folder if folder in runs else max(runs, key=lambda run: (_changed(runs[run]), run))
+    files = runs[run]
+    what = files[0].name if not files[0].match(EVENTS) else "the event files"
+    where = "" if run == folder else f" in {run.relative_to(folder).as_posix()}"
+    newest = f", the newest of {len(runs):,} runs" if where and len(runs) > 1 else ""
+    return run, files, f"Read from this folder: {what}{where}{newest}."
+
+
+def _is_one_writer(folder: Path) -> bool:
+    """Whether it holds a part of a run: Keras's `validation`, or `loss_val` from `add_scalars`."""
+    ending = re.split(r"[\W_]", folder.name)[-1]
+    return bool(split_of(words_of(ending)) or any(folder.parent.glob(EVENTS)))
+
+
+def _changed(files: list[Path]) -> float:
+    return max(file.stat().st_mtime for file in files)

@@ -6,12 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from app.findings.series import Floats, jitter
-from app.findings.trend import ENOUGH_EPOCHS
+from app.findings.series import ENOUGH_EPOCHS, Floats, jitter
 from app.logs.cleaning import lost_from, repeats_note, surviving
 from app.logs.columns import MEASURES
+from app.logs.epochs import LARGEST_COUNT, MAX_EPOCHS
 from app.logs.names import Role
-from app.logs.rows import LARGEST_COUNT, MAX_EPOCHS
 from app.logs.table import LogError
 
 Unit = Literal["epoch", "window"]

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from app.logs.cells import Cells
 from app.logs.names import meaning_of, split_of, words_of
-from app.logs.table import Table, check_size
+from app.logs.table import Cells, Table, check_size
 
 RUN = ("run", "run_id", "run_name", "job_id", "trial", "seed", "fold", "optimizer")
 SPLIT = ("split", "phase", "mode", "stage", "set", "subset", "dataset")

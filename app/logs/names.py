@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Literal, NamedTuple
 
-from app.logs.cells import SECONDS_IN
+from app.logs.table import SECONDS_IN
 
 Role = Literal[
     "epoch",

@@ -6,8 +6,15 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from app.findings import LogFacts, diagnose
-from app.logs import cleaning, times
-from app.logs.rows import MAX_EPOCHS, LoggedEpoch, ReadEpoch, Times
+from app.logs import cleaning
+from app.logs.epochs import (
+    MAX_EPOCHS,
+    LoggedEpoch,
+    ReadEpoch,
+    Times,
+    separate_totals,
+    time_resolution,
+)
 from optbench.schema.job_results import Diagnosis
 
 
@@ -42,8 +49,8 @@ class LoggedEpochs(BaseModel):
         cleaning.clear_placeholders(entries, notes)
         diverged = cleaning.has_diverged(entries, notes)
         epochs = [cleaning.as_epoch(entry) for entry in entries]
-        resolution = times.resolution(epochs, time_unit)
-        times.separate(epochs, self.times, notes)
+        resolution = time_resolution(epochs, time_unit)
+        separate_totals(epochs, self.times, notes)
         facts = LogFacts(
             rates={epoch.epoch: epoch.lr for epoch in epochs if epoch.lr is not None},
             from_start=not epochs or epochs[0].epoch <= 1,

@@ -1,14 +1,40 @@
-"""A log's cells by column, whatever its format."""
+"""Holds a log's cells by column, whatever its format, and reads them as numbers."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
+import numpy as np
+
+from app.findings.series import Floats
 from optbench.errors import OptbenchError
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 50_000_000  # in the wanted columns, each as long as the log however sparse
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "no log", "undefined", "."}
+SECONDS_IN = {
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("us", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+}
+# As printed by torch, NumPy and a scheduler's list of rates; "3/10" is an epoch of ten.
+WRAPPED = re.compile(
+    r"(?:tensor|np\.float\d+|array)\(\[?([^,)\]]+).*|\[([^,\]]+).*\]|(\d+) ?/ ?\d+"
+)
+GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
+AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?) ?([a-z]+) ?")
+DASHES = str.maketrans("−–—", "---")
+SAMPLE = 2000
 
 Wanted = Callable[[str], bool]  # whether a column may be of use, since keeping one has a cost
 
@@ -79,3 +105,105 @@ def check_size(rows: int, columns: int = 1) -> None:
         raise LogError(f"it has over {MAX_ROWS:,} rows, which is the limit; keep every tenth row")
     if rows * columns > MAX_CELLS:
         raise LogError(f"its measures fill over {MAX_CELLS:,} cells, which is the limit")
+
+
+class Cells:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._decimal_mark = _decimal_mark(table)
+        self._read: dict[str, Floats] = {}
+        self.with_unit: set[str] = set()  # columns whose cells had a % or a unit of time
+
+    def numbers(self, name: str) -> Floats:
+        if name not in self._read:
+            self._read[name] = self._convert(name)
+        return self._read[name]
+
+    def _convert(self, name: str) -> Floats:
+        cells = self._table.cells[name]
+        present = [row for row, cell in enumerate(cells) if cell is not None and cell != ""]
+        given = cells if len(present) == len(cells) else [cells[row] for row in present]
+        try:
+            if self._decimal_mark == ",":
+                raise ValueError
+            values = np.fromiter(map(float, given), float, len(given))
+            values[np.isnan(values)] = np.inf
+        except (OverflowError, TypeError, ValueError):
+            values = np.array([self._number(name, row) for row in present], float)
+        column = np.full(len(cells), np.nan)
+        column[present] = np.where(np.isinf(values), np.inf, values)
+        return column
+
+    def is_text(self, name: str, row: int) -> bool:
+        try:
+            self._number(name, row)
+        except LogError:
+            return True
+        return False
+
+    def _number(self, name: str, row: int) -> float:
+        cell = self._table.cells[name][row]
+        text = (
+            unicodedata.normalize("NFKC", str(cell))
+            .translate(DASHES)
+            .strip()
+            .strip("'")
+            .strip()
+            .lower()
+        )
+        if text in MISSING or not text.strip("-:"):
+            return np.nan
+        if text in ("true", "false"):
+            return float(text == "true")
+        if wrapped := WRAPPED.fullmatch(text):
+            text = next(filter(None, wrapped.groups()))
+        try:
+            value = self._plain(text)
+        except ValueError:
+            try:
+                value = self._with_unit(text)
+            except (KeyError, OverflowError, ValueError):
+                raise LogError(
+                    f"{self._table.place(row)}: {str(cell)[:40]!r} in {name!r} is not a number"
+                ) from None
+            self.with_unit.add(name)
+        return value if np.isfinite(value) else np.inf
+
+    def _plain(self, text: str) -> float:
+        digits = text.replace(" ", "").replace("'", "").replace("’", "")
+        separator = "." if self._decimal_mark == "," else ","
+        whole = GROUPED[separator].match(digits)
+        if whole and not digits[whole.end() :][:1].isdigit():
+            digits = digits.replace(separator, "")
+        return float(digits.replace(self._decimal_mark, "."))
+
+    def _with_unit(self, text: str) -> float:
+        """A share, or seconds."""
+        if text.endswith("%"):
+            return self._plain(text[:-1]) / 100
+        if clock := CLOCK.fullmatch(text):
+            parts = (float((part or "0").replace(",", ".")) for part in clock.groups())
+            return sum(p * unit for p, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
+        if not AMOUNT.sub("", text):
+            return sum(self._plain(n) * SECONDS_IN[unit] for n, unit in AMOUNT.findall(text))
+        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC").replace("/", "-"))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _decimal_mark(table: Table) -> str:
+    """Of the whole table, since 1,234 alone may be either."""
+    cells = [cell for column in table.cells.values() for cell in _sample(column)]
+    marks = {".": 0, ",": 0}
+    for cell in cells:
+        mark = max(marks, key=cell.rfind)
+        if mark in cell and not GROUPED[mark].fullmatch(cell):
+            marks[mark] += 1
+    if marks[","] != marks["."]:
+        return max(marks, key=marks.__getitem__)
+    return "," if table.delimiter != "," and any("," in cell for cell in cells) else "."
+
+
+def _sample(column: Sequence[Any]) -> list[str]:
+    numerals = re.compile(r"[-+−]?[\d.,\s'’]+(e[-+]?\d+)?\s*%?", re.IGNORECASE)
+    texts = (cell.strip() for cell in islice(column, SAMPLE) if isinstance(cell, str))
+    return [text for text in texts if numerals.fullmatch(text)]

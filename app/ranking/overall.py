@@ -1,10 +1,19 @@
-"""One score for each entry of a suite, on each seed, over problems with different units."""
+"""Scores entries across problems: over those of a suite, and over boards as AlgoPerf does."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations_with_replacement
 from statistics import fmean
 from typing import TypeAlias
 
+import numpy as np
+
+from app.ranking.entrants import Entrants
+from app.ranking.scores import Conditions
 from app.ranking.statistics import Sample
+from app.ranking.summary import Algorithm
+from optbench.schema.measures import RankBy
+
+MAX_BOARDS = 100
 
 # Each entry's gains on one problem, or None where no run survived, which scores nothing.
 Gains: TypeAlias = Mapping[str, Sample | None]
@@ -32,3 +41,46 @@ def overall_scores(problems: Sequence[Gains]) -> dict[str, Sample]:
             for seed in seeds[name]:
                 scores[name][seed] += sample.values[seed] / whole
     return {name: Sample(scores[name], resolutions[name]) for name in seeds}
+
+
+Costs: TypeAlias = dict[Algorithm, float]
+
+
+def best_costs(entrants: Entrants, measure: RankBy, conditions: Conditions) -> Costs:
+    """Each algorithm's least cost to the target on one board, which is infinite for a miss."""
+    scores = entrants.scores(measure, conditions)
+    scores = scores[scores["seeds"] > 0]
+    costs = np.full(len(entrants.algorithms), np.nan)
+    # As in AlgoPerf, the median seed decides whether the target was reached.
+    np.fmin.at(costs, scores["algorithm"], np.where(scores["failed"] < 0.5, scores["mean"], np.inf))
+    return {a: float(cost) for a, cost in zip(entrants.algorithms, costs, strict=True) if cost > 0}
+
+
+def profile(boards: Mapping[str, Costs]) -> tuple[list[tuple[Algorithm, float]], list[str]]:
+    """Scores, best first, and the boards that they are over, all of which each algorithm entered.
+
+    Of all such choices it takes the one with the most comparisons, so entering more earns nothing.
+    """
+    boards = dict(list(boards.items())[:MAX_BOARDS])
+    fields = list(dict.fromkeys(frozenset(costs) for costs in boards.values()))
+    choices = {
+        field: [key for key, costs in boards.items() if _is_contest(field, costs)]
+        for field in dict.fromkeys(a & b for a, b in combinations_with_replacement(fields, 2))
+        if len(field) > 1
+    }
+    field, keys = max(
+        choices.items(),
+        key=lambda choice: ((len(choice[0]) - 1) * len(choice[1]), len(choice[1])),
+        default=(frozenset(), []),
+    )
+    best = {key: min(boards[key][algorithm] for algorithm in field) for key in keys}
+    scores = [
+        (algorithm, fmean(max(0, (4 - boards[key][algorithm] / best[key]) / 3) for key in keys))
+        for algorithm in field
+        if keys
+    ]
+    return sorted(scores, key=lambda row: (-row[1], str(row[0]))), keys
+
+
+def _is_contest(field: frozenset[Algorithm], costs: Costs) -> bool:
+    return field <= costs.keys() and any(costs[algorithm] < np.inf for algorithm in field)

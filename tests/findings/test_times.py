@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from app.findings import diagnose
-from app.findings.trend import best_climb
+from app.findings.series import best_climb
 from tests.findings.runs import kinds, only, plain
 
 RECORDED = Path(__file__).parents[2] / "benchmarks/data/epoch-seconds.json"

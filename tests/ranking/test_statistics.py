@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from app.ranking.comparisons import Comparisons, alpha_of_look
+from app.ranking.order import BLOCK
 from app.ranking.statistics import Sample
-from app.ranking.ties import BLOCK
 from benchmarks import twins
 from benchmarks.ranking_simulation import rank_entries, simulate
 

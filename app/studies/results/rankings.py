@@ -8,11 +8,11 @@ from typing import Any
 from app.boards.leaderboard import describe_entry, rank
 from app.ranking.comparisons import Comparisons, Matrix
 from app.ranking.entrants import Entrants
+from app.ranking.order import shared_ranks, told_apart
 from app.ranking.overall import Gains, overall_scores
 from app.ranking.scores import Conditions, Race
 from app.ranking.statistics import Sample
 from app.ranking.summary import Problem
-from app.ranking.ties import shared_ranks, told_apart
 from app.studies.plan import ProblemPlan
 from app.studies.results.entries import EntryJobs, add_up
 from optbench.schema.leaderboard import Entry, Scoring

@@ -1,4 +1,4 @@
-"""Tell the run's time from the time that the machine took from it."""
+"""Separates the time that a run needed from the time that the machine took from it."""
 
 import copy
 import math
@@ -8,9 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from app.findings.pauses import paused_seconds
-from app.findings.series import LARGEST, Floats, column, median
-from app.findings.trend import Rise
+from app.findings.series import LARGEST, Floats, Rise, column, median
 from optbench.schema.job_results import Phase
 from optbench.schema.measures import Epoch
 
@@ -21,6 +19,9 @@ TIME_SLICE_SECONDS = 0.005  # what one turn of another process, or a cold cache,
 MANY_SLICES = 10
 # NVML also lists reasons that cost no time, such as idling or a clock set by the user.
 GPU_THROTTLES = ("thermal", "power", "slowdown")
+SHORTEST_SECONDS = 0.5
+SMALLEST_SHARE = 0.03  # of the epoch
+NEIGHBOURS = 2  # on each side
 
 
 @dataclass(frozen=True)
@@ -146,3 +147,36 @@ def spoiled(timings: Timings) -> bool:
         return False
     overall = float(timings.lost @ timings.seconds / timings.seconds.sum())
     return median(timings.lost) > BUSY or overall > 2 * BUSY or bool(timings.gpu_neighbours.any())
+
+
+def paused_seconds(epochs: Sequence[Epoch]) -> Floats:
+    """For each timed epoch, the time that fell in a few steps, and in which no thread ran."""
+    seconds = column(epoch.seconds for epoch in epochs)
+
+    def reading(name: str) -> Floats:
+        return column(getattr(epoch.evidence, name) for epoch in epochs)
+
+    busy = reading("cpu_seconds") + np.nan_to_num(reading("run_queue_wait_seconds"))
+    if np.isnan(busy).all():
+        return np.zeros_like(seconds)
+    steps = reading("steps")
+    # Of ten steps or fewer, the 90th percentile is the slowest.
+    usual_step = np.where(steps > 10, reading("step_seconds_p90"), reading("step_seconds_p50"))
+    in_few_steps = seconds - np.where(steps > 2, steps * usual_step, np.nan)
+    # Work that waits in every epoch, as on a slow disk, is the run's own.
+    extra = np.fmin(in_few_steps, seconds - _around(seconds))
+    threads_at_work = np.fmin(_around(busy / seconds), reading("threads"))
+    was_idle = busy - threads_at_work * (seconds - extra) < extra / 4
+    is_long = extra > np.maximum(SHORTEST_SECONDS, SMALLEST_SHARE * seconds)
+    return np.where(was_idle & is_long, extra, 0.0)
+
+
+def _around(values: Floats) -> Floats:
+    """The level of each value's neighbours: the higher of the two sides' lowest. NaN if none."""
+    padded = np.pad(values, NEIGHBOURS, constant_values=np.nan)
+    lowest = np.fmin.reduce(np.lib.stride_tricks.sliding_window_view(padded, NEIGHBOURS), axis=1)
+    earlier, later = lowest[: len(values)], lowest[NEIGHBOURS + 1 :]
+    # One later value shows no new level, since it may hold a pause too.
+    later = np.where((np.arange(len(values)) == len(values) - 2) & (earlier > 0), np.nan, later)
+    level: Floats = np.fmax(earlier, later)
+    return level

@@ -1,17 +1,67 @@
-"""A log's times: how finely they are written, and whether they are running totals."""
+"""Defines an epoch of another tool's log, and works out how long each one took."""
 
 from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
-from app.findings.finding import against, written
 from app.findings.series import Floats, column, median
-from app.logs.rows import ReadEpoch, Times
+from app.findings.wording import against, written
+from optbench.schema.measures import Epoch, Evidence, Phases, Reading
 
+MAX_EPOCHS = 10_000
+LARGEST_COUNT = 2**53  # JSON readers round larger integers
 ROUNDINGS = (1, 0.1, 0.01)
 
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT)]
+# Whether a time is that of each row, or a running total.
+Times = Literal["auto", "each", "total"]
 
-def resolution(epochs: Sequence[ReadEpoch], unit: float) -> float:
+
+class LoggedEpoch(BaseModel):
+    """One epoch of a log. Every field is optional, and unknown ones are named in the notes."""
+
+    model_config = ConfigDict(extra="allow")
+
+    epoch: Count | None = None
+    seconds: Amount | None = None
+    train_loss: float | None = None
+    val_loss: float | None = None
+    val_accuracy: float | None = None
+    test_accuracy: float | None = None
+    test_loss: float | None = None
+    lr: Amount | None = Field(None, validation_alias=AliasChoices("lr", "learning_rate"))
+    step: Count | None = Field(None, description="The steps so far.")
+    steps: Count | None = Field(None, description="The steps of this epoch.")
+    phases: Phases | None = None
+    evidence: Evidence | None = None
+
+    @field_validator("val_accuracy", "test_accuracy")
+    @classmethod
+    def _fraction(cls, accuracy: float | None) -> float | None:
+        if accuracy is not None and (accuracy < 0 or accuracy > 1):
+            raise ValueError("an accuracy is a fraction from 0 to 1; divide percentages by 100")
+        return accuracy
+
+    @field_validator("phases", "evidence")
+    @classmethod
+    def _in_range(cls, readings: Phases | Evidence | None) -> Phases | Evidence | None:
+        for name, value in vars(readings).items() if readings else ():
+            if isinstance(value, int | float) and not 0 <= value <= LARGEST_COUNT:
+                raise ValueError(f"{name} must be from 0 to {LARGEST_COUNT}")
+        return readings
+
+
+class ReadEpoch(Epoch):
+    """An epoch as it was judged: with its own time, and without placeholders."""
+
+    lr: Reading = None
+    step: int | None = None
+
+
+def time_resolution(epochs: Sequence[ReadEpoch], unit: float) -> float:
     """The seconds that the times are rounded to, or 0."""
     times = column(epoch.seconds for epoch in epochs if epoch.seconds)
     for rounding in ROUNDINGS:
@@ -45,7 +95,7 @@ def _restarts(times: Floats, gains: Floats, falls: np.ndarray) -> bool:
     return bool(((gains[falls] == 0) | (times[falls + 1] < 0.6 * times[falls])).all())
 
 
-def separate(epochs: Sequence[ReadEpoch], kind: Times, notes: list[str]) -> None:
+def separate_totals(epochs: Sequence[ReadEpoch], kind: Times, notes: list[str]) -> None:
     """Give each epoch its own time and its own count of steps."""
     timed = [epoch for epoch in epochs if epoch.seconds is not None]
     times, numbers = column(e.seconds for e in timed), column(e.epoch for e in timed)
