@@ -3,7 +3,7 @@
 import json
 import sys
 
-from workers.training.gpu_check import gpu_problem
+from workers.training.machine.gpu import gpu_problem
 
 if __name__ == "__main__":
     print(json.dumps({device: gpu_problem(device) for device in sys.argv[1:]}))

@@ -15,7 +15,7 @@ from torch import nn
 from app.catalog import register_dataset, register_model
 from tests.training.support import DEVICES, noise, plug_in, results
 from workers.training.errors import TrainingError
-from workers.training.packing import pack, unpack
+from workers.training.state.packing import pack, unpack
 
 
 def with_dropout(data):

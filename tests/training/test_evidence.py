@@ -7,9 +7,9 @@ import torch
 
 from app.hosting import cgroups
 from tests.training.support import DEVICES, Hoarder, plug_in
-from workers.training import heap, instruments
+from workers.training.machine import heap, instruments
+from workers.training.machine.instruments import subnormal_share
 from workers.training.stepping import clock
-from workers.training.subnormals import subnormal_share
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -12,8 +12,8 @@ import torch
 from app.findings import disturbed
 from app.hosting import nvml
 from workers.child.turns import describe_failure
-from workers.training import gpu_check, gpu_readings
 from workers.training.errors import ReplayError, blamed_on_replay
+from workers.training.machine import gpu
 
 GPU = torch.device("cuda:0")
 
@@ -65,12 +65,12 @@ def library(monkeypatch):
     """An NVML that has only the functions that a test gives it."""
     functions = SimpleNamespace(NVMLError=pynvml.NVMLError)
     monkeypatch.setattr(nvml, "pynvml", functions)
-    monkeypatch.setattr(gpu_readings, "_handle", lambda device: "handle")
+    monkeypatch.setattr(gpu, "_handle", lambda device: "handle")
     return functions
 
 
 def readings():
-    every = gpu_readings.clock_mhz, gpu_readings.throttle_reasons, gpu_readings.other_processes
+    every = gpu.clock_mhz, gpu.throttle_reasons, gpu.other_processes
     return [read(GPU) for read in every]
 
 
@@ -100,7 +100,7 @@ def test_a_torch_that_sees_no_gpu_says_why(library, monkeypatch, build, driver, 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", build)
     library.nvmlSystemGetCudaDriverVersion = lambda: driver
-    assert re.search(advice, gpu_check.gpu_problem("cuda:0"))
+    assert re.search(advice, gpu.gpu_problem("cuda:0"))
 
 
 def test_a_card_that_is_too_old_is_named(monkeypatch):
@@ -115,14 +115,14 @@ def test_a_card_that_is_too_old_is_named(monkeypatch):
     }.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     monkeypatch.setattr(torch, "ones", no_kernel)
-    assert re.search("GTX 1080 is sm_61.*sm_75, sm_80", gpu_check.gpu_problem("cuda:0"))
+    assert re.search("GTX 1080 is sm_61.*sm_75, sm_80", gpu.gpu_problem("cuda:0"))
 
 
 def test_a_missing_triton_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert gpu_check.gpu_problem("cpu") is None
+    assert gpu.gpu_problem("cpu") is None
     monkeypatch.setitem(sys.modules, "triton", None)
-    assert re.search("Triton cannot run.*gcc", gpu_check.gpu_problem("cpu"))
+    assert re.search("Triton cannot run.*gcc", gpu.gpu_problem("cpu"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -12,7 +12,7 @@ import torch
 from optbench.schema.job import JobSpec
 from tests.training.conftest import SMALL_JOB
 from tests.training.support import Hoarder, plug_in
-from workers.training import heap
+from workers.training.machine import heap
 from workers.training.run import Run
 
 needs_glibc = pytest.mark.skipif(not heap._mallinfo, reason="needs glibc 2.33")

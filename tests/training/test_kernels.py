@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from workers.training.cpu import products, winograd
 from workers.training.cpu.dense import DensePasses
-from workers.training.cpu.gather import gather
+from workers.training.data.images import gather
 from workers.training.models import layers
 from workers.training.models.dense import Perceptron
 from workers.training.models.layers import Conv, ConvPool

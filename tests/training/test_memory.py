@@ -14,8 +14,9 @@ from app.catalog import register_model
 from app.hosting import cgroups
 from tests.training.support import noise
 from workers.child_process import ChildProcess
-from workers.training import memory, rehearsal, run
+from workers.training import run
 from workers.training.errors import TrainingError
+from workers.training.stepping import memory, rehearsal
 
 MEGABYTE = 10**6
 HELD = 500 * MEGABYTE  # what this process really holds moves with what earlier tests left

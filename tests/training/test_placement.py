@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTens
 from app.catalog import models, register_model
 from optbench.schema.job import JobSpec
 from tests.training.support import load, noise, prose
-from workers.training.learner import Learner
+from workers.training.learning.learner import Learner
 from workers.training.models import ARCHITECTURES
 from workers.training.precision import Arithmetic
 from workers.training.stepping.replayed import ReplayedStepper

@@ -1,4 +1,4 @@
-from workers.training.processor import name_in
+from workers.training.machine.processor import name_in
 
 
 def arm(*cores, features="fp asimd", model=""):

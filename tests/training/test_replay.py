@@ -17,7 +17,7 @@ from optim.rules import norm
 from tests.support import gpu_stand_in, recording
 from tests.training.support import DEVICES, noise, plug_in, prose, results
 from workers.training.errors import ReplayError
-from workers.training.learner import Learner
+from workers.training.learning.learner import Learner
 from workers.training.models import ARCHITECTURES
 from workers.training.schedule import Scheduler
 from workers.training.stepping.replayed import ReplayedStepper

@@ -6,7 +6,7 @@ from torch import nn
 
 from app.catalog import register_model
 from app.findings import diagnose
-from workers.training import untrained
+from workers.training.learning import untrained
 
 LARGER = {"train_size": 640, "validation_size": 256}
 

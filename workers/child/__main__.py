@@ -14,7 +14,7 @@ from workers.child.link import Link
 from workers.child.plugins import JobPlugins
 from workers.child.turns import Turns, describe_failure
 from workers.training.errors import TrainingError
-from workers.training.gpu_check import gpu_problem
+from workers.training.machine.gpu import gpu_problem
 from workers.training.run import warm_up
 
 

@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from optbench.schema.job import Precision
@@ -97,3 +100,17 @@ class Arithmetic:
 
     def _narrowed(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.weight_dtype) if tensor.is_floating_point() else tensor
+
+
+# Our CPU kernels' backward passes are opaque to autograd, which would take them for constants.
+in_second_order_pass = ContextVar("second_order", default=False)
+
+
+@contextmanager
+def twice_differentiable() -> Iterator[None]:
+    token = in_second_order_pass.set(True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        in_second_order_pass.reset(token)

@@ -17,21 +17,22 @@ from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import METRICS, Epoch, Evidence
 from optim.registry import recipes
-from workers.training import process, provenance, untrained
+from workers.training import process
 from workers.training.data.resident import Dataset, Text, load_dataset
 from workers.training.errors import Obstacle, TrainingError
-from workers.training.evaluation import evaluate
-from workers.training.heap import gauge_for
-from workers.training.instruments import Instruments
-from workers.training.learner import Learner
+from workers.training.learning import untrained
+from workers.training.learning.evaluation import evaluate
+from workers.training.learning.learner import Learner
+from workers.training.machine import provenance
+from workers.training.machine.heap import gauge_for
+from workers.training.machine.instruments import Instruments, subnormal_share
 from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
-from workers.training.rehearsal import Rehearsal, Rehearsed
 from workers.training.stepping import lanes
 from workers.training.stepping.clock import phase_totals, step_quantiles
-from workers.training.stepping.eager import EagerStepper
+from workers.training.stepping.rehearsal import Rehearsal, Rehearsed
 from workers.training.stepping.replayed import ReplayedStepper
-from workers.training.subnormals import subnormal_share
+from workers.training.stepping.steppers import EagerStepper
 from workers.training.tasks import task_of
 
 __all__ = ["Run", "TrainingError", "warm_up"]

@@ -6,6 +6,6 @@ import sys
 socket.gethostname = lambda: "test-host"
 
 if "workers.child" in sys.orig_argv:
-    from workers.training import provenance
+    from workers.training.machine import provenance
 
     provenance.PROCESSOR = "Test CPU"

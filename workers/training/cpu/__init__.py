@@ -1,6 +1,8 @@
+"""Numba kernels that do some layers' work on a CPU, faster than torch does."""
+
 import torch
 
 
 def has_kernels(device: torch.device) -> bool:
-    """Whether the kernels of this package serve the device. Plain torch serves any other."""
+    """Tell whether this package's kernels run on the device. Any other uses plain torch."""
     return device.type == "cpu"

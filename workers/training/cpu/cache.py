@@ -1,4 +1,4 @@
-"""Numba's cache on disk, made to notice every edit and to outlive a damaged file."""
+"""Numba's cache on disk, extended to notice every edit and to survive a damaged file."""
 
 import hashlib
 from contextlib import suppress
@@ -31,6 +31,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
 
 
 def cached(kernel: Any) -> Any:
+    """Give a compiled function that cache."""
     with suppress(RuntimeError):  # no folder can be written
         kernel._cache = KernelCache(kernel.py_func)
     return kernel

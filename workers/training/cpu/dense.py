@@ -13,7 +13,7 @@ from workers.training.cpu.sparse import SparseBatch
 
 
 class DensePasses:
-    """For fp32 linear layers with ReLU between them.
+    """Runs both passes through fp32 linear layers with ReLU between them.
 
     Gradients are new tensors at each step, as with autograd, since an optimizer may keep them.
     """
@@ -80,7 +80,7 @@ def _mask_and_sum(gradient: Any, hidden: Any, total: Any) -> None:
 
 @serial
 def _cross_entropy(logits: Any, labels: Any) -> float:
-    """Returns the mean loss, and replaces the logits with its gradient."""
+    """Return the mean loss, and replace the logits with its gradient."""
     count, classes = logits.shape
     loss = 0.0
     for row in range(count):

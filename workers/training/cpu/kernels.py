@@ -16,12 +16,13 @@ inlined: Callable[[Kernel], Kernel] = numba.njit(forceinline=True, error_model="
 
 
 def serial(loop: Kernel) -> Kernel:
+    """Compile a function to run on one thread. The result takes NumPy arrays."""
     compiled: Kernel = cached(numba.njit(nogil=True, error_model="numpy")(loop))
     return compiled
 
 
 def threaded(loop: Kernel) -> Kernel:
-    """Spreads a function's `prange` over as many threads as torch uses. Takes tensors."""
+    """Compile a function whose `prange` uses torch's number of threads. It takes tensors."""
     compiled = cached(numba.njit(nogil=True, parallel=True, error_model="numpy")(loop))
 
     @functools.wraps(loop)

@@ -72,7 +72,7 @@ def multiply_add(_typing: Any, a: Any, b: Any, addend: Any) -> Any:
 
 @operation
 def if_above(_typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
-    """NaN counts as above everything, so that a maximum passes it on."""
+    """Choose `then` where `value` is above `bound`, or is NaN, so that a maximum keeps NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         above = builder.fcmp_ordered(">", args[0], args[1])
@@ -84,7 +84,7 @@ def if_above(_typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) ->
 
 @operation
 def differing(_typing: Any, a: Any, b: Any) -> Any:
-    """One bit for each lane, the first lane's lowest."""
+    """Return a bit for each lane in which `a` and `b` differ. The first lane's is the lowest."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("!=", *args), ir.IntType(LANES))
@@ -97,7 +97,7 @@ def differing(_typing: Any, a: Any, b: Any) -> Any:
 def transpose_block(
     _typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, target_step: Any
 ) -> Any:
-    """Copies BLOCK rows of BLOCK floats, `step` apart, into columns."""
+    """Copy BLOCK rows of BLOCK floats, `step` apart, into columns."""
     # Three rounds of pairwise shuffles, each of which is one instruction on x86.
     rounds = (
         (1, [0, 8, 1, 9, 4, 12, 5, 13], 2),

@@ -20,7 +20,7 @@ PANEL = 4 * LANES  # columns whose sums stay in registers together
 
 @inlined
 def aligned(size: int) -> Any:
-    """Make room that starts on a cache line, since a load that straddles two costs double."""
+    """Allocate floats that start on a cache line, since a load across two lines costs double."""
     spare = np.empty(size + LANES, np.float32)
     return spare[-np.intp(spare.ctypes.data) // 4 % LANES :]
 

@@ -16,7 +16,7 @@ IMAGES_AT_ONCE = 16  # so that the convolution's output is pooled while it is in
 
 
 class MaxPool(torch.autograd.Function):
-    """On contiguous N×H×W×C images, with channels in multiples of LANES."""
+    """Adds a bias, rectifies and pools contiguous N×H×W×C images. LANES must divide C."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, bias: Tensor, window: int) -> Tensor:
@@ -38,7 +38,7 @@ class MaxPool(torch.autograd.Function):
 class FirstBlock(torch.autograd.Function):
     """A 5×5 convolution of up to three channels that need no gradient, then `MaxPool`.
 
-    Only one position in each window gets a gradient, so the filters' takes a quarter of the work.
+    Only one position in each window gets a gradient, which saves three quarters of the work.
     """
 
     @staticmethod
@@ -86,7 +86,10 @@ def _through_relu(gradient: Tensor, output: Tensor) -> Tensor:
 
 @threaded
 def _pool(images: Any, bias: Any, output: Any, winners: Any, window: int, pitch: int) -> None:
-    """`winners` gets y·pitch + x of each maximum, as a float so that it shares the comparison."""
+    """Pool the images, and write each maximum's position, y·pitch + x, to `winners`.
+
+    Positions are floats, so that one comparison selects both the value and its position.
+    """
     count, height, width, channels = images.shape
     rows, columns = output.shape[1:3]
     above, before = (window - 2) * (height % 2), (window - 2) * (width % 2)
@@ -121,7 +124,10 @@ def _unpool(d_output: Any, winners: Any, d_images: Any) -> None:
 
 @threaded
 def _filter_gradient(padded: Any, d_output: Any, winners: Any, rows: Any) -> None:
-    """For each image. A filter's row is the head of one vector, whose other lanes are junk."""
+    """Compute the filters' gradient for each image.
+
+    Each row of a filter fills the start of one vector, whose other lanes mean nothing.
+    """
     count, positions, filters = d_output.shape
     height, width, channels = padded.shape[1:]
     line = width * channels

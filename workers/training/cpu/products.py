@@ -13,7 +13,7 @@ from torch import Tensor
 from workers.training.cpu.kernels import inlined, serial
 from workers.training.cpu.lanes import BLOCK, LANES, load, multiply_add, splat, store
 from workers.training.cpu.panels import PANEL, add_row, aligned, copy_panel, turn_panel
-from workers.training.processor import processor_name
+from workers.training.machine.processor import processor_name
 
 ROWS = 4
 LIBRARY_RUN = 192  # terms that the library sums before it adds them to the output

@@ -25,11 +25,11 @@ from workers.training.cpu.lanes import (
 from workers.training.cpu.panels import PANEL, add_row, aligned, copy_panel, turn_panel
 
 DENSEST = 0.35  # above this share of foreground, a dense product is as quick
-FEWEST_IMAGES = 32  # fewer do not repay turning the weights
+FEWEST_IMAGES = 32  # with fewer, transposing the weights costs more than it saves
 
 
 class SparseBatch(NamedTuple):
-    """s in compressed rows."""
+    """Holds s, the images less their background, in compressed rows."""
 
     background: float
     starts: Any
@@ -38,7 +38,7 @@ class SparseBatch(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor, weight: Tensor) -> Self | None:
-        """None if a dense product with this weight is the better way."""
+        """Compress a batch, or return None if a dense product with this weight is quicker."""
         units, features = weight.shape
         if units % PANEL or features % LANES or len(x) < FEWEST_IMAGES:
             return None
@@ -52,13 +52,13 @@ class SparseBatch(NamedTuple):
         return cls(background, *_compress(pixels, background, count))
 
     def product(self, weight: Tensor) -> Tensor:
-        """x·weightᵀ"""
+        """Return x·weightᵀ."""
         output = torch.empty(len(self.starts) - 1, len(weight))
         _product(*self, weight, output)
         return output
 
     def weight_gradient(self, gradient: Tensor, features: int) -> Tensor:
-        """gradientᵀ·x"""
+        """Return gradientᵀ·x."""
         output = torch.empty(gradient.shape[1], features)
         _weight_gradient(self.background, *_transposed(*self[1:], features), gradient, output)
         return output
@@ -118,7 +118,7 @@ def _background_sums(background: float, panel: Any, rows: int) -> Any:
 
 @inlined
 def _store_row(sums: Any, sparse: Any, row: int, panel: Any, target: Any, to: int) -> None:
-    """Stores `sums` plus one sparse row times the panel."""
+    """Store `sums` plus one sparse row times the panel."""
     starts, columns, values = sparse
     for entry in range(starts[row], starts[row + 1]):
         sums = add_row(sums, values[entry], panel, columns[entry])

@@ -25,7 +25,7 @@ TILES_AT_ONCE = 512  # enough rows for an efficient product, and few enough to s
 
 @functools.cache
 def _transforms(size: int) -> list[Tensor]:
-    """A, Bᵀ and G ⊗ G for filters of this size, by Toom and Cook's construction."""
+    """Return A, Bᵀ and G ⊗ G for filters of this size, by Toom and Cook's construction."""
 
     def evaluation(terms: int) -> Any:
         return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
@@ -59,7 +59,7 @@ class Tiling:
 
 
 class Convolution(torch.autograd.Function):
-    """On contiguous N×H×W×C images, with channels in multiples of LANES."""
+    """Convolves contiguous N×H×W×C images. LANES must divide C."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, pad: int) -> Tensor:
@@ -132,7 +132,7 @@ def _store_six(array: Any, start: int, step: int, values: Any) -> None:
 
 @threaded
 def _expand(images: Any, tiles: Any, matrix: Any, stride: int, pad: int) -> None:
-    """tile = matrix · patch · matrixᵀ, where pixels outside the image are zero."""
+    """Compute tile = matrix · patch · matrixᵀ, where pixels outside the image are zero."""
     count, height, width, channels = images.shape
     rows, columns = tiles.shape[2:4]
     side, plane, line = matrix.shape[1], tiles[0].size, width * channels
@@ -160,7 +160,7 @@ def _expand(images: Any, tiles: Any, matrix: Any, stride: int, pad: int) -> None
 
 @threaded
 def _contract(tiles: Any, images: Any, matrix: Any, stride: int, pad: int) -> None:
-    """The transpose of `_expand`: images = the sum of the patches matrixᵀ · tile · matrix."""
+    """Sum the patches matrixᵀ · tile · matrix into images. This is the transpose of `_expand`."""
     count, height, width, channels = images.shape
     rows, columns = tiles.shape[2:4]
     side, plane, line = matrix.shape[1], tiles[0].size, width * channels

@@ -1,7 +1,7 @@
 """Batches of images: picked, augmented and scaled on the device."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optbench.schema.job import JobSpec
 from workers.training import cpu
-from workers.training.cpu.gather import gather
+from workers.training.cpu.kernels import serial
 from workers.training.data.augment import AUGMENTATIONS, DRAWS, standardise_each
 from workers.training.data.batches import Batch, Batches, Picks
 from workers.training.data.resident import Images
@@ -64,3 +64,24 @@ class ImageBatches(Batches):
         return (
             standardise_each(batch) if self.scaling == "each" else (batch - self.shift) * self.scale
         )
+
+
+def gather(images: Tensor, rows: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """(images[rows] − shift) · scale, with one shift and scale for each channel."""
+    batch = torch.empty(len(rows), *images.shape[1:])
+    _gather(images.numpy(), rows.numpy(), shift.numpy(), scale.numpy(), batch.numpy())
+    return batch
+
+
+@serial
+def _gather(images: Any, rows: Any, shift: Any, scale: Any, batch: Any) -> None:
+    channels, area = images.shape[1], images.shape[2] * images.shape[3]
+    source, target = images.reshape(-1, channels, area), batch.reshape(-1, channels, area)
+    for index in range(len(rows)):
+        row = rows[index]
+        for channel in range(channels):
+            offset, factor = shift[channel, 0, 0], scale[channel, 0, 0]
+            for at in range(area):
+                target[index, channel, at] = (
+                    np.float32(source[row, channel, at]) - offset
+                ) * factor

@@ -9,10 +9,8 @@ from torch import nn
 from app.catalog import plugin_of
 from optbench.schema.catalog import DatasetInfo
 from workers.training.data.images import Scaling
-from workers.training.models.autoencoder import Autoencoder
-from workers.training.models.deepobs import net_2c2d, net_3c3d
+from workers.training.models.convolutional import Autoencoder, ResNet18, net_2c2d, net_3c3d
 from workers.training.models.dense import logreg, mlp
-from workers.training.models.resnet import ResNet18
 from workers.training.models.transformers import Gpt, VisionTransformer
 
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from workers.training import cpu, second_order
+from workers.training import cpu
 from workers.training.cpu.lanes import LANES
 from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, MaxPool, pooled_size
 from workers.training.cpu.winograd import Convolution
-from workers.training.precision import is_emulated
+from workers.training.precision import in_second_order_pass, is_emulated
 
 FEWEST_TILED_PIXELS = 400  # in a batch; fewer do not repay transforming large filters
 
@@ -107,7 +107,7 @@ def _compute_dtype(x: Tensor) -> torch.dtype:
 
 
 def _suits_kernels(x: Tensor) -> bool:
-    if second_order.wanted.get():
+    if in_second_order_pass.get():
         return False
     dtype = _compute_dtype(x)
     return cpu.has_kernels(x.device) and (dtype == torch.float32 or is_emulated(dtype))

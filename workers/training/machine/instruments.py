@@ -4,16 +4,27 @@ import contextlib
 import functools
 import os
 import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from app.hosting import cgroups
-from workers.training import gpu_readings
-from workers.training.heap import MemoryGauge
+from workers.training.cpu.kernels import serial
+from workers.training.machine import gpu
+from workers.training.machine.heap import MemoryGauge
 
 PROC = Path("/proc")
+# An integer type of the same size, and masks for all but the sign and for the mantissa.
+BIT_LAYOUTS = {
+    torch.float32: (torch.int32, 2**31 - 1, 2**23 - 1),
+    torch.bfloat16: (torch.int16, 2**15 - 1, 2**7 - 1),
+    torch.float16: (torch.int16, 2**15 - 1, 2**10 - 1),
+}
 
 Counters = dict[str, dict[str, float]]  # for each reading, the seconds so far of each of its parts
 
@@ -27,7 +38,7 @@ class Instruments:
 
     def start(self) -> None:
         if self.device.type == "cuda":
-            self.neighbours = gpu_readings.other_processes(self.device)
+            self.neighbours = gpu.other_processes(self.device)
         self.before = _counters()
 
     def stop(self) -> dict[str, Any]:
@@ -37,10 +48,10 @@ class Instruments:
             if name in self.before
         }
         if self.device.type == "cuda":
-            counts = self.neighbours, gpu_readings.other_processes(self.device)
+            counts = self.neighbours, gpu.other_processes(self.device)
             readings |= {
-                "gpu_clock_mhz": gpu_readings.clock_mhz(self.device),
-                "gpu_throttle_reasons": gpu_readings.throttle_reasons(self.device),
+                "gpu_clock_mhz": gpu.clock_mhz(self.device),
+                "gpu_throttle_reasons": gpu.throttle_reasons(self.device),
                 "gpu_other_processes": max((n for n in counts if n is not None), default=None),
             }
             memory = torch.cuda.memory_allocated(self.device)
@@ -98,3 +109,40 @@ def _throttled() -> dict[str, float]:
 def _cpu_stat_files() -> list[Path]:
     files = (folder / "cpu.stat" for folder in cgroups.own_folders())
     return [file for file in files if file.exists()]
+
+
+def subnormal_share(values: Iterable[Any]) -> float | None:
+    """Over the floating-point tensors in `values`, however nested. None if there are none."""
+    tensors = list(_tensors(values))
+    total = sum(tensor.numel() for tensor in tensors)
+    return float(sum(map(_count, tensors))) / total if total else None  # a GPU is asked once
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            # Scalars are step counts and the like.
+            if value.ndim and value.is_floating_point() and value.layout == torch.strided:
+                yield value.detach()
+        elif isinstance(value, Mapping):
+            yield from _tensors(value.values())
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def _count(tensor: Tensor) -> Any:
+    if tensor.is_cpu and tensor.dtype in BIT_LAYOUTS:
+        integer, magnitude, mantissa = BIT_LAYOUTS[tensor.dtype]
+        return _count_bits(tensor.view(integer).numpy().ravel("K"), magnitude, mantissa)
+    if tensor.element_size() == 1:  # 8-bit floats have no comparisons
+        return 0
+    return ((tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)).sum()
+
+
+@serial
+def _count_bits(bits: NDArray[Any], magnitude: int, mantissa: int) -> int:
+    count = np.uint32(0)  # 32 bits throughout, for twice the lanes
+    for index in range(len(bits)):
+        below = np.uint32((bits[index] & magnitude) - 1)  # zero wraps round to the largest
+        count = np.uint32(count + (below < np.uint32(mantissa)))
+    return int(count)

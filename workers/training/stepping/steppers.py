@@ -1,5 +1,6 @@
-"""What a training step does, however it is launched."""
+"""What a training step does, and the stepper that launches it operator by operator."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from workers.training.data.batches import Picks
-from workers.training.learner import Learner
+from workers.training.learning.learner import Learner
 from workers.training.schedule import Scheduler
+from workers.training.stepping.clock import Clock, CudaClock
 
 
 class Stepper(ABC):
@@ -38,3 +40,27 @@ class Stepper(ABC):
         inputs, targets = self.batches.batch(self._next_picks())
         self._mark()
         self.loss += self.learner.differentiate(inputs, targets, self._mark)
+
+
+class EagerStepper(Stepper):
+    def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
+        self._picks = picks.each_step()
+        self._clock = CudaClock() if picks.examples.is_cuda else Clock()
+        self.loss = 0.0
+        self._mark()
+        for number in numbers:
+            yield
+            self.scheduler.set_rates(self.scheduler.rates_at(number))
+            self._differentiate()
+            self.learner.update()
+            self._mark()
+            # On a GPU, reading the loss would hold up the steps that are queued.
+            if self.gives_up and picks.examples.is_cpu and not math.isfinite(self.loss):
+                break
+        self.seconds = self._clock.seconds()
+
+    def _next_picks(self) -> Picks:
+        return next(self._picks)
+
+    def _mark(self) -> None:
+        self._clock.mark()

@@ -1,7 +1,10 @@
-"""Whether torch and Triton can use a GPU, and how to mend it if they cannot."""
+"""Checks that torch and Triton can use a GPU, and reads its state through NVML."""
 
+import functools
 import warnings
+from typing import Any
 
+import pynvml
 import torch
 
 import optim
@@ -10,6 +13,14 @@ from workers.training.errors import first_line
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's release notes
 BUILDS = "https://pytorch.org/get-started/locally/"
+# NVML's bits, but for those that only say that the GPU is idle or has a fixed clock.
+THROTTLE_REASONS = {
+    0x04: "sw_power_cap",
+    0x08: "hw_slowdown",
+    0x20: "sw_thermal_slowdown",
+    0x40: "hw_thermal_slowdown",
+    0x80: "hw_power_brake_slowdown",
+}
 
 
 def gpu_problem(device: str) -> str | None:
@@ -66,3 +77,34 @@ def _why_no_kernel(device: str, error: RuntimeError) -> str:
         f"{torch.__version__} is built for {', '.join(torch.cuda.get_arch_list())}. "
         f"Install a build for that card: see {BUILDS}"
     )
+
+
+def clock_mhz(device: torch.device) -> int | None:
+    mhz: int | None = _read("nvmlDeviceGetClockInfo", device, pynvml.NVML_CLOCK_SM)
+    return mhz
+
+
+def throttle_reasons(device: torch.device) -> list[str] | None:
+    for word in "Event", "Throttle":  # the newer name, and the older
+        if (bits := _read(f"nvmlDeviceGetCurrentClocks{word}Reasons", device)) is not None:
+            return [reason for bit, reason in THROTTLE_REASONS.items() if bits & bit]
+    return None
+
+
+def other_processes(device: torch.device) -> int | None:
+    """Counted and not matched by id, which NVML gives as the host sees it, not the container."""
+    processes = _read("nvmlDeviceGetComputeRunningProcesses", device)
+    return len(processes) - 1 if processes else None
+
+
+def _read(name: str, device: torch.device, *arguments: object) -> Any:
+    handle = _handle(device)
+    return None if handle is None else nvml.call(name, handle, *arguments)
+
+
+@functools.cache
+def _handle(device: torch.device) -> Any:
+    nvml.call("nvmlInit")
+    # By UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
+    uuid = torch.cuda.get_device_properties(device).uuid
+    return nvml.call("nvmlDeviceGetHandleByUUID", f"GPU-{uuid}")

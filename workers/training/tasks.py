@@ -1,19 +1,22 @@
-"""What every task has: batches, a loss, and scores for evaluation."""
+"""What a model is trained to do. A plug-in's task is a subclass of one of these."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from app.catalog import models, plugin_of
+from app.catalog.info import STANDARD_TASKS
 from optbench.schema.catalog import TaskInfo
 from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches
 from workers.training.data.images import ImageBatches, Scaling
-from workers.training.data.resident import Dataset, Images
+from workers.training.data.resident import Dataset, Images, Text
+from workers.training.data.text import TextBatches
 from workers.training.models import architecture_of
 
 
@@ -96,3 +99,68 @@ class WithLabels(Task):
             return None
         counts = labels[labels >= 0].long().bincount(minlength=self.output_shape(labels)[-1])
         return counts.float().clamp(min=1e-9).log()
+
+
+class Classification(OnImages, WithLabels):
+    """From N images to N × `classes` logits."""
+
+    info = STANDARD_TASKS["classification"]
+
+    def pair(self, images: Tensor, labels: Tensor) -> Batch:
+        return images, labels
+
+    def correct(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.argmax(1) == targets).sum()
+
+
+class Reconstruction(OnImages):
+    """From images, with pixels from 0 to 1, to the same. The loss is a pixel's squared error."""
+
+    info = STANDARD_TASKS["reconstruction"]
+    scaling = "unit"
+
+    @property
+    def untrained_loss(self) -> float:
+        """That of a grey image, which is what a sigmoid gives at first."""
+        mean, deviation = self.data.mean / 255, self.data.deviation / 255
+        return float(((mean - 0.5).square() + deviation.square()).mean())
+
+    def pair(self, images: Tensor, labels: Tensor) -> Batch:
+        return images, images
+
+    def output_shape(self, targets: Tensor) -> tuple[int, ...]:
+        return tuple(targets.shape)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs, targets)
+
+    def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
+        """The mean image."""
+        sums, count = [], 0
+        for images in targets:
+            if not images.is_floating_point() or self.output_shape(images) != images.shape:
+                return None
+            sums.append(images.sum(0))
+            count += len(images)
+        return torch.stack(sums).sum(0) / count
+
+
+class Language(WithLabels):
+    """From N × T characters to N × T × `classes` logits of the next ones, in nats a character."""
+
+    info = STANDARD_TASKS["language"]
+    data: Text
+
+    def make_batches(self) -> Batches:
+        context = models()[self.spec.model].context
+        assert context
+        return TextBatches(self.data, self.spec, context)
+
+
+BUILT_IN = {task.info.name: task for task in (Classification, Reconstruction, Language)}
+
+
+def task_of(model: str) -> Callable[..., Task]:
+    """Return the class of the task that this model is trained on."""
+    name = models()[model].task
+    return plugin_of("task", name) or BUILT_IN[name]

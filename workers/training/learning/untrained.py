@@ -9,7 +9,7 @@ import torch
 from app.catalog import plugin_of
 from optbench.schema.job import BOOKKEEPING, RECIPE
 from workers.training import process
-from workers.training.gradients import Penalty
+from workers.training.learning.gradients import Penalty
 from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
 from workers.training.tasks import Task

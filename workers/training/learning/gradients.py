@@ -10,8 +10,7 @@ from optim.registry.plugin_build import count_hooks
 from workers.training import cpu
 from workers.training.cpu.dense import DensePasses
 from workers.training.models.dense import Perceptron
-from workers.training.precision import Arithmetic
-from workers.training.second_order import twice_differentiable
+from workers.training.precision import Arithmetic, twice_differentiable
 from workers.training.tasks import Classification, Task
 
 

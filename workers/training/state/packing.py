@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workers.training.holdings import ATOMS
+from workers.training.state.holdings import ATOMS
 
 # Pickle keeps these as they were, with their sharing and cycles. It may name nothing else.
 CONTAINERS = frozenset(

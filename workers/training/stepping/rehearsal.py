@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from app.catalog import models
-from workers.training import memory, process
+from workers.training import process
 from workers.training.data.batches import Picks
 from workers.training.errors import ReplayError, blamed_on_replay
-from workers.training.learner import Learner
+from workers.training.learning.learner import Learner
 from workers.training.models.dense import Perceptron
 from workers.training.models.layers import FEWEST_TILED_PIXELS
 from workers.training.precision import Arithmetic
-from workers.training.stepping.eager import EagerStepper
+from workers.training.stepping import memory
 from workers.training.stepping.lanes import Lane
 from workers.training.stepping.replayed import ReplayedStepper
-from workers.training.stepping.step import Stepper
+from workers.training.stepping.steppers import EagerStepper, Stepper
 from workers.training.tasks import Task
 
 COMPARED_STEPS = 4  # state that is kept in Python shows at the second replay, the third step

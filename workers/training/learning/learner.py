@@ -12,15 +12,14 @@ from optim.registry import recipes
 from optim.registry.build import build, notes
 from optim.registry.plugin_build import count_hooks
 from workers.training import process
-from workers.training.checkpoints import Checkpoints
-from workers.training.closures import Closures
 from workers.training.data.batches import Batch
 from workers.training.errors import TrainingError
-from workers.training.gradients import Penalty, WithGraph, passes_for
-from workers.training.holdings import state_bytes, unwrapped
+from workers.training.learning.gradients import Penalty, WithGraph, passes_for
+from workers.training.learning.needs import Closures, explain_missing_graph, is_divergence, needs_of
 from workers.training.models import architecture_of
-from workers.training.needs import explain_missing_graph, is_divergence, needs_of
 from workers.training.precision import Arithmetic
+from workers.training.state.checkpoints import Checkpoints
+from workers.training.state.holdings import state_bytes, unwrapped
 from workers.training.tasks import Task
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from app.catalog import plugin_of
 from workers.training import cpu, process
-from workers.training.learner import Learner
+from workers.training.learning.learner import Learner
 from workers.training.models.dense import Perceptron
 
 NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise

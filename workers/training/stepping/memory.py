@@ -15,8 +15,8 @@ from app.catalog import plugin_of
 from app.hosting.machine import usable_memory
 from workers.training import process
 from workers.training.errors import Obstacle, is_out_of_memory
-from workers.training.heap import in_use
-from workers.training.learner import Learner
+from workers.training.learning.learner import Learner
+from workers.training.machine.heap import in_use
 
 USABLE_SHARE = 0.9  # the system and the service need the rest
 # The heap's gaps, on a CPU. The built-in models took 1.3 to 1.6 times their tensors' bytes.

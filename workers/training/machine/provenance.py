@@ -15,7 +15,7 @@ from app.catalog import models, plugin_of, tasks
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Hardware
 from optim.registry import recipes
-from workers.training.processor import processor_name
+from workers.training.machine.processor import processor_name
 
 
 def _source_hash() -> str:

@@ -1,0 +1,1 @@
+"""A model with its optimizer: its gradients, its updates and its scores."""

@@ -1,0 +1,1 @@
+"""Describes and measures the machine that a job runs on."""

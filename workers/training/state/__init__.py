@@ -1,0 +1,1 @@
+"""Finds, saves and restores what a model and its optimizer hold."""
