@@ -1,5 +1,6 @@
-"""Checks what a plug-in data set's loader returns. Imported only when there is one."""
+"""Data sets as NumPy arrays, as a `DataKind` loads them. Imported only to load one."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ MAX_CLASSES = 100_000
 
 
 class Arrays(NamedTuple):
-    """Images are N×C×H×W with pixels from 0 to 255; labels are int64."""
+    """Labelled images. They are N×C×H×W with pixels from 0 to 255, and the labels are int64."""
 
     train_images: NDArray[Any]
     train_labels: NDArray[Any]
@@ -25,8 +26,26 @@ class Arrays(NamedTuple):
         sizes = len(self.train_labels), len(self.test_labels)
         return dataset_info(name, self.train_images.shape[1:], classes, *sizes)
 
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for array in self:
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+
+class Tokens(NamedTuple):
+    """A text as one number for each character."""
+
+    info: DatasetInfo
+    fingerprint: str
+    alphabet: str  # the characters, in the order of their numbers
+    numbers: NDArray[Any]  # the training set, and then the test set
+
 
 def call_loader(name: str, loader: Callable[[], Any]) -> Arrays:
+    """Call a plug-in's loader, and check what it returns."""
     try:
         train, test = loader()
         arrays = Arrays(*_checked(train), *_checked(test))

@@ -3,6 +3,58 @@
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
 from optbench.schema.job import own_augment
 
+STANDARD_TASKS = {
+    info.name: info
+    for info in (
+        TaskInfo(
+            name="classification",
+            description="Name each image's class.",
+            data="images",
+            has_accuracy=True,
+        ),
+        TaskInfo(
+            name="reconstruction",
+            description="Give each image back, with the least squared error.",
+            data="images",
+            has_labels=False,
+        ),
+        TaskInfo(name="language", description="Predict each next character.", data="text"),
+    )
+}
+STANDARD_MODELS = {
+    info.name: info
+    for info in (
+        ModelInfo(name="logreg", description="Multinomial logistic regression."),
+        ModelInfo(name="mlp", description="Dense layers of 256 and 128 units with ReLU."),
+        ModelInfo(name="2c2d", description="DeepOBS's two convolutions and two dense layers."),
+        ModelInfo(
+            name="3c3d",
+            description="DeepOBS's three convolutions and three dense layers, augmented.",
+            augment=own_augment("3c3d"),
+        ),
+        ModelInfo(name="resnet18", description="ResNet-18 with a 3×3 stem for 32-pixel images."),
+        ModelInfo(name="vit", description="A vision transformer of 4 layers and width 64."),
+        ModelInfo(
+            name="autoencoder",
+            description="A convolutional autoencoder with a code of 16 numbers.",
+            task="reconstruction",
+        ),
+        ModelInfo(
+            name="gpt-mini",
+            description="A transformer of 2 layers and width 48, for a quick study on a CPU.",
+            task="language",
+            context=16,
+            steps_per_epoch=30,
+        ),
+        ModelInfo(
+            name="gpt",
+            description="nanoGPT's size for a CPU: 4 layers of width 128.",
+            task="language",
+            context=64,
+        ),
+    )
+}
+
 
 class ProblemError(ValueError):
     """A data set or a model cannot be used as asked. The message is for the user."""
@@ -49,55 +101,7 @@ STANDARD_DATASETS = {
     )
 }
 
-STANDARD_TASKS = {
-    info.name: info
-    for info in (
-        TaskInfo(
-            name="classification",
-            description="Name each image's class.",
-            data="images",
-            has_accuracy=True,
-        ),
-        TaskInfo(
-            name="reconstruction",
-            description="Give each image back, with the least squared error.",
-            data="images",
-            has_labels=False,
-        ),
-        TaskInfo(name="language", description="Predict each next character.", data="text"),
-    )
-}
 
-STANDARD_MODELS = {
-    info.name: info
-    for info in (
-        ModelInfo(name="logreg", description="Multinomial logistic regression."),
-        ModelInfo(name="mlp", description="Dense layers of 256 and 128 units with ReLU."),
-        ModelInfo(name="2c2d", description="DeepOBS's two convolutions and two dense layers."),
-        ModelInfo(
-            name="3c3d",
-            description="DeepOBS's three convolutions and three dense layers, augmented.",
-            augment=own_augment("3c3d"),
-        ),
-        ModelInfo(name="resnet18", description="ResNet-18 with a 3×3 stem for 32-pixel images."),
-        ModelInfo(name="vit", description="A vision transformer of 4 layers and width 64."),
-        ModelInfo(
-            name="autoencoder",
-            description="A convolutional autoencoder with a code of 16 numbers.",
-            task="reconstruction",
-        ),
-        ModelInfo(
-            name="gpt-mini",
-            description="A transformer of 2 layers and width 48, for a quick study on a CPU.",
-            task="language",
-            context=16,
-            steps_per_epoch=30,
-        ),
-        ModelInfo(
-            name="gpt",
-            description="nanoGPT's size for a CPU: 4 layers of width 128.",
-            task="language",
-            context=64,
-        ),
-    )
-}
+def legible(text: str) -> str:
+    """Spells out a file name's bytes that are not UTF-8, which JSON and databases refuse."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

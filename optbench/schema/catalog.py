@@ -18,14 +18,14 @@ from optbench.schema.measures import (
     objective_of,
 )
 
-DataKind = Literal["images", "text"]
+Modality = Literal["images", "text"]
 
 
 class DatasetInfo(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    kind: DataKind = "images"
+    kind: Modality = "images"
     channels: int = 0
     height: int = 0
     width: int = 0
@@ -49,7 +49,7 @@ class ModelInfo(BaseModel):
 class TaskInfo(BaseModel):
     name: str
     description: str
-    data: DataKind
+    data: Modality
     has_accuracy: bool = False
     has_labels: bool = Field(True, description="Whether `label_smoothing` applies.")
     revision: int = Field(1, description="Raised when its results change.")

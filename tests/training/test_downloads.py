@@ -15,11 +15,13 @@ import pytest
 from filelock import FileLock
 from torchvision import datasets
 
-from app.catalog import dataset_names, describe_dataset
+from app.catalog import ProblemError, dataset_names, describe_dataset
+from app.catalog.datasets import find_dataset
 from app.catalog.info import STANDARD_DATASETS
+from app.catalog.kinds import builtin
 from tests.training.support import load
-from workers.training.data import download, resident, sources
-from workers.training.errors import TrainingError, Unavailable
+from workers.training.data import download, resident
+from workers.training.errors import Unavailable
 
 DIGITS = np.random.default_rng(0).integers(0, 256, (10, 1, 28, 28), np.uint8)
 PHOTOS = np.random.default_rng(1).integers(0, 256, (10, 3, 32, 32), np.uint8)
@@ -53,12 +55,19 @@ class Handler(BaseHTTPRequestHandler):
             return
         if fault == "dropped":
             return
+        if fault == "moved":
+            self.send_response(302)
+            self.send_header("Location", f"{server.url}/moved")
+            self.end_headers()
+            return
         if fault == "sign-in":
             content = b"<html>"
         if fault == "sign-in" or not server.resumes:
             start = 0
         self.send_response(206 if start else 200)
         self.send_header("Content-Type", "text/html" if fault == "sign-in" else "application/gzip")
+        if fault == "encoded":  # as Apache labels any .gz file
+            self.send_header("Content-Encoding", "gzip")
         if server.tells_length:
             self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()
@@ -83,7 +92,7 @@ def publish_idx(server, monkeypatch, published):
         checksums[name.removesuffix(".gz")] = md5(plain)
     monkeypatch.setattr(published, "mirrors", [f"{server.url}/dead/", f"{server.url}/"])
     monkeypatch.setattr(published, "resources", resources)
-    monkeypatch.setitem(sources.IDX_CHECKSUMS, published.__name__, checksums)
+    monkeypatch.setitem(builtin.IDX_CHECKSUMS, published.__name__, checksums)
 
 
 def publish_cifar(server, monkeypatch, published, key):
@@ -212,7 +221,7 @@ def test_a_damaged_file_is_named_and_left_alone(data_dir, name, file, spoil):
     load(name, data_dir)
     path = data_dir / file
     path.write_bytes(damaged := spoil(path.read_bytes()))
-    with pytest.raises(TrainingError, match="is damaged") as failure:
+    with pytest.raises(ProblemError, match="is damaged") as failure:
         load(name, data_dir)
     assert str(path) in str(failure.value)
     assert f"put it in {path.parent}" in str(failure.value)
@@ -273,6 +282,33 @@ def test_whatever_part_was_left_the_right_file_arrives(server, data_dir, spoil):
     assert (data_dir / CIFAR).read_bytes() == content
 
 
+def test_a_download_goes_on_after_a_redirect_and_is_saved_as_it_was_sent(server, data_dir):
+    content = server.files["/moved"] = server.files[f"/{CIFAR}"]
+    server.faults = [0.5, "moved", "encoded"]
+    load("cifar10", data_dir)
+    assert (data_dir / CIFAR).read_bytes() == content
+    assert server.requests == [0, len(content) // 2, len(content) // 2]
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_download_uses_the_environments_proxy(server, data_dir, monkeypatch, scheme):
+    address = server.url.removeprefix("http://")
+    monkeypatch.setenv("http_proxy", scheme + address)
+    monkeypatch.setenv("all_proxy", f"socks5://{address}")
+    monkeypatch.setenv("no_proxy", "fd00::/8")
+    # Only a proxy is asked for a whole address.
+    server.files[f"{server.url}/{CIFAR}"] = server.files.pop(f"/{CIFAR}")
+    np.testing.assert_array_equal(load("cifar10", data_dir).test_images, PHOTOS)
+
+
+def test_an_unusable_proxy_is_named_unless_it_is_bypassed(server, data_dir, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url.replace("http", "gopher"))
+    load("cifar100", data_dir)
+    monkeypatch.setenv("no_proxy", "fd00::/8")
+    with pytest.raises(Unavailable, match="http_proxy is not an HTTP proxy"):
+        load("cifar10", data_dir)
+
+
 def test_a_wrong_file_is_not_kept(server, data_dir):
     server.files[f"/{CIFAR}"] = b"another file"
     with pytest.raises(Unavailable, match="wrong checksum"):
@@ -283,9 +319,9 @@ def test_a_wrong_file_is_not_kept(server, data_dir):
 
 def test_two_homes_that_share_the_data_folder_fetch_a_file_once(server, data_dir):
     server.faults = [0.3, 503, 0.6]
-    archive = sources.source_of("cifar10", data_dir).archive
+    (archive,) = find_dataset("cifar10", data_dir).downloads()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: archive.run(lambda _: None, lambda: None), range(2)))
+        list(pool.map(lambda _: download.fetch(archive, lambda _: None, lambda: None), range(2)))
     assert archive.path.read_bytes() == server.files[f"/{CIFAR}"]
     assert len(server.requests) == 4
 
@@ -320,5 +356,6 @@ def test_a_worker_waits_for_another_that_has_the_same_set_in_hand(data_dir):
 def test_mnist_mini_is_as_described(data_dir):
     data = load("mnist-mini", data_dir)
     assert data.info == STANDARD_DATASETS["mnist-mini"]
+    assert data.fingerprint == "eb7a5853f73f7218"  # or stored results would be of other data
     assert data.train_labels.bincount().tolist() == [600] * 10
     assert data.test_labels.bincount().tolist() == [100] * 10

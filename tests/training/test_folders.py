@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.catalog import ProblemError, dataset_names, describe_dataset, folders
+from app.catalog import ProblemError, dataset_names, describe_dataset
+from app.catalog.kinds import folders
 from tests.training.support import load
 from workers.training.data import resident
 from workers.training.errors import TrainingError

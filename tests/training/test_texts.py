@@ -4,8 +4,9 @@ import unicodedata
 
 import pytest
 
-from app.catalog import ProblemError, dataset_names, describe_dataset, texts
+from app.catalog import ProblemError, dataset_names, describe_dataset
 from app.catalog.info import STANDARD_DATASETS
+from app.catalog.kinds import texts
 from tests.training.support import load
 
 TEXT = "Größe, naïve 🙂\nand a second line\n" * 40
@@ -14,6 +15,7 @@ TEXT = "Größe, naïve 🙂\nand a second line\n" * 40
 def test_the_shipped_text_is_as_described(data_dir):
     data = load("shakespeare", data_dir)
     assert data.info == STANDARD_DATASETS["shakespeare"]
+    assert data.fingerprint == "86c4e6aa9db7c042"  # or stored results would be of other data
     assert (len(data.train), len(data.test)) == (1_003_854, 111_540)  # as in nanoGPT
     assert "".join(data.alphabet[number] for number in data.train[:13]) == "First Citizen"
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from app.catalog.names import legible
+from app.catalog.info import legible
 
 # Only torch's own allocator has an exception class. cuBLAS and cuDNN also say that they are not
 # initialised, or have no algorithm, when a handle or a workspace does not fit.

@@ -1,23 +1,20 @@
 """Fetches one file. Unlike torchvision's download, it resumes, times out and can be cancelled."""
 
+import asyncio
 import hashlib
-import http.client
+import ssl
 import time
-import urllib.error
-import urllib.request
 from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Coroutine
 from functools import partial
-from http import HTTPStatus
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
+import httpx
 import tenacity
 
-from workers.training.data.locking import TICK_SECONDS, OnStage, Tick, locked
+from app.catalog.kinds import Download, Tick
+from workers.training.data.locking import TICK_SECONDS, OnStage, locked
 from workers.training.errors import Unavailable
 
 STALL_SECONDS = 20.0
@@ -25,51 +22,79 @@ TRIES = 4  # in a row that get no further
 FIRST_PAUSE_SECONDS = 1.0
 REPORT_SECONDS = 2.0  # each report is a write to the database
 MAX_BYTES = 2**28
-PASSING_REFUSALS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-
-Result = TypeVar("Result")
+TEMPORARY_REFUSALS = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
 
 
-@dataclass
-class Download:
-    urls: list[str]  # mirrors of the same bytes
-    md5: str
-    path: Path
+def fetch(download: Download, on_stage: OnStage, tick: Tick) -> None:
+    """Download a file, or raise `Unavailable` and keep what has arrived for the next call."""
+    try:
+        # Several homes may share the data folder.
+        with locked(download.path.with_name(f".{download.path.name}.lock"), on_stage, tick):
+            on_stage("downloading")
+            _run_with_ticks(_Transfer(download, on_stage).finish(), tick)
+    except _FetchError as error:
+        raise Unavailable(f"The download failed ({error}). {download.remedy}") from None
+    except OSError as error:
+        raise Unavailable(f"The download cannot be saved ({error}). {download.remedy}") from None
 
-    @property
-    def remedy(self) -> str:
-        return f"Get {self.path.name} from {self.urls[0]} and put it in {self.path.parent}."
 
-    def run(self, on_stage: OnStage, tick: Tick) -> None:
-        """Raises `Unavailable`, and keeps what has arrived for the next call."""
-        try:
-            # Several homes may share the data folder.
-            with locked(self.path.with_name(f".{self.path.name}.lock"), on_stage, tick):
-                _Transfer(self, on_stage, tick).finish()
-        except _FetchError as error:
-            raise Unavailable(f"The download failed ({error}). {self.remedy}") from None
-        except OSError as error:
-            raise Unavailable(f"The download cannot be saved ({error}). {self.remedy}") from None
+def _run_with_ticks(work: Coroutine[Any, Any, None], tick: Tick) -> None:
+    """Run `work`, and cancel it as soon as `tick` raises, even during a stalled read."""
+    loop = asyncio.new_event_loop()  # `asyncio.run` would wait for a DNS look-up that hangs
+    task = loop.create_task(work)
+    try:
+        while not loop.run_until_complete(asyncio.wait([task], timeout=TICK_SECONDS))[0]:
+            tick()
+        task.result()
+    finally:
+        while task.cancel():
+            loop.run_until_complete(asyncio.wait([task], timeout=TICK_SECONDS))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
 
 
 class _FetchError(Exception):
-    """Keeps the network's errors apart from the disk's, and from whatever `tick` raises."""
+    """The network or a mirror failed, rather than the disk."""
+
+
+class _SystemTransport(httpx.AsyncBaseTransport):
+    """Uses the system's certificates, and the proxy that the environment sets for each address.
+
+    httpx's own reading of the environment raises on common settings, such as a SOCKS `all_proxy`.
+    """
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url = request.url
+        proxy = None if proxy_bypass(url.netloc.decode()) else getproxies().get(url.scheme)
+        try:
+            transport = httpx.AsyncHTTPTransport(
+                proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+                verify=ssl.create_default_context(),
+                limits=httpx.Limits(max_keepalive_connections=0),  # so it leaves nothing to close
+            )
+        except (ImportError, ValueError, httpx.InvalidURL):
+            raise httpx.ProxyError(f"{url.scheme}_proxy is not an HTTP proxy's address") from None
+        return await transport.handle_async_request(request)
 
 
 class _Transfer:
-    def __init__(self, download: Download, on_stage: OnStage, tick: Tick) -> None:
-        self._download, self._on_stage, self._tick = download, on_stage, tick
+    def __init__(self, download: Download, on_stage: OnStage) -> None:
+        self._download, self._on_stage = download, on_stage
         self._part = download.path.with_name(f"{download.path.name}.part")
         self._furthest = self._size()
         self._mirrors = list(download.urls)  # those still worth asking
         self._failures: dict[str, str] = {}
         self._wrong_files: Counter[str] = Counter()
         self._stage, self._next_report = "", 0.0
-        # This thread never touches the file, so a call that is abandoned there does no harm.
-        self._network = ThreadPoolExecutor(1)
+        self._client = httpx.AsyncClient(
+            transport=_SystemTransport(),
+            headers={"Accept-Encoding": "identity"},  # ranges and checksums are of the file itself
+            timeout=STALL_SECONDS,
+            follow_redirects=True,
+        )
 
-    def finish(self) -> None:
-        retrying = tenacity.Retrying(
+    async def finish(self) -> None:
+        retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
                 lambda error: isinstance(error, _FetchError) and bool(self._mirrors)
             ),
@@ -78,52 +103,57 @@ class _Transfer:
             sleep=self._pause,
             reraise=True,
         )
-        self._on_stage("downloading")
-        try:
-            while not self._download.path.exists():
-                retrying(self._advance)
-        finally:
-            self._network.shutdown(wait=False)
+        while not self._download.path.exists():
+            await retrying(self._advance)
 
-    def _advance(self) -> None:
-        """Returns once a mirror has finished the file, or has got further than any before."""
+    async def _advance(self) -> None:
+        """Try the mirrors until one finishes the file, or gets further than any before it."""
         for url in list(self._mirrors):
             try:
-                return self._keep_if_right(url, self._fetch(url))
-            except _FetchError as error:
-                self._failures[url] = str(error)
+                return self._keep_if_right(url, await self._fetch(url))
+            except httpx.TimeoutException:
+                self._failures[url] = "timed out"
+            except (_FetchError, httpx.HTTPError, ssl.SSLError) as error:
+                self._failures[url] = str(error) or "the connection was cut"
             if self._size() > self._furthest:
                 self._furthest = self._size()
                 return None
         raise _FetchError("; ".join(f"{url}: {why}" for url, why in self._failures.items()))
 
-    def _fetch(self, url: str) -> bool:
-        """Adds to the partial file. True if the server said that this is all of it."""
+    async def _fetch(self, url: str) -> bool:
+        """Add to the partial file. Return whether the server said that this is all of it."""
         size = self._size()
-        request = urllib.request.Request(url, headers={"Range": f"bytes={size}-"} if size else {})
-        with self._response(request) as response:
-            if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        headers = {"Range": f"bytes={size}-"} if size else {}
+        async with self._client.stream("GET", url, headers=headers) as response:
+            status = response.status_code
+            if status == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return True
-            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                if response.status < 500 and response.status not in PASSING_REFUSALS:
+            if not response.is_success:
+                if not response.is_server_error and status not in TEMPORARY_REFUSALS:
                     self._mirrors.remove(url)
-                raise _FetchError(f"HTTP {response.status} {response.reason}")
-            if response.headers.get_content_type() == "text/html":
+                raise _FetchError(f"HTTP {status} {response.reason_phrase}")
+            if response.headers.get("Content-Type", "").lower().startswith("text/html"):
                 raise _FetchError("a web page came instead, such as a network's sign-in page")
-            if response.status != HTTPStatus.PARTIAL_CONTENT:
-                size = 0
-            total = size + response.length if response.length else None
+            return await self._save(response, size if status == httpx.codes.PARTIAL_CONTENT else 0)
+
+    async def _save(self, response: httpx.Response, size: int) -> bool:
+        """Write the response after the partial file's first `size` bytes. Returns as `_fetch`."""
+        length = int(response.headers.get("Content-Length", 0))
+        total = size + length if length else None
+        try:
             with self._part.open("ab" if size else "wb") as file:
-                while chunk := self._wait_for(partial(response.read1, 2**20)):
+                async for chunk in response.aiter_raw():
                     size += file.write(chunk)
                     if size > MAX_BYTES:
                         return True
                     self._report(size, total)
-        if total and size < total:
-            raise _FetchError(f"the connection was cut at {size / total:.0%}")
+        except httpx.RemoteProtocolError:
+            where = f" at {size / total:.0%}" if total else ""
+            raise _FetchError(f"the connection was cut{where}") from None
         return total is not None
 
     def _keep_if_right(self, url: str, is_whole: bool) -> None:
+        """Move the partial file into place if its checksum is right, or else raise."""
         with self._part.open("rb") as file:
             found = hashlib.file_digest(file, partial(hashlib.md5, usedforsecurity=False))
         if found.hexdigest() == self._download.md5:
@@ -134,31 +164,13 @@ class _Transfer:
         self._part.unlink()
         self._furthest = 0
         self._wrong_files[url] += 1
-        if self._wrong_files[url] > 1:  # the first may have been spoilt before this mirror's part
+        if self._wrong_files[url] > 1:  # the first time, the damage may have been in an older part
             self._mirrors.remove(url)
         raise _FetchError("the file has the wrong checksum")
 
-    @contextmanager
-    def _response(self, request: urllib.request.Request) -> Iterator[Any]:
-        response = self._wait_for(partial(_open, request))
-        try:
-            yield response
-        finally:
-            self._network.submit(response.close)  # it would wait for a read that has stalled
-
-    def _wait_for(self, call: Callable[[], Result]) -> Result:
-        future = self._network.submit(call)
-        self._tick()
-        while wait([future], TICK_SECONDS).not_done:
-            self._tick()
-        try:
-            return future.result()
-        except (OSError, http.client.HTTPException) as error:
-            raise _FetchError(error) from error
-
-    def _pause(self, seconds: float) -> None:
+    async def _pause(self, seconds: float) -> None:
         self._on_stage(f"downloading {self._download.path.name}: trying again in {seconds:g} s")
-        self._wait_for(partial(time.sleep, seconds))
+        await asyncio.sleep(seconds)
 
     def _report(self, size: int, total: int | None) -> None:
         share = f"{100 * size // total}% of {total / 1e6:.3g}" if total else f"{size / 1e6:.0f}"
@@ -169,10 +181,3 @@ class _Transfer:
 
     def _size(self) -> int:
         return self._part.stat().st_size if self._part.exists() else 0
-
-
-def _open(request: urllib.request.Request) -> Any:
-    try:
-        return urllib.request.urlopen(request, timeout=STALL_SECONDS)
-    except urllib.error.HTTPError as refusal:
-        return refusal

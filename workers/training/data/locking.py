@@ -1,4 +1,4 @@
-"""One process at a time fetches or decodes a data set, and the others can be cancelled."""
+"""Lets one process at a time fetch or decode a data set."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,14 +6,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from app.catalog.kinds import Tick
+
 TICK_SECONDS = 0.1
 
-Tick = Callable[[], None]
 OnStage = Callable[[str], None]
 
 
 @contextmanager
 def locked(path: Path, on_stage: OnStage, tick: Tick) -> Iterator[None]:
+    """Hold a file lock. A job that waits for it says so, and can be cancelled."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     announced = False

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torchvision  # noqa: F401 - the built-in sets need it, and no job should wait for its import
 from torch import Tensor
 
-from app.catalog import plugin_of
-from app.catalog.arrays import Arrays, call_loader
-from app.catalog.datasets import text_of
+from app.catalog.arrays import Arrays, Tokens
+from app.catalog.datasets import find_dataset
+from app.catalog.kinds import DataKind, Tick
 from app.catalog.listing import file_stamps
-from app.catalog.texts import describe_text, read_text
 from optbench.schema.catalog import DatasetInfo
-from workers.training.data.locking import OnStage, Tick, locked
-from workers.training.data.sources import Source, source_of
+from workers.training.data.locking import OnStage, locked
 
 DECODER_VERSION = 1  # raise it when the same files would decode to other arrays
 SPLIT_SEED = 0
@@ -33,7 +32,7 @@ class Dataset:
 @dataclass(frozen=True)
 class Text(Dataset):
     alphabet: str  # in the order of its characters' numbers
-    train: Tensor  # jobs train on its head, and validate on its tail
+    train: Tensor  # jobs train on its start, and validate on its end
     test: Tensor
 
 
@@ -45,7 +44,9 @@ class Images(Dataset):
     test_labels: Tensor
     mean: Tensor  # of each channel of the training images, C×1×1
     deviation: Tensor
-    order: Tensor  # a fixed shuffle of the training set, whose head trains and whose tail validates
+    order: (
+        Tensor  # a fixed shuffle of the training set: jobs train on its start, validate on its end
+    )
 
 
 # One data set only, so that a job's memory reading does not depend on the jobs before it.
@@ -60,57 +61,64 @@ def load_dataset(
     on_stage: OnStage,
     tick: Tick,
 ) -> Dataset:
-    if loader := plugin_of("dataset", name):
+    """Return a data set on the device, and load it only if it differs from the last job's."""
+    source = find_dataset(name, data_dir)
+    if not source.files():  # then only the data itself shows a change
         on_stage("decoding")
-        arrays = call_loader(name, loader)
-        key = name, _fingerprint(arrays), device
-        if key not in _resident:
-            _resident.clear()
-            _resident[key] = _place(name, arrays, device, tick)
-        return _resident[key]
-
-    if file := text_of(name, data_dir):
-        key = name, f"{file}{file_stamps([file])}", device
-        if key not in _resident:
-            _resident.clear()
-            _resident[key] = _place_text(name, read_text(file), device)
-        return _resident[key]
-
-    source = source_of(name, data_dir)
-    key = name, _stamp(source), device
+        decoded = source.load(tick)
+        stamp = decoded.fingerprint
+    elif (name, stamp := _stamp(source), device) not in _resident:
+        _resident.clear()
+        if source.is_cached:
+            origin = hashlib.sha256(bytes(data_dir.resolve() / name)).hexdigest()[:16]
+            stamp, decoded = _load_cached(
+                source, cache_dir / f"dataset-{origin}.npz", on_stage, tick
+            )
+        else:
+            _fetch_missing(source, on_stage, tick)
+            stamp, decoded = _stamp(source), source.load(tick)
+    key = name, stamp, device
     if key not in _resident:
         _resident.clear()
-        origin = hashlib.sha256(bytes(data_dir.resolve() / name)).hexdigest()[:16]
-        cache = cache_dir / f"dataset-{origin}.npz"
-        with locked(cache.with_suffix(".lock"), on_stage, tick):
-            for download in source.missing():
-                download.run(on_stage, tick)
-            key = name, _stamp(source), device
-            decoded = _read_cache(cache, key[1])
-            if decoded is None:
-                on_stage("decoding")
-                decoded = source.decode(tick)
-                _write_cache(cache, key[1], decoded)
-        _resident[key] = _place(name, decoded, device, tick)
+        if isinstance(decoded, Tokens):
+            _resident[key] = _place_text(decoded, device)
+        else:
+            _resident[key] = _place_images(name, decoded, device, tick)
     return _resident[key]
 
 
-def _stamp(source: Source) -> str:
+def _load_cached(
+    source: DataKind, cache: Path, on_stage: OnStage, tick: Tick
+) -> tuple[str, Arrays | Tokens]:
+    """Return the files' stamp and their data, which only one process on a machine decodes."""
+    with locked(cache.with_suffix(".lock"), on_stage, tick):
+        _fetch_missing(source, on_stage, tick)
+        stamp = _stamp(source)
+        if cached := _read_cache(cache, stamp):
+            return stamp, cached
+        on_stage("decoding")
+        decoded = source.load(tick)
+        if isinstance(decoded, Arrays):
+            _write_cache(cache, stamp, decoded)
+        return stamp, decoded
+
+
+def _fetch_missing(source: DataKind, on_stage: OnStage, tick: Tick) -> None:
+    for download in source.downloads():
+        from workers.training.data.download import fetch  # few workers ever need httpx
+
+        fetch(download, on_stage, tick)
+
+
+def _stamp(source: DataKind) -> str:
+    """Return a value that changes whenever one of the data set's files does."""
     files = [str(path) for path in source.files()]
     state = DECODER_VERSION, files, file_stamps(files)
     return hashlib.sha256(pickle.dumps(state)).hexdigest()
 
 
-def _fingerprint(arrays: Arrays) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]
-
-
 def _read_cache(path: Path, stamp: str) -> Arrays | None:
-    """None if the cache is absent, stale, cut short or fails the zip file's checksums."""
+    """Return the cached arrays, or None if the file is absent, stale or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as stored:
             if stored["stamp"] == stamp:
@@ -123,29 +131,26 @@ def _read_cache(path: Path, stamp: str) -> Arrays | None:
 def _write_cache(path: Path, stamp: str, arrays: Arrays) -> None:
     try:
         np.savez(path, stamp=stamp, **arrays._asdict())
-    except OSError:  # a full disk costs the next job its head start, and this one nothing
+    except OSError:  # on a full disk this job can still run, and the next decodes again
         with contextlib.suppress(OSError):
             path.unlink()
 
 
-def _place(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Images:
+def _place_images(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Images:
     mean, deviation = _channel_moments(torch.from_numpy(arrays.train_images), tick)
-    # RandomState's stream is frozen, so the split outlives NumPy's and torch's releases.
+    # NumPy never changes RandomState's stream, so the split is the same in every release.
     order = np.random.RandomState(SPLIT_SEED).permutation(len(arrays.train_labels))
     tensors = (torch.as_tensor(part, device=device) for part in (*arrays, mean, deviation, order))
-    return Images(arrays.describe(name), _fingerprint(arrays), *tensors)
+    return Images(arrays.describe(name), arrays.fingerprint, *tensors)
 
 
-def _place_text(name: str, text: str, device: torch.device) -> Text:
-    info, alphabet = describe_text(name, text), "".join(sorted(set(text)))
-    numbers = np.zeros(ord(alphabet[-1]) + 1, np.int16)
-    numbers[list(map(ord, alphabet))] = range(len(alphabet))
-    coded = torch.as_tensor(numbers[np.frombuffer(text.encode("utf-32-le"), "<u4")], device=device)
-    fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
-    return Text(info, fingerprint, alphabet, coded[: info.train_size], coded[info.train_size :])
+def _place_text(text: Tokens, device: torch.device) -> Text:
+    numbers, size = torch.as_tensor(text.numbers, device=device), text.info.train_size
+    return Text(text.info, text.fingerprint, text.alphabet, numbers[:size], numbers[size:])
 
 
 def _channel_moments(images: Tensor, tick: Tick) -> tuple[Tensor, Tensor]:
+    """Return the mean and the standard deviation of each channel."""
     # In float64 the sums of 8-bit pixels are exact, whatever the number of threads.
     sums = torch.zeros(2, images.shape[1], dtype=torch.float64)
     for chunk in torch.split(images, max(1, 2**17 // images[0].numel())):
