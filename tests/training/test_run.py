@@ -201,7 +201,7 @@ def test_a_job_that_cannot_run_says_why(start, fields, message):
 
 def test_describing_problems_imports_neither_torch_nor_numpy(data_dir):
     script = (
-        "import sys, pathlib, app.problems as p;"
+        "import sys, pathlib, app.catalog as p;"
         "p.describe_dataset('mnist', pathlib.Path(sys.argv[1])); p.models();"
         "assert not {'torch', 'numpy'} & sys.modules.keys()"
     )
