@@ -1,4 +1,4 @@
-"""Short, stable keys for JSON values."""
+"""Makes short, stable keys from JSON values."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Errors whose messages are meant for the user."""
+"""Defines the errors whose messages are meant for the user."""
 
 from optbench.errors import StartError
 

@@ -1,4 +1,4 @@
-"""How a process is set up: settings from OPTBENCH_* environment variables, and its log."""
+"""Sets up a process: reads its OPTBENCH_* environment variables, and configures its log."""
 
 import logging
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""The HTTP interface: one thin router per resource."""
+"""Serves the HTTP interface, with one thin router per resource."""

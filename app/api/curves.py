@@ -1,3 +1,5 @@
+"""Serves the training curves of a board's entries."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Query

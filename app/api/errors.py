@@ -15,7 +15,7 @@ from app.errors import FieldError, QueryError, RequestError
 log = logging.getLogger("optbench")
 MAX_REPORTED_ERRORS = 20
 SHAPES = ("list_type", "dict_type", "model_type", "model_attributes_type")
-# For a field, and for one of its items. They are JSON, and so YAML too.
+# An example of each field, and then of one of its items. They are valid as JSON and as YAML.
 EXAMPLES = {
     "optimizers": ('["adam", "sgd"]', '"adam" or {"name": "adam", "label": "mine"}'),
     "problems": ('[{"dataset": "mnist"}]', '{"dataset": "mnist"}'),
@@ -53,7 +53,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def refusal(status: int, detail: object, headers: Mapping[str, str] | None = None) -> Response:
-    # ASCII escapes, because a message may quote a lone surrogate.
+    # Escape to ASCII, because a message may quote a lone surrogate, which UTF-8 cannot encode.
     return Response(json.dumps({"detail": detail}), status, headers, "application/json")
 
 
@@ -98,6 +98,7 @@ def _problem(error: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _shape(kind: str, path: Sequence[str | int]) -> str:
+    """Explain a value of the wrong shape, with an example if its field has one."""
     for depth, field in enumerate(reversed(path)):
         if depth < len(examples := EXAMPLES.get(str(field), ())):
             return f"write it as in {examples[depth]}"

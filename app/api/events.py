@@ -1,3 +1,5 @@
+"""Streams a job's epochs and status as server-sent events."""
+
 import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -28,13 +30,14 @@ class Follower:
         self.ended = False
 
     def news(self) -> list[ServerSentEvent]:
+        """Read the job, and return the events that the client has not had yet."""
         with self._service.database.read() as connection:
             row = job_rows.get(connection, self._job_id)
             if self._job and (row.attempt, row.resumed_after) != (
                 self._job.attempt,
                 self._resumed_after,
             ):
-                self._last_epoch = min(self._last_epoch, row.resumed_after)  # the rest is redone
+                self._last_epoch = min(self._last_epoch, row.resumed_after)  # later ones are rerun
             has_more = row.epochs_done > self._last_epoch
             epochs = job_rows.read_epochs(connection, row.id, self._last_epoch) if has_more else []
             [job] = describe(self._service, connection, [row])

@@ -20,7 +20,8 @@ from optbench.schema.fields import Text
 MAX_BODY_BYTES = 1 << 20
 MAX_LOG_BYTES = 16 << 20
 JSON = "application/json"
-# Neither type can come from another site's form.
+# The size limit and content type of paths that take logs. Another site's form can send neither
+# type.
 BODIES = {
     "/diagnose": (MAX_LOG_BYTES, JSON),
     "/ui/diagnose": (MAX_UPLOAD_BYTES, "application/octet-stream"),
@@ -92,7 +93,8 @@ class Guard:
 
     def _check_sender(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
-        # DNS rebinding needs a name of the attacker's, and never has the token.
+        # Without a token, refuse unknown host names, since DNS rebinding needs one. With a token
+        # that attack fails anyway.
         if not self._token and not self._is_ours(host):
             return refusal(403, "this Host is not allowed; add it to OPTBENCH_ALLOWED_HOSTS")
         if origin and origin.lower().partition("://")[2] != host:

@@ -1,3 +1,5 @@
+"""Serves the routes that submit, read, cancel and delete jobs."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response

@@ -1,4 +1,4 @@
-"""Routes about the service itself: its catalog, workers, health and Prometheus metrics."""
+"""Serves the state of the service itself: its catalog, workers, health and Prometheus metrics."""
 
 import time
 from collections import Counter
@@ -50,6 +50,8 @@ def health(service: CurrentService) -> Health:
 
 
 class RequestTimer:
+    """Measures the time to each response's first byte, for `/metrics`."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

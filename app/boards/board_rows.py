@@ -1,4 +1,4 @@
-"""Boards, and the summaries of the jobs on them."""
+"""Reads and writes the rows of boards, and the summaries of the jobs on them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,10 @@ from app.ranking.summary import SUMMARY, Problem, Summary
 
 
 def add_job(connection: sa.Connection, problem: Problem) -> int:
-    """The board's new version. Its row stays locked, so versions commit in order."""
+    """Count one more job on the problem's board, and return the board's new version.
+
+    The row stays locked until the transaction ends, so versions are committed in order.
+    """
     changed = {"version": boards.c.version + 1, "job_count": boards.c.job_count + 1}
     statement = (
         upsert(connection, boards)
@@ -31,7 +34,7 @@ def add_job(connection: sa.Connection, problem: Problem) -> int:
 
 
 def remove_jobs(connection: sa.Connection, board_keys: Iterable[str | None]) -> None:
-    """An emptied board keeps its row, so that its versions never repeat."""
+    """Count one job fewer for each key. An empty board keeps its row, so no version repeats."""
     for key, count in sorted(Counter(filter(None, board_keys)).items()):
         version = boards.c.version + 1
         statement = boards.update().values(
@@ -41,7 +44,7 @@ def remove_jobs(connection: sa.Connection, board_keys: Iterable[str | None]) -> 
 
 
 def take_off(connection: sa.Connection, rows: Sequence[Row]) -> None:
-    """Remove jobs from their boards, and keep them."""
+    """Take jobs off their boards without deleting them."""
     remove_jobs(connection, (row.board_key for row in rows))
     listed = [row.id for row in rows if row.board_key]
     connection.execute(jobs.update().where(jobs.c.id.in_(listed)).values(board_key=None))

@@ -1,1 +1,1 @@
-"""The database, its tables and the queue that lives in it."""
+"""Holds the database's connections, its tables and the queue that is stored in it."""

@@ -1,4 +1,4 @@
-"""The database and the queue on it."""
+"""Opens the database and its queue, which the service and every worker need."""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""Connections and transactions that behave alike on SQLite and PostgreSQL."""
+"""Provides connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import threading
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from app.database import sessions
 from app.errors import SetupError
 
 Row = sa.Row[*tuple[Any, ...]]
-# What an outage raises, as opposed to a wrong statement.
+# These errors mean that the database is out of reach, and not that a statement is wrong.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 NETWORK_FILE_SYSTEMS = {
     *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "afpfs", "9p", "webdav", "davfs", "sshfs"),
@@ -26,7 +26,7 @@ NETWORK_FILE_SYSTEMS = {
 
 
 class Now(FunctionElement[float]):
-    """The database's clock, the only one that all machines share."""
+    """Reads the database's clock, which is the only one that all machines share."""
 
     type = sa.Double()
     inherit_cache = True
@@ -49,7 +49,8 @@ class Database:
         self._turn: AbstractContextManager[object] = nullcontext()
         if self.is_sqlite:
             _prepare_folder(self.file.parent)
-            # SQLite's writers poll for the lock, unfairly, so this process's take turns.
+            # SQLite's writers poll for its lock, which can starve one. So this process's writers
+            # queue on a lock of their own first.
             self._turn = threading.Lock()
         self.engine = sa.create_engine(
             self.url,
@@ -72,7 +73,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """A consistent snapshot."""
+        """Open a consistent snapshot for reading."""
         with self.engine.connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN")
@@ -84,22 +85,23 @@ class Database:
     def write(self) -> Iterator[sa.Connection]:
         with self._turn, self.engine.begin() as connection:
             if self.is_sqlite:
-                # Upgrading a read lock fails at once if another writer got in between.
+                # Take the write lock now: upgrading later fails if another writer came first.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     def explain(self, error: Exception) -> str:
-        """The first line of a database error, without the password."""
+        """Return the first line of a database error, without the password."""
         line = str(getattr(error, "orig", error)).strip().partition("\n")[0]
         return line.replace(str(self.url.password), "***") if self.url.password else line
 
 
 def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """Begin an INSERT that can take an ON CONFLICT clause, in the connection's dialect."""
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
 
 def network_file_system(folder: Path, mounts: dict[str, str]) -> str | None:
-    """The type of `folder`'s file system if it is a network one. `mounts` has types by path."""
+    """Name `folder`'s file system if it is a network one. `mounts` has the types by path."""
     nearest = max((m for m in mounts if folder.is_relative_to(m)), key=len, default="")
     kind = mounts.get(nearest, "").removeprefix("fuse.")
     return kind if kind in NETWORK_FILE_SYSTEMS else None

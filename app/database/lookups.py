@@ -1,7 +1,4 @@
-"""Finds rows by an id, by page or by part of a label.
-
-Labels are matched here, since each database ignores case in its own way, and often only in ASCII.
-"""
+"""Helps to find rows: parses an id, reads a page, and searches labels."""
 
 import re
 import unicodedata
@@ -16,6 +13,20 @@ from app.errors import NotFoundError
 from optbench.schema.fields import Paging
 
 MAX_SUGGESTED = 50
+
+# A query for labels, the latest first. Each row is a key to filter by, and then the label.
+Labels = sa.Select[Any, str]
+
+_latest = sa.select(sa.func.max(jobs.c.id)).where(jobs.c.label_digest.is_not(None))
+OF_JOBS: Labels = (
+    sa.select(jobs.c.label_digest, jobs.c.spec["label"].as_string())
+    .where(jobs.c.id.in_(_latest.group_by(jobs.c.label_digest).correlate(None)))
+    .order_by(jobs.c.id.desc())
+)
+_label = studies.c.request["label"].as_string()
+OF_STUDIES: Labels = (
+    sa.select(studies.c.id, _label).where(_label.is_not(None)).order_by(studies.c.id.desc())
+)
 
 
 def parse_id(kind: str, text: str) -> int:
@@ -32,28 +43,20 @@ def fetch_page(
     return rows[: page.limit], page.offset + page.limit if len(rows) > page.limit else None
 
 
-Labels = sa.Select[Any, str]  # each label, after the key of the rows that have it; latest first
-
-_latest = sa.select(sa.func.max(jobs.c.id)).where(jobs.c.label_digest.is_not(None))
-OF_JOBS: Labels = (
-    sa.select(jobs.c.label_digest, jobs.c.spec["label"].as_string())
-    .where(jobs.c.id.in_(_latest.group_by(jobs.c.label_digest).correlate(None)))
-    .order_by(jobs.c.id.desc())
-)
-_label = studies.c.request["label"].as_string()
-OF_STUDIES: Labels = (
-    sa.select(studies.c.id, _label).where(_label.is_not(None)).order_by(studies.c.id.desc())
-)
-
-
 def containing(connection: sa.Connection, labels: Labels, part: str) -> sa.ColumnElement[bool]:
+    """Build the condition for rows whose label contains `part`, ignoring case.
+
+    Labels are matched in Python, since each database ignores case in its own way, and often only in
+    ASCII.
+    """
     wanted = _folded(part)
     keys = [key for key, label in connection.execute(labels) if wanted in _folded(label)]
-    # Written out, as there may be more of them than a statement can have parameters.
+    # The keys go into the SQL text, as there may be more than a statement can have parameters.
     return labels.selected_columns[0].in_(sa.bindparam("keys", keys, literal_execute=True))
 
 
 def latest(connection: sa.Connection, labels: Labels) -> list[str]:
+    """List the most recently used labels, to suggest in a form."""
     return list(
         dict.fromkeys(label for _, label in connection.execute(labels.limit(MAX_SUGGESTED)))
     )

@@ -29,9 +29,9 @@ def alembic_config(connection: sa.Connection | None = None) -> Config:
 def migrate(
     database: Database, migrate_queue: Callable[[], None], home: Path | None = None
 ) -> None:
-    """`home` is given if the database is that home's own file."""
+    """Upgrade the tables and the queue. Give `home` if the database is that home's own file."""
     scripts = ScriptDirectory.from_config(alembic_config())
-    with _alone(database):
+    with _migration_lock(database):
         if home:
             misplaced.recover_file(database.file, home)
         elif not database.is_sqlite:
@@ -54,14 +54,16 @@ def migrate(
 
 
 @contextmanager
-def _alone(database: Database) -> Iterator[None]:
+def _migration_lock(database: Database) -> Iterator[None]:
+    """Hold a lock that lets one process migrate at a time."""
     if database.is_sqlite:
         with FileLock(f"{database.file}.lock"):
             yield
         return
-    # The lock is a transaction's, since behind a pooler the session is not ours. An index that DBOS
-    # builds concurrently waits for every transaction in which it has seen a snapshot. So the lock
-    # is polled for, each try in a transaction of its own, and in plain text, which keeps none.
+    # The lock belongs to a transaction, since a pooler may share our session with others. DBOS
+    # builds an index concurrently, which waits for every transaction that holds a snapshot, so
+    # blocking on the lock would deadlock. Poll instead: each try has a transaction of its own, and
+    # is sent unprepared, which keeps no snapshot.
     with database.engine.connect() as connection, sessions.no_prepared_statements():
         connection.execution_options(isolation_level="READ COMMITTED")
         while not _try_lock(connection):

@@ -1,4 +1,4 @@
-"""Brings back what the first release stored somewhere else than it was told to."""
+"""Moves data that the first release stored in the wrong place to where it belongs."""
 
 import glob
 import logging
@@ -18,8 +18,11 @@ FIRST_TABLES = [*OUR_TABLES, "checkpoint_parts", "service_plugins", "workers"]
 
 
 def recover_file(target: Path, home: Path) -> None:
-    """That release read the home's path as a URL: `?` ended it, and `%20` was a space."""
-    stray = _as_first_read(home)
+    """Move a home's SQLite file to `target`, or copy it if another home has used it too.
+
+    The first release read the home's path as a URL, so `?` ended it and `%20` became a space.
+    """
+    stray = _path_in_first_release(home)
     if target.exists() or not _is_first_release(stray):
         return
     rivals = _other_users(stray, home)
@@ -49,7 +52,10 @@ def recover_file(target: Path, home: Path) -> None:
 
 
 def recover_tables(connection: sa.Connection) -> None:
-    """That release ignored the URL's `options`, and so any `search_path` in them."""
+    """Move the tables to the PostgreSQL schema that the URL asks for.
+
+    The first release ignored the URL's `options`, and so any `search_path` in them.
+    """
     holders = sa.text(
         "SELECT schemaname, schemaname = ANY(current_schemas(false)) FROM pg_tables "
         "WHERE tablename = ANY(:names) GROUP BY 1 HAVING count(*) = :count ORDER BY 2 DESC"
@@ -73,7 +79,8 @@ def recover_tables(connection: sa.Connection) -> None:
     log.warning("moved the tables from the schema %s to %s, as the URL asks", schema, wanted)
 
 
-def _as_first_read(home: Path) -> Path:
+def _path_in_first_release(home: Path) -> Path:
+    """Return the path at which the first release put this home's database."""
     return Path(str(sa.make_url(f"sqlite:///{home / DATABASE_NAME}").database)).resolve()
 
 
@@ -88,7 +95,7 @@ def _is_first_release(file: Path) -> bool:
 
 
 def _other_users(stray: Path, home: Path) -> list[Path]:
-    """The other homes that have been in use, and whose database that file still is."""
+    """Find the other homes that have been in use, and whose database that file still is."""
     candidates = [stray.parent]
     for depth in range(len(home.parts) - len(stray.parts) + 2):
         candidates += stray.parent.glob(f"{glob.escape(stray.name)}[?]*" + "/*" * depth)
@@ -97,6 +104,6 @@ def _other_users(stray: Path, home: Path) -> list[Path]:
         for other in candidates
         if other.resolve() != home.resolve()
         and ((other / "cache").is_dir() or (other / "data").is_dir())
-        and _as_first_read(other) == stray
+        and _path_in_first_release(other) == stray
         and (other / DATABASE_NAME == stray or not (other / DATABASE_NAME).exists())
     ]

@@ -1,7 +1,8 @@
-"""The durable queue: the only module that imports DBOS.
+"""Queues jobs durably. This is the only module that imports DBOS.
 
-A DBOS workflow is one ticket for one job. The job's row is the authority: whatever goes wrong,
-the remedy is a new ticket, and older ones claim nothing.
+A job is queued by a ticket, which is one DBOS workflow. The job's row says which of its tickets is
+valid. Whatever goes wrong, the remedy is to issue a new ticket, after which the older ones can
+claim nothing.
 """
 
 import logging
@@ -18,7 +19,8 @@ from app.database.engine import UNAVAILABLE, Database, Row
 APPLICATION = "optbench"
 VERSION = "1"  # fixed, or an upgrade would strand queued jobs
 WORKFLOW = "train"
-# A backstop. An idle worker watches the jobs table, which is far cheaper, and calls `wake`.
+# Polling is only a fallback: an idle worker watches the jobs table, which is far cheaper, and calls
+# `wake`.
 POLL_SECONDS = 1.0
 ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
@@ -61,7 +63,7 @@ class Queue:
         )
 
     def taken(self) -> dict[Ticket, str | None]:
-        """Tickets that have left the queue, each with the worker that still holds it, if any."""
+        """Map each ticket that has left the queue to the worker that holds it, or else None."""
         workflows = self._client.list_workflows(
             status=["PENDING", *ENDED], load_input=False, load_output=False, limit=2000
         )
@@ -73,7 +75,7 @@ class Queue:
         }
 
     def in_order(self, connection: sa.Connection) -> Sequence[Row]:
-        """Each live ticket's workflow id, queue and order, as of the caller's snapshot."""
+        """List each live ticket's workflow id, queue and order, as of the caller's snapshot."""
         names = "workflow_uuid", "queue_name", "priority", "created_at", "status"
         schema = None if self._database.is_sqlite else "dbos"
         table = sa.table("workflow_status", *map(sa.column, names), schema=schema).c
@@ -85,9 +87,9 @@ class Queue:
         self._client.delete_workflows([ticket.workflow_id for ticket in tickets])
 
     def withdraw(self, jobs: Iterable[Row]) -> None:
-        """The tickets that these rows named. On a queue that nobody serves they would stay."""
+        """Delete these jobs' tickets, which would stay for ever on a queue that nobody serves."""
         if tickets := [Ticket(job.id, job.ticket) for job in jobs if job.ticket]:
-            with suppress(*UNAVAILABLE):  # one that is left claims nothing
+            with suppress(*UNAVAILABLE):  # a ticket that stays is harmless
                 self.forget(tickets)
 
     def listen(self, queue: str, worker_id: str, handle: Callable[[Ticket], None]) -> None:
@@ -123,6 +125,6 @@ class Queue:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """A worker that wakes to find its ticket deleted is the system working, not an error."""
+    """Drop DBOS's error about a ticket that was deleted while a worker held it, which is normal."""
     gone = dbos_error.DBOSNonExistentWorkflowError
     return not (record.exc_info and isinstance(record.exc_info[1], gone))

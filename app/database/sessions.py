@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL, direct or through a pooler such as PgBouncer."""
+"""Sets up connections to PostgreSQL, direct or through a pooler such as PgBouncer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +13,8 @@ CONNECTION_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
-# A process frozen inside a transaction must not keep its row locks. This is set by a statement,
-# since `options` are the user's, and poolers refuse them.
+# This limit ends the transaction of a frozen process, which frees its row locks. It is set by a
+# statement, since the URL's `options` belong to the user, and poolers refuse them.
 IDLE_LIMIT = "idle_in_transaction_session_timeout"
 IDLE_SECONDS = 10
 
@@ -30,7 +30,10 @@ def configure(engine: sa.Engine) -> None:
 
 @contextmanager
 def no_prepared_statements() -> Iterator[None]:
-    """For the engine that DBOS makes to migrate, which takes no arguments."""
+    """Turn off prepared statements on every new connection, since a pooler can lose them.
+
+    This reaches the engine that DBOS makes for its migration, to which we cannot pass arguments.
+    """
 
     def turn_off(connection: Any, _: Any) -> None:
         connection.prepare_threshold = None
@@ -43,10 +46,14 @@ def no_prepared_statements() -> Iterator[None]:
 
 
 def _start_session(connection: Any, record: Any) -> None:
-    """A pooler may give each transaction another session, so nothing can be kept in one."""
+    """Set the idle limit on a direct connection, or mark the connection as pooled.
+
+    A pooler may give each transaction another session, so neither settings nor prepared statements
+    can be kept in one.
+    """
     query = f"SELECT pg_backend_pid(), source FROM pg_settings WHERE name = '{IDLE_LIMIT}'"
     server_process, source = connection.execute(query).fetchone()
-    if server_process != connection.info.backend_pid:  # a pooler makes up its own
+    if server_process != connection.info.backend_pid:  # a pooler reports a made-up process id
         connection.prepare_threshold = None
         record.info["is_pooled"] = True
     elif source != "client":

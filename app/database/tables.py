@@ -1,4 +1,4 @@
-"""The schema. Times are seconds since 1970, on the database's clock."""
+"""Defines the tables. Times are seconds since 1970, on the database's clock."""
 
 from sqlalchemy import (
     JSON,
@@ -54,11 +54,12 @@ jobs = Table(
     Column("label_digest", Text),  # a long label would not fit in a PostgreSQL index
     Column("idempotency_key", Text, unique=True),
     Column("request_digest", Text),
-    # Only the holder of the latest ticket may claim the job. 0 is a study's job without one yet.
+    # The number of the latest ticket, which alone can claim the job. It is 0 for a study's job that
+    # has none yet.
     Column("ticket", Integer, nullable=False, default=0),
     Column("queue", Text),
-    # The ticket that a worker holds it by, which for a cohort's trials is that of the first.
-    # Every write by a worker is conditional on it.
+    # The ticket by which a worker holds the job; a cohort's trials all have the first one's. Every
+    # write by a worker is conditional on it.
     Column("claim", Text),
     Column("attempt", Integer, nullable=False, default=0),
     Column("failures", Integer, nullable=False, default=0),
@@ -73,12 +74,12 @@ jobs = Table(
     Column("entry", Integer),  # index into the study's plan
     Column("search", Integer),  # null once another job has taken its place
     Column("rung", Integer),  # null for a run on a fresh seed
-    Column("trial", Integer),  # its place in its search; for a seed, the winner's
+    Column("trial", Integer),  # its number in its search; a seed has the winner's
     Column("searched", Json),  # that trial's values
-    Column("checks", Integer),  # the stored run that it repeats, to see whether that still holds
+    Column("checks", Integer),  # the id of a stored run that it repeats, to see if that holds
     Column("stop_after", Integer),  # epochs, when halving cuts a trial short
     Column("tuning_trials", Integer, nullable=False, default=0),
-    Column("search_key", Text),  # of a seed that had its own search, which names its entry
+    Column("search_key", Text),  # names the entry of a seed that had its own search
     Column("work_key", Text),  # null unless a study may take its results
     Column("reused_from", Integer),  # the job whose results it took, which may have been deleted
     Column("board_key", Text),
@@ -145,7 +146,8 @@ boards = Table(
     Index("ix_boards_updated", "updated_at", "key"),
 )
 
-# Users' code that gave other results under one fingerprint. Each key is the next fingerprint.
+# Fingerprints of users' code that gave different results without changing. Each key is a digest of
+# such a fingerprint, and replaces it.
 superseded = Table("superseded", metadata, Column("key", Text, primary_key=True))
 
 workers = Table(
@@ -159,8 +161,8 @@ workers = Table(
     Column("queue", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("problem", Text),
-    Column("eager", Json),  # for each kind of job that it does not replay, why
-    Column("lacks", Json),  # for each plug-in or data set whose jobs it passes over, why
+    Column("eager", Json),  # the kinds of job that it does not replay, with reasons
+    Column("lacks", Json),  # the plug-ins and data sets that it lacks, with reasons
     Column("started_at", Double, nullable=False),
     Column("heartbeat_at", Double, nullable=False),
 )

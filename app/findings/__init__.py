@@ -1,4 +1,4 @@
-"""Did anything get worse, and whose fault was it? Pure functions of the recorded epochs."""
+"""Finds what got worse in a run and who is to blame, from its recorded epochs alone."""
 
 from app.findings.baseline import Baseline
 from app.findings.curves import LogFacts

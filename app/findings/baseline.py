@@ -15,10 +15,11 @@ from optbench.schema.job import BOOKKEEPING, JobSpec
 from optbench.schema.job_results import Environment, Finding
 from optbench.schema.measures import METRICS, ON_TEST, Epoch
 
-SHARED_EPOCHS = 2
-# Identical runs on one shared machine differ this much in every phase, with no counter to show it.
+SHARED_EPOCHS = 2  # the fewest timed epochs that both runs must have
+# Identical runs on a shared machine can differ by this factor in every phase, without any counter
+# showing why.
 MACHINE_SPREAD = 1.9
-NOTABLE = 1.25
+NOTABLE = 1.25  # the ratio of times from which a difference is reported
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Baseline:
 
 
 class Obstacle(NamedTuple):
-    """Why two runs cannot be compared."""
+    """Says why two runs cannot be compared."""
 
     reason: str
 
@@ -54,8 +55,8 @@ class Changes(NamedTuple):
 def changes_between(
     their_spec: JobSpec | None, theirs: Environment, spec: JobSpec | None, ours: Environment | None
 ) -> Changes:
-    """Each reads from the baseline's value to the run's."""
-    settings = _settings(their_spec, spec) if their_spec and spec else []
+    """List what differs between a baseline and a run, each as "the baseline's → the run's"."""
+    settings = _changed_settings(their_spec, spec) if their_spec and spec else []
     if ours is None:
         return Changes(settings, [])
     versions = [
@@ -71,9 +72,9 @@ def changes_between(
     return Changes(settings, versions + sources)
 
 
-def _settings(before: JobSpec, after: JobSpec) -> list[str]:
+def _changed_settings(before: JobSpec, after: JobSpec) -> list[str]:
     old, new = _flat(before), _flat(after)
-    # A keyword that only one has came with its optimizer, which is named itself.
+    # If the optimizer changed, leave out the keywords that only one of the two has.
     return [
         f"{name} {_literal(old.get(name))} → {_literal(new.get(name))}"
         for name in old | new
@@ -104,6 +105,7 @@ def compare(
     spec: JobSpec | None,
     baselines: Sequence[Baseline],
 ) -> Report:
+    """Report where a run is behind its baselines or ahead of them, in speed and in results."""
     if not baselines:
         return
     timings = Timings(epochs)
@@ -111,7 +113,7 @@ def compare(
     results: list[Verdict] = []
     differences = [changes_between(b.spec, b.environment, spec, environment) for b in baselines]
     for baseline, changes in zip(baselines, differences, strict=True):
-        unlike = _unlike(environment, baseline.environment)
+        unlike = _why_times_differ(environment, baseline.environment)
         speeds.append(Obstacle(unlike) if unlike else _speed(timings, baseline, changes))
         results.append(_result(epochs, environment, baseline, changes))
     first = baselines[0].job_id
@@ -125,7 +127,7 @@ def compare(
 
 
 def _agreed(verdicts: list[Verdict], not_compared: str) -> Report:
-    """A run is behind, or ahead, only if it is so of every baseline that it is compared with."""
+    """Report the verdict only if all the baselines that could be compared agree on it."""
     compared = [verdict for verdict in verdicts if not isinstance(verdict, Obstacle)]
     if not compared and isinstance(verdicts[0], Obstacle):
         yield f"{not_compared}: {verdicts[0].reason}."
@@ -133,7 +135,8 @@ def _agreed(verdicts: list[Verdict], not_compared: str) -> Report:
         yield compared[0]
 
 
-def _unlike(ours: Environment | None, theirs: Environment) -> str | None:
+def _why_times_differ(ours: Environment | None, theirs: Environment) -> str | None:
+    """Say why the times of two runs cannot be compared, if they cannot."""
     if ours is None:
         return "this run's hardware is not known"
     if ours.hardware != theirs.hardware:
@@ -154,6 +157,7 @@ def _unlike(ours: Environment | None, theirs: Environment) -> str | None:
 
 
 def _speed(timings: Timings, baseline: Baseline, changes: Changes) -> Verdict:
+    """Compare the run's median epoch time with the baseline's."""
     last = timings.epochs[-1].epoch if timings.epochs else 0
     theirs = Timings([epoch for epoch in baseline.epochs if epoch.epoch <= last])
     shared = min(len(timings.epochs), len(theirs.epochs))
@@ -171,7 +175,7 @@ def _speed(timings: Timings, baseline: Baseline, changes: Changes) -> Verdict:
             return f"This job is faster than job {baseline.job_id}. {pace}."
         if ratio < NOTABLE:
             return None
-        # New software may slow several phases at once, but unlike a machine it spares one.
+        # A slower machine slows every phase. New software may slow several, but spares one.
         phases = after.phases.keys() & before.phases.keys()
         spared = any(ratio > NOTABLE * after.phases[p] / before.phases[p] for p in phases)
         if phases and ratio < MACHINE_SPREAD and not (changes.listed and spared):
@@ -212,6 +216,7 @@ def _phase_seconds(pace: Pace) -> JsonValue:
 def _result(
     epochs: Sequence[Epoch], environment: Environment | None, baseline: Baseline, changes: Changes
 ) -> Verdict:
+    """Compare the run's last scores with the baseline's, allowing for the luck of a seed."""
     other = baseline.environment
     if environment and (environment.classes, environment.task) != (other.classes, other.task):
         return Obstacle("it has another task, or its data has another number of classes")
@@ -222,14 +227,14 @@ def _result(
     if not ours.epochs:
         return Obstacle(f"no epoch has a {metric.label} in both")
     score, expected = median(ours.values[-3:]), median(theirs.values[-3:])
-    # Each gap is counted towards the run that leads.
+    # Gaps are signed so that they are positive where the leading run is ahead.
     is_ahead = metric.sign * (score - expected) > 0
     sign, leading = (-metric.sign, score) if is_ahead else (metric.sign, expected)
     gaps = sign * (theirs.values - ours.values)
     # Another seed or rounding moves the error rate by a tenth, and by more in the first epochs.
     relative, scale = 0.15 if len(gaps) >= 3 else 0.4, 1.0
     figures = f"{score:.2%}", f"{expected:.2%}"
-    if metric.unit == "loss":  # which has no jumps from one example to the next, and moves less
+    if metric.unit == "loss":  # a loss is smoother than an accuracy, so its margin is smaller
         relative, scale, figures = relative / 3, other.untrained_loss, apart(score, expected)
     margin = max(0.01 * scale, relative * min(leading, scale - leading), 3 * jitter(gaps[-10:]))
     if abs(expected - score) <= margin or gaps[-3:].min() <= margin / 2:
@@ -260,5 +265,6 @@ def _result(
 
 
 def _paired(ours: Sequence[Epoch], theirs: Sequence[Epoch], field: str) -> list[Series]:
+    """Collect `field` from both runs, over the epochs in which both have it."""
     shared = set(series(ours, field).epochs) & set(series(theirs, field).epochs)
     return [series([e for e in run if e.epoch in shared], field) for run in (ours, theirs)]

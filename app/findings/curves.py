@@ -1,4 +1,4 @@
-"""A run's losses and accuracy, with what is known of where it began."""
+"""Collects a run's losses and accuracy, with what is known of the loss at which it began."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,21 +10,27 @@ from app.findings.series import Floats, despike, jitter, median, series
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
-LASTING_EPOCHS = 3
-FEWEST_STEPS = 20
-BLOW_UP = 5  # times the first loss
+LASTING_EPOCHS = 3  # a change that holds for this long is not a spike
+FEWEST_STEPS = 20  # a shorter job has had no fair chance to learn
+BLOW_UP = 5  # a loss of this many times the first has exploded
 
 
 @dataclass(frozen=True)
 class LogFacts:
-    """What another tool's log tells beside its epochs."""
+    """Holds what another tool's log tells about a run, besides its epochs."""
 
     rates: Mapping[int, float] = field(default_factory=dict)  # the learning rate, by epoch
-    from_start: bool = True  # its first row is the run's, and not one after a resume
+    from_start: bool = True  # false if the log begins after a resume
     time_resolution: float = 0.0  # the seconds to which its times are rounded
 
 
 class Curves:
+    """Holds the curves that the detectors of learning read.
+
+    A job has an `environment`, and another tool's log has `log` in its place. `start` is the loss
+    before training: a job's measured one, else an untrained model's, else a log's first.
+    """
+
     def __init__(
         self,
         epochs: Sequence[Epoch],
@@ -54,6 +60,7 @@ class Curves:
 
     @property
     def origin(self) -> str:
+        """Say when the loss was `start`."""
         return "before training" if self.environment else f"in epoch {self.loss.epochs[0]}"
 
     @property
@@ -66,12 +73,19 @@ class Curves:
 
     @property
     def has_kept_accuracy(self) -> bool:
-        """A log may begin near zero, where a loss moves freely and only an accuracy can tell."""
+        """Tell whether the accuracy is at least 50%, and about as high as it began or higher.
+
+        A log may begin with a loss near zero, which moves freely without harm. Only the accuracy
+        shows whether such a run got worse.
+        """
         accuracy = self.accuracy.values
         return bool(len(accuracy) and recent(accuracy) >= max(0.5, accuracy[0] - 0.02))
 
     def is_far_above_start(self, loss: float) -> bool:
-        """By more than the noise of a first value, which in a log may be of a single batch."""
+        """Tell whether `loss` exceeds the starting loss by more than noise.
+
+        A log's first loss may be that of a single batch, and so low by chance.
+        """
         values = self.loss.values[1:40]
         if self.start <= 0 or values.min(initial=1) <= 0:
             return loss - self.start > 4 * jitter(values)
@@ -79,7 +93,7 @@ class Curves:
 
     @property
     def is_falling(self) -> bool:
-        """Whether the loss is below its start, and fell over the later half of the run."""
+        """Tell whether the loss is below its start, and fell over the later half of the run."""
         values = self.loss.values
         if len(values) < 2 or values[-1] >= self.start:
             return False
@@ -91,7 +105,7 @@ class Curves:
 
 
 def ending(values: Floats) -> Floats:
-    """The last few values: more of a long run's."""
+    """Return the last few values, or the last twentieth of a long run's."""
     return values[-max(LASTING_EPOCHS, len(values) // 20) :]
 
 
@@ -100,5 +114,5 @@ def recent(values: Floats) -> float:
 
 
 def best_accuracy(values: Floats) -> float:
-    """Lone lucky evaluations of a long run aside."""
+    """Return the highest accuracy, ignoring lone lucky evaluations in a long run."""
     return float((despike(values) if len(values) > 10 else values).max())

@@ -1,4 +1,4 @@
-"""Runs that end no better than they began: exploded, or above their start."""
+"""Detects a loss that exploded, stopped being finite, or ends above where it began."""
 
 from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, ending, recent
 from app.findings.guessing import EVEN_ACCURACY, LOW_ACCURACY
@@ -7,12 +7,14 @@ from app.findings.wording import apart, figure
 from optbench.schema.job_results import Finding
 
 STABILISE = "Lower the learning rate, add warm-up, or clip gradients with max_grad_norm."
-# No classifier's loss, even one summed over an epoch; and none's that is also guessing.
-ABSURD_LOSS, ABSURD_GUESS = 1e6, 1e3
-PLUNGE = 50  # times by which a loss falls in its first rows, when it had exploded
+# Above 1e6 a classifier has exploded, even if its loss is summed over an epoch; above 1e3 if its
+# accuracy is also stuck.
+EXPLODED_LOSS, EXPLODED_IF_STUCK = 1e6, 1e3
+PLUNGE = 50  # a loss that falls by this factor in a log's first rows had exploded before them
 
 
 def not_finite(curves: Curves, epoch: int) -> Finding:
+    """Report that the loss became NaN or infinite in `epoch`."""
     earlier = curves.train.values[: sum(number < epoch for number in curves.train.epochs)]
     return Finding(
         kind="divergence",
@@ -23,11 +25,12 @@ def not_finite(curves: Curves, epoch: int) -> Finding:
 
 
 def exploded(curves: Curves) -> Finding | str | None:
+    """Detect a loss that ends many times above its start. A string is a note that it may have."""
     loss, start = curves.loss, curves.start
     if not loss.epochs:
         return None
     if curves.start_is_measured:
-        # An epoch's mean may hold a spike that was over by its evaluation.
+        # A brief spike can raise an epoch's mean loss, so a good evaluation overrules it.
         limit = 3 * abs(start)
         is_high = loss.values[-1] > limit and not _evaluates_well(curves)
     else:
@@ -43,7 +46,10 @@ def exploded(curves: Curves) -> Finding | str | None:
 
 
 def _exploded_on_held_out(curves: Curves) -> Finding | None:
-    """Where the untrained model's loss is known, and the training loss does not show it."""
+    """Detect an explosion that only the validation or test loss shows.
+
+    That needs the untrained model's loss: a job knows it, and a log may evaluate before training.
+    """
     held_out, train, job = curves.held_out, curves.train, curves.environment
     if not held_out.epochs or not train.epochs:
         return None
@@ -62,7 +68,7 @@ def _exploded_on_held_out(curves: Curves) -> Finding | None:
 
 
 def _explosion(loss: Series, name: str, limit: float, start: float, origin: str) -> Finding:
-    # A wild loss dips now and then, without having recovered.
+    # An exploded loss dips now and then, so only a fall to near its start counts as a recovery.
     high = last_stretch(loss.values > min(limit, 1.5 * abs(start)))
     first, last = loss.epochs[high + int((loss.values[high:] > limit).argmax())], loss.values[-1]
     return Finding(
@@ -77,7 +83,7 @@ def _explosion(loss: Series, name: str, limit: float, start: float, origin: str)
 
 
 def _exploded_before_the_log(curves: Curves) -> Finding | str | None:
-    """A log's first row may already be far above the untrained model's loss."""
+    """Detect an explosion before a log's first row, which leaves no rise to see."""
     loss, accuracy = curves.loss, curves.accuracy.values
     if curves.environment:
         return None
@@ -87,7 +93,7 @@ def _exploded_before_the_log(curves: Curves) -> Finding | str | None:
     is_stuck = len(accuracy) >= LASTING_EPOCHS and accuracy.max() < min(
         LOW_ACCURACY, 2 * accuracy[0]
     )
-    limit = ABSURD_GUESS if is_stuck else ABSURD_LOSS
+    limit = EXPLODED_IF_STUCK if is_stuck else EXPLODED_LOSS
     if now <= limit:
         return None
     return Finding(
@@ -102,12 +108,15 @@ def _exploded_before_the_log(curves: Curves) -> Finding | str | None:
 
 
 def _exploded_without_accuracy(curves: Curves) -> Finding | str | None:
-    """A squared error may be huge and healthy, but then it does not leap about."""
+    """Judge a log whose every loss is huge, and which has no accuracy to check it against.
+
+    A squared error can be huge and healthy, so a huge loss that never leaps only gets a note.
+    """
     loss = curves.loss
-    if loss.values.min() <= ABSURD_LOSS:
+    if loss.values.min() <= EXPLODED_LOSS:
         return None
     now = float(loss.values[-1])
-    if (loss.values[1:] < 3 * loss.values[:-1]).all() and now < ABSURD_LOSS**3:
+    if (loss.values[1:] < 3 * loss.values[:-1]).all() and now < EXPLODED_LOSS**3:
         return f"The loss is {now:.3g}. If it is a cross-entropy, the run exploded at once."
     return Finding(
         kind="divergence",
@@ -118,7 +127,10 @@ def _exploded_without_accuracy(curves: Curves) -> Finding | str | None:
 
 
 def coming_down(curves: Curves) -> Finding | None:
-    """A classifier that sheds nearly all of its loss at once, and gains nothing, had exploded."""
+    """Detect a log that begins just after an explosion.
+
+    Its loss sheds nearly all of its size in the first rows, while the accuracy hardly improves.
+    """
     losses, accuracy = curves.loss.values, curves.accuracy.values
     if curves.environment or min(len(losses), len(accuracy)) < LASTING_EPOCHS:
         return None
@@ -139,7 +151,7 @@ def coming_down(curves: Curves) -> Finding | None:
 
 
 def _evaluates_well(curves: Curves) -> bool:
-    """Whether a job's last evaluation beat the untrained model."""
+    """Tell whether a job's last evaluation beat the untrained model."""
     job = curves.environment
     if not job:
         return False
@@ -149,7 +161,7 @@ def _evaluates_well(curves: Curves) -> bool:
 
 
 def above_start(curves: Curves) -> Finding | None:
-    """A loss that stays above the first one, however little it has to fall from."""
+    """Detect a training loss that stays above its start, even if it never fell first."""
     loss, start = curves.loss, curves.start
     if (
         len(loss.epochs) < (1 if curves.has_result else LASTING_EPOCHS + 1)
@@ -157,7 +169,7 @@ def above_start(curves: Curves) -> Finding | None:
     ):
         return None
     if curves.environment and not curves.start_is_measured:
-        return None  # a penalty or a plug-in's loss may lie above the theory's
+        return None  # a penalty or a plug-in's loss may start above the theoretical value
     now = float(loss.values[-1]) if curves.has_result else recent(loss.values)
     margin = (0.15 if curves.has_result else 0.05) * abs(start)
     later = loss.values[-max(LASTING_EPOCHS, len(loss.values) // 10) :]
@@ -185,7 +197,10 @@ def above_start(curves: Curves) -> Finding | None:
 
 
 def _evaluates_above_start(curves: Curves) -> Finding | None:
-    """Steps that are too large can leave a fair accuracy with wildly overconfident answers."""
+    """Detect a job whose held-out loss ends no better than an untrained model's.
+
+    Steps that are too large can leave a fair accuracy, with wildly overconfident answers.
+    """
     job, held_out = curves.environment, curves.held_out
     if not job or job.blind_loss is None or not held_out.epochs:
         return None

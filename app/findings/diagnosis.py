@@ -28,6 +28,7 @@ GRAVEST_FIRST = (
     rises.held_out_rise,
 )
 MIB = 2**20
+SMALLEST_GROWTH = 16 * MIB  # less growth of memory than this is not called a leak
 
 
 def diagnose(
@@ -68,7 +69,7 @@ def diagnose(
 
 
 def _first_without_loss(epochs: Sequence[Epoch]) -> int:
-    """The epoch in which a diverged run lost its loss, recorded or not."""
+    """Return the first epoch of a diverged run with no finite loss, even if it was not recorded."""
     if not epochs:
         return 1
     finite = [index for index, epoch in enumerate(epochs) if epoch.train_loss is not None]
@@ -82,7 +83,7 @@ def _first_without_loss(epochs: Sequence[Epoch]) -> int:
 
 
 def learning(curves: Curves, diverged_at: int | None) -> Report:
-    """At most one finding on the loss, the gravest, since each would explain the next."""
+    """Report only the gravest fault of the loss, since it would explain the lesser ones."""
     if diverged_at is not None:
         yield dead.not_finite(curves, diverged_at)
         return
@@ -99,7 +100,7 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
 
 
 def overflow(epochs: Sequence[Epoch], environment: Environment | None) -> Finding | None:
-    """More skipped steps than finding and probing the loss scale explains, and no end to them."""
+    """Detect fp16 that keeps skipping steps, more often than adjusting the loss scale explains."""
     counted = [epoch for epoch in epochs if epoch.evidence.skipped_steps is not None]
     usual_steps = environment.steps_per_epoch if environment else 0
     skips = [epoch.evidence.skipped_steps or 0 for epoch in counted]
@@ -122,11 +123,11 @@ def overflow(epochs: Sequence[Epoch], environment: Environment | None) -> Findin
     )
 
 
-SMALLEST_GROWTH = 16 * MIB
-
-
 def memory_growth(epochs: Sequence[Epoch]) -> Finding | None:
-    """Allocators warm up, jump once and give memory back; only a leak never stops growing."""
+    """Detect memory that keeps growing.
+
+    Allocators warm up, jump once and give memory back. Only a leak never stops growing.
+    """
     measured = [epoch for epoch in epochs if epoch.evidence.memory_bytes is not None]
     if len(measured) < 4:
         return None
@@ -163,7 +164,7 @@ def memory_growth(epochs: Sequence[Epoch]) -> Finding | None:
 
 
 def _grows_throughout(kept: Floats) -> bool:
-    """Whether each third of the stretch has a fair part of a growth that matters."""
+    """Tell whether memory grew by enough to matter, with a fair part of that in each third."""
     gains = np.diff(kept[[third * (len(kept) - 1) // 3 for third in range(4)]])
     # A fragmented heap can jump a few times in a row, but not by equal amounts.
     fair = 0.25 if len(kept) > 6 else 0.6

@@ -1,7 +1,8 @@
-"""Whether a run ends no better than a model that ignores its input.
+"""Detects a run that ends no better than a model that ignores its input.
 
-A job measures what such a model scores. A log must show it, by the marks of guessing: a loss of
-ln k, an accuracy that repeats to the last digit because every answer is the same, or no movement.
+A job measures what such a "blind" model scores. In a log it must be recognised by the signs of
+guessing: a loss of ln k for k classes, an accuracy that repeats to the last digit because every
+answer is the same, or a loss that never moves.
 """
 
 import math
@@ -13,18 +14,19 @@ from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, best_accuracy, 
 from app.findings.series import Floats, despike, jitter, median
 from optbench.schema.job_results import Environment
 
-Guessing = Literal["throughout", "again"]  # "again" is after having learnt
+Guessing = Literal["throughout", "again"]  # "again" means that it had learnt, and fell back
 
-LOW_ACCURACY = 0.25  # below it, an accuracy that never improves needs no other mark
-EVEN_ACCURACY = 0.6  # up to it, an accuracy may be a guess between two classes
+LOW_ACCURACY = 0.25  # below this, an accuracy that never improves is proof enough of guessing
+EVEN_ACCURACY = 0.6  # up to this, an accuracy may be a guess between two classes
 USUAL_CLASSES = (10, 100, 200, 1000)
-PATIENCE = 3  # times a job's length
-LEVEL_EPOCHS = 5  # that a level loss takes to tell, where it is not at ln k
+PATIENCE = 3  # a slow job must be on course to beat guessing in this many times its epochs
+LEVEL_EPOCHS = 5  # it takes this many epochs to call a loss stuck, unless it is at ln k
 
 
 def guessing(curves: Curves) -> Guessing | None:
+    """Tell whether the run ends by guessing, and if so whether it had learnt before."""
     if curves.environment:
-        return _job(curves, curves.environment)
+        return _by_blind_scores(curves, curves.environment)
     if len(curves.accuracy.epochs) >= LASTING_EPOCHS:
         return _by_accuracy(curves) or _never_recovered(curves)
     if len(curves.loss.epochs) >= LASTING_EPOCHS:
@@ -32,7 +34,8 @@ def guessing(curves: Curves) -> Guessing | None:
     return None
 
 
-def _job(curves: Curves, job: Environment) -> Guessing | None:
+def _by_blind_scores(curves: Curves, job: Environment) -> Guessing | None:
+    """Compare a job's last evaluations with the scores that it measured for a blind model."""
     train, accuracy = curves.train.values, curves.accuracy.values
     losses = curves.held_out.values if curves.held_out.epochs else train
     count = max(len(losses), len(accuracy))
@@ -58,13 +61,18 @@ def _job(curves: Curves, job: Environment) -> Guessing | None:
         # Memorising raises the held-out loss by degrees. A collapse does it at once.
         is_gradual = not len(accuracy) and len(losses) > 1 and losses[-2] > 0.9 * blind_loss
         return None if fits_its_data and is_gradual else "again"
-    if fits_its_data:  # it is memorising, unless its only epochs ended worse than they went
+    # It is memorising, unless the run is so short that its last steps may have ruined it.
+    if fits_its_data:
         return "throughout" if count < LASTING_EPOCHS else None
     return None if _is_starting_slowly(curves, job, losses, blind_loss) else "throughout"
 
 
 def _is_starting_slowly(curves: Curves, job: Environment, losses: Floats, blind: float) -> bool:
-    """A finished job must have been on course to beat guessing, given a few times as long."""
+    """Tell whether a job that has not beaten guessing yet is only slow to start.
+
+    Its loss must be falling. If it has finished, the loss must also be falling fast enough to beat
+    guessing in `PATIENCE` times as many epochs.
+    """
     train = curves.train.values
     if not len(train) or curves.peak > (1.01 if curves.has_result else 1.1) * curves.start:
         return False
@@ -75,7 +83,7 @@ def _is_starting_slowly(curves: Curves, job: Environment, losses: Floats, blind:
     if not is_falling or not curves.has_result:
         return bool(is_falling)
     later = losses[(len(losses) - 1) // 2 :] if len(losses) > 1 else np.append(train, losses)
-    # The later of the two spans tells where the fall is levelling off.
+    # Take the slower pace of the two spans, as the fall may be levelling off.
     spans = len(later) - 1, len(later) // 2
     pace = min((later[-1 - span] - later[-1]) / span for span in spans)
     is_on_course = losses[-1] - PATIENCE * len(losses) * pace < 0.98 * blind
@@ -83,6 +91,7 @@ def _is_starting_slowly(curves: Curves, job: Environment, losses: Floats, blind:
 
 
 def _by_accuracy(curves: Curves) -> Guessing | None:
+    """Recognise guessing in a log that has an accuracy."""
     accuracy, losses = curves.accuracy.values, curves.loss.values
     now, first, loss = recent(accuracy), float(accuracy[0]), recent(losses)
     repeats = _repeats(accuracy) and _fits_one_answer(loss, now)
@@ -93,7 +102,7 @@ def _by_accuracy(curves: Curves) -> Guessing | None:
         if lasts and (is_low or repeats or even_odds):
             return "again"
     if accuracy.max() > 0.01 and not accuracy[-max(LEVEL_EPOCHS, len(accuracy) // 4) :].any():
-        return "again"  # a detector that finds nothing any more
+        return "again"  # as when an object detector stops finding anything
     if _is_worse_than_any_guess(curves):
         return "throughout"
     if curves.is_falling:
@@ -108,11 +117,19 @@ def _by_accuracy(curves: Curves) -> Guessing | None:
             or (now <= EVEN_ACCURACY and _never_moves(curves))
         )
     )
-    return "throughout" if stuck or _always_one_answer(curves) or _hops_about(curves) else None
+    return (
+        "throughout"
+        if stuck or _always_one_answer(curves) or _switches_between_classes(curves)
+        else None
+    )
 
 
-def _hops_about(curves: Curves) -> bool:
-    """Between the classes' shares. A model that is right as rarely by skill has a higher loss."""
+def _switches_between_classes(curves: Curves) -> bool:
+    """Tell whether a low accuracy only moves between the shares of the classes.
+
+    The loss of such guesses is near −ln(accuracy). A model that has some skill on a hard task, and
+    is right as rarely, has a higher one.
+    """
     accuracy = curves.accuracy.values
     if len(accuracy) < LEVEL_EPOCHS or not accuracy.max() < min(LOW_ACCURACY, 1.5 * accuracy[0]):
         return False
@@ -121,7 +138,7 @@ def _hops_about(curves: Curves) -> bool:
 
 
 def _always_one_answer(curves: Curves) -> bool:
-    """An accuracy that is the same in every row needs less proof from the loss."""
+    """Tell whether the accuracy is the same in every row, with a loss that roughly fits that."""
     accuracy = curves.accuracy.values
     if len(accuracy) < LEVEL_EPOCHS or np.ptp(accuracy) > 1e-4 or not curves.from_start:
         return False
@@ -129,7 +146,10 @@ def _always_one_answer(curves: Curves) -> bool:
 
 
 def _is_worse_than_any_guess(curves: Curves) -> bool:
-    """Where a loss that falls is only coming down from a blow-up before the log's first row."""
+    """Tell whether a low accuracy goes with a loss as high as guessing costs, or far higher.
+
+    If such a loss falls, it is only coming down from an explosion before the log's first row.
+    """
     accuracy = curves.accuracy.values
     if len(accuracy) < 10 or best_accuracy(accuracy) >= LOW_ACCURACY:
         return False
@@ -145,16 +165,16 @@ def _barely_above(accuracy: float) -> float:
 
 
 def _repeats(accuracy: Floats) -> bool:
-    """Whether a good part of the last accuracies are equal."""
+    """Tell whether many of the last accuracies are equal."""
     last = accuracy[-max(LASTING_EPOCHS, min(len(accuracy) // 4, 20)) :]
     _, counts = np.unique(last.round(4), return_counts=True)
-    if last[-1] > EVEN_ACCURACY:  # which a good model's can also do, by chance
+    if last[-1] > EVEN_ACCURACY:  # a good model repeats too, by chance, so require more
         return bool(counts.max() >= 0.9 * len(last))
     return bool(counts.max() >= max(min(LASTING_EPOCHS, len(last) - 1), len(last) / 3))
 
 
 def _fits_one_answer(loss: float, share: float, slack: float = 0.03, classes: int = 10) -> bool:
-    """Whether always naming a class with this share of the examples could cost this loss."""
+    """Tell whether always naming a class with this share of the examples could cost this loss."""
     if math.isnan(loss) or not 0 < share < 1:
         return 0 < share <= EVEN_ACCURACY
     two_classes = -share * math.log(share) - (1 - share) * math.log(1 - share)
@@ -163,7 +183,10 @@ def _fits_one_answer(loss: float, share: float, slack: float = 0.03, classes: in
 
 
 def classes_at(loss: float) -> int | None:
-    """The k for which this loss is ln k. Large k lie so close that only the usual ones count."""
+    """Return the number of classes k for which this loss is ln k, if there is one.
+
+    The logarithms of large k lie so close together that only the usual counts are accepted.
+    """
     if not 0.5 < loss < 10:
         return None
     for classes in USUAL_CLASSES:
@@ -174,6 +197,7 @@ def classes_at(loss: float) -> int | None:
 
 
 def _by_loss(curves: Curves) -> Guessing | None:
+    """Recognise guessing in a log from its loss alone."""
     losses = curves.loss.values
     now, third = recent(losses), max(1, len(losses) // 3)
     if classes_at(now) and np.ptp(ending(losses)) < 0.005 * now:
@@ -185,12 +209,13 @@ def _by_loss(curves: Curves) -> Guessing | None:
 
 
 def _never_moves(curves: Curves) -> bool:
+    """Tell whether the loss has stayed where it began, to within its noise."""
     losses, held_out = curves.loss.values, curves.held_out.values
     if len(losses) < LASTING_EPOCHS or curves.is_falling:
         return False
     now, third = recent(losses), len(losses) // 3
     if not (at_chance := classes_at(now)):
-        # Elsewhere, a level loss is healthy in a run that has converged and was resumed.
+        # Away from ln k, a level loss is healthy if the run had converged before it was resumed.
         from_start = curves.log and curves.log.from_start and len(losses) >= LEVEL_EPOCHS
         fits_its_data = len(held_out) and held_out.min() > 1.3 * now > 0
         if not from_start or fits_its_data or now == 0:
@@ -206,7 +231,7 @@ def _never_moves(curves: Curves) -> bool:
 
 
 def _hovers_at_chance(losses: Floats) -> bool:
-    """The losses of single batches are noisy, but their means are not."""
+    """Tell whether noisy losses, such as those of single batches, average ln k throughout."""
     if len(losses) < 10:
         return False
     halves = np.array_split(losses[len(losses) // 5 :], 2)
@@ -218,7 +243,7 @@ def _hovers_at_chance(losses: Floats) -> bool:
 
 
 def _never_recovered(curves: Curves) -> Guessing | None:
-    """A long blow-up, from which the loss came down only as far as guessing would take it."""
+    """Detect a long explosion, after which the loss levelled off not far below its start."""
     losses, accuracy = curves.loss.values, curves.accuracy.values
     if not curves.start > 0 or (losses > BLOW_UP * curves.start).sum() < LASTING_EPOCHS:
         return None

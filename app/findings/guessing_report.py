@@ -1,4 +1,4 @@
-"""A run that ends by guessing, in words and figures, with the advice that its losses support."""
+"""Writes the finding for a run that ends by guessing, with the advice that its losses support."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from app.findings.curves import LASTING_EPOCHS, Curves, best_accuracy, recent
-from app.findings.dead import ABSURD_GUESS, STABILISE
+from app.findings.dead import EXPLODED_IF_STUCK, STABILISE
 from app.findings.guessing import classes_at, guessing
 from app.findings.series import Series, jitter, last_stretch
 from app.findings.wording import figure
@@ -24,7 +24,7 @@ def no_better_than_guessing(curves: Curves) -> Finding | None:
         return None
     loss, accuracy = curves.loss, curves.accuracy
     if curves.environment and curves.held_out.epochs:
-        loss = curves.held_out  # which is what a job's blind score was measured on
+        loss = curves.held_out  # the blind model was scored on the same data
     evidence: dict[str, JsonValue] = {}
     readings = []
     if loss.epochs:
@@ -51,6 +51,7 @@ def no_better_than_guessing(curves: Curves) -> Finding | None:
 
 
 def _reference(curves: Curves, evidence: dict[str, JsonValue]) -> str:
+    """Say what a blind model scores on a job's data, and add that to `evidence`."""
     job = curves.environment
     if not job or job.blind_loss is None:
         return ""
@@ -62,6 +63,7 @@ def _reference(curves: Curves, evidence: dict[str, JsonValue]) -> str:
 
 
 def _fell_back(curves: Curves, loss: Series, state: str, evidence: dict[str, JsonValue]) -> Finding:
+    """Report a run that had learnt, and then fell back to guessing."""
     if curves.accuracy.epochs:
         numbers, badness = curves.accuracy.epochs, -curves.accuracy.values
         best = best_accuracy(curves.accuracy.values)
@@ -83,12 +85,15 @@ def _fell_back(curves: Curves, loss: Series, state: str, evidence: dict[str, Jso
 
 
 def _stall_advice(curves: Curves) -> str:
-    """A rate that is too low leaves a loss where it was, so any large movement rules that out."""
+    """Choose the advice for a run that never learnt.
+
+    A rate that is too low leaves the loss where it was, so any large movement rules that out.
+    """
     losses = curves.loss.values
     if not len(losses):
         return EITHER_WAY
     start, now, peak = curves.start, recent(losses), curves.peak
-    if losses.argmax() == 0:  # where it may only have begun, a little off guessing by chance
+    if losses.argmax() == 0:  # the first loss may be a little above guessing by chance
         was_high = peak >= start and peak > 1.1 * (losses[:2].min() if curves.environment else now)
     else:
         was_high = peak > min(1.1 * now, 1.03 * now + 4 * jitter(losses))
@@ -102,16 +107,16 @@ def _stall_advice(curves: Curves) -> str:
     if np.ptp(losses[-LASTING_EPOCHS:]) <= 0.002 * abs(now) and now < 0.75 * start:
         return f"The loss fell to this level and froze, as when units die. {STABILISE}"
     is_unknown = not curves.environment and not curves.accuracy.epochs and not classes_at(now)
-    return (
-        EITHER_WAY + " It is no fault if the log continues a run that had converged." * is_unknown
-    )
+    if is_unknown:
+        return f"{EITHER_WAY} It is no fault if the log continues a run that had converged."
+    return EITHER_WAY
 
 
 def _is_beyond_guessing(curves: Curves, loss: float) -> bool:
-    """Whether a log's loss had exploded by its first row, as far as its accuracy tells."""
+    """Tell whether a log's loss is far above what guessing would cost at its accuracy."""
     if curves.environment:
         return False
     if not curves.accuracy.epochs:
-        return loss > ABSURD_GUESS
+        return loss > EXPLODED_IF_STUCK
     guessing_loss = -math.log(max(recent(curves.accuracy.values), 1e-6))
     return loss > max(5, 1.5 * guessing_loss)

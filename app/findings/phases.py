@@ -1,4 +1,4 @@
-"""Judge each phase of a step against the others.
+"""Finds the phase of a step that slowed, by comparing each phase with the others.
 
 A slower machine slows every phase, if not quite equally, even where no counter shows it: a busy
 sibling thread or a lower clock. The other phases are therefore the control, which also cancels
@@ -14,16 +14,17 @@ from app.findings.series import Floats, Rise, despike, find_rise, median
 from app.findings.timings import BUSY, Pace, Timings
 from optbench.schema.job_results import Cause, Phase
 
-# How far a phase must fall behind the others, and what share of the epoch that must cost.
+# Each pair is the factor by which a phase must fall behind the others, and the share of the epoch
+# that this must cost.
 CLEAR_LAG, COSTLY_LAG = (1.4, 0.05), (1.25, 0.1)
-TWIN_LAG = (1.18, 0.06)
-EXPLAINED_LAG = (1.08, 0.04)  # where a reading moved with it
+TWIN_LAG = (1.18, 0.06)  # for a phase in `TWINS`
+EXPLAINED_LAG = (1.08, 0.04)  # where the share of subnormal numbers rose with it
 # A busy cache slows the phases that wait for memory by more than it slows the rest.
 UNEVENNESS = 0.5
 # These two do the same kind of work, so a machine slows them very much alike.
 TWINS: dict[Phase, Phase] = {"forward": "backward", "backward": "forward"}
 CLOSE_CORRELATION = 0.85
-FEWEST_SUBNORMALS = 0.0005
+FEWEST_SUBNORMALS = 0.0005  # the least share of subnormal numbers that can be a cause
 
 
 class Lag(NamedTuple):
@@ -34,7 +35,7 @@ class Lag(NamedTuple):
 
 
 def worst_lag(timings: Timings, leaking: bool) -> Lag | None:
-    """The costliest phase that slowed in a way that no machine explains."""
+    """Find the costliest phase that slowed in a way that the machine does not explain."""
     total = sum(timings.phases.values(), np.zeros_like(timings.seconds))
     if len(timings.phases) < 2 or np.isnan(total).any():
         return None
@@ -46,25 +47,26 @@ def worst_lag(timings: Timings, leaking: bool) -> Lag | None:
         cause = cause_of(relative, timings, phase, leaking)
         before, after = timings.paces(rise, from_first=cause == "subnormals")
         if cost := _unexplained_cost(before, after, phase, cause):
-            # Dated by the epoch as it would be on a steady machine, where noise counts for less.
+            # Date it by 1 + relative, the epoch's time on a steady machine, which is less noisy.
             lags.append(Lag(phase, find_rise(1 + relative) or rise, cause, cost))
     return max(lags, key=lambda lag: lag.cost, default=None)
 
 
 def _unexplained_cost(before: Pace, after: Pace, phase: Phase, cause: Cause) -> float | None:
-    if after.has_gpu_neighbour:  # whose slices all land in whichever phase ends a step
+    """Return the share of the epoch that `phase` lost against the others, if that is enough."""
+    if after.has_gpu_neighbour:  # the other process's time all lands in the phase that ends a step
         return None
     ratios = phase_ratios(before, after)
     own = ratios.pop(phase)
     twin = TWINS.get(phase)
     typical = ratios[twin] if twin in ratios else median(np.array(list(ratios.values())))
     control = max(others_ratio(before, after, phase), typical)
-    if own < 1.1:  # it may only have missed a speed-up, unless every other phase had one
+    if own < 1.1:  # it hardly slowed, so it lags only if every other phase sped up
         control = max(ratios.values())
     lag = own / control
     extra = after.phases[phase] * (1 - 1 / lag)
     cost = extra / sum(after.phases.values())
-    # A phase may only have missed the others' speed-up, unless a reading explains its lag.
+    # Count only time that the phase really gained, unless subnormal numbers explain its lag.
     added = extra if cause == "subnormals" else after.phases[phase] - before.phases[phase]
     if not after.is_beyond_jitter(min(added, extra)):
         return None
@@ -74,14 +76,16 @@ def _unexplained_cost(before: Pace, after: Pace, phase: Phase, cause: Cause) -> 
     margin = 1 + 2 * abs(after.lost - before.lost)
     uneven = max(control, 1.0) ** (UNEVENNESS / 2 if twin else UNEVENNESS)
     enough = [CLEAR_LAG, TWIN_LAG if twin else COSTLY_LAG]
-    for least, share in enough + [EXPLAINED_LAG] * (cause == "subnormals"):
+    if cause == "subnormals":
+        enough.append(EXPLAINED_LAG)
+    for least, share in enough:
         if lag > min(least * uneven, CLEAR_LAG[0]) * margin and cost > share * margin:
             return cost
     return None
 
 
 def _outlasts_waiting(before: Pace, after: Pace, extra: float) -> bool:
-    """Whether a phase's extra time is more than the waits that may have landed in it."""
+    """Tell whether a phase's extra time is more than the waits that may have landed in it."""
     # The counters miss a little of what the machine takes, such as caches that it left cold.
     uncounted = 0.15 * max(0.0, after.lost - before.lost) * after.seconds
     return (
@@ -96,12 +100,13 @@ def phase_ratios(before: Pace, after: Pace) -> dict[Phase, float]:
 
 
 def others_ratio(before: Pace, after: Pace, phase: Phase) -> float:
+    """Return the factor by which all the phases but `phase` slowed together."""
     others = [other for other in phase_ratios(before, after) if other != phase]
     return sum(after.phases[p] for p in others) / sum(before.phases[p] for p in others)
 
 
 def slowest_phase(before: Pace, after: Pace) -> Phase | None:
-    """The phase that took most of the extra time, if the phases account for it."""
+    """Find the phase that took most of the extra time, if the phases account for that time."""
     extra = {p: after.phases[p] - before.phases[p] for p in phase_ratios(before, after)}
     if sum(extra.values()) <= max(0.0, after.seconds - before.seconds) / 3:
         return None
@@ -109,7 +114,7 @@ def slowest_phase(before: Pace, after: Pace) -> Phase | None:
 
 
 def lagging_phase(before: Pace, after: Pace) -> Phase | None:
-    """For an epoch that is slower as a whole, the phase that is plainly to blame."""
+    """Find the phase that is plainly to blame for a slower epoch, if one is."""
     ratios = phase_ratios(before, after)
     if after.has_gpu_neighbour or len(ratios) < 2 or after.own_seconds < 1.1 * before.own_seconds:
         return None
@@ -127,7 +132,7 @@ def lagging_phase(before: Pace, after: Pace) -> Phase | None:
 
 
 def cause_of(times: Floats, timings: Timings, phase: Phase | None, leaking: bool) -> Cause:
-    """The reading that these times moved with. Being high is not enough."""
+    """Name the reading that rose together with these times. One that is only high is no cause."""
     readings: list[tuple[Cause, Floats]] = []
     if leaking:
         readings.append(("memory_growth", timings.reading("memory_bytes")))

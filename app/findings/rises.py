@@ -1,4 +1,4 @@
-"""Losses that left their best level: in training, which is a regression, or only in validation."""
+"""Detects a loss that rose from its best: a regression in training, or else overfitting."""
 
 import numpy as np
 
@@ -11,14 +11,17 @@ REGULARISE = "weight decay or more data"
 
 
 def _lasting_rise(values: Floats, margin: float) -> tuple[int, float, float] | None:
-    """Where a loss left its best level for good by more than the margin, and both levels."""
+    """Find where a loss rose above its best by more than `margin`, and stayed there.
+
+    Returns that index, the best loss before it and the recent loss.
+    """
     if len(values) <= LASTING_EPOCHS:
         return None
     smooth = despike(values)
     lowest = int(smooth.argmin())
     reach = len(values) // 40
     best = median(smooth[max(0, lowest - reach) : lowest + reach + 1])
-    # The rise itself can pass for noise, so noise may excuse no more than a doubling.
+    # The rise itself inflates the estimate of noise, so noise may excuse at most a doubling.
     noise = min(4 * jitter(values[max(0, lowest - 10) : lowest + 10]), abs(best))
     start = last_stretch(np.minimum(smooth, values[-1]) > best + max(margin, noise))
     start = max(start, lowest + 1)
@@ -31,14 +34,20 @@ def _lasting_rise(values: Floats, margin: float) -> tuple[int, float, float] | N
 
 
 def _least_rise(curves: Curves) -> float:
-    """Near zero a loss doubles and halves freely, so a rise must also undo part of the progress."""
+    """Return the smallest rise of the training loss that counts.
+
+    Near zero a loss doubles and halves freely, so a rise must also undo part of the progress.
+    """
     lowest = float(curves.train.values.min())
     share = 0.035 if curves.environment else 0.05
     return max(0.2 * abs(lowest), share * (curves.start - lowest))
 
 
 def loss_regression(curves: Curves) -> Finding | str | None:
-    """Or a note, where a restart of the schedule explains the rise."""
+    """Detect a training loss that rose and stayed up.
+
+    Returns a note instead if a restart of the schedule explains the rise.
+    """
     loss = curves.train
     if not loss.epochs or (not curves.from_start and curves.has_kept_accuracy):
         return None
@@ -74,7 +83,10 @@ def _regression(what: str, first_epoch: int, best: float, now: float) -> Finding
 
 
 def _is_noise(values: Floats, start: int) -> bool:
-    """A log's loss may be of single batches, whose lowest is luck and no level to rise from."""
+    """Tell whether the rise from index `start` is within the noise of a noisy log.
+
+    A log may hold the losses of single batches, whose lowest is luck and not a level to rise from.
+    """
     if values.min() <= 0 or start < 2 * LASTING_EPOCHS:
         return False
     before, since = np.log(values[:start][-max(10, start // 4) :]), np.log(values[start:])
@@ -84,7 +96,7 @@ def _is_noise(values: Floats, start: int) -> bool:
 
 
 def _restart(curves: Curves, start: int, best: float) -> str | None:
-    """The sign that the rise from index `start` belongs to warm restarts or a cyclic rate."""
+    """Say why the rise from `start` looks like a warm restart or a cyclic rate, if it does."""
     loss = curves.train
     if rates := curves.log and curves.log.rates:
         rate = np.interp(loss.epochs, list(rates), list(rates.values()))
@@ -113,7 +125,7 @@ def _restart(curves: Curves, start: int, best: float) -> str | None:
 
 
 def _recoveries(smooth: Floats, height: float) -> list[int]:
-    """How long each earlier excursion of at least this height took to reach a new best."""
+    """Measure how long each earlier rise of at least `height` took to reach a new best."""
     bests = np.flatnonzero(smooth <= np.minimum.accumulate(smooth))
     if len(bests) < 2:
         return []
@@ -124,7 +136,11 @@ def _recoveries(smooth: Floats, height: float) -> list[int]:
 
 
 def held_out_rise(curves: Curves) -> Finding | None:
-    """Overfitting, unless a job's training loss has risen too, however unsteadily."""
+    """Detect a validation or test loss that rose and stayed up.
+
+    That is overfitting if the training loss fell, and a regression if a job's training loss rose
+    too, however unsteadily.
+    """
     train, validation = curves.train, curves.held_out
     if not train.epochs or not validation.epochs:
         return None
@@ -157,7 +173,10 @@ def held_out_rise(curves: Curves) -> Finding | None:
 
 
 def _stopping_advice(accuracy: Series, best_epoch: int) -> tuple[str, dict[str, float]]:
-    """A model that grows overconfident can go on gaining accuracy while its loss rises."""
+    """Advise an overfitting run when to stop, and give the evidence for it.
+
+    A model that grows overconfident can go on gaining accuracy while its loss rises.
+    """
     stop = f"Stop near epoch {best_epoch}, or add {REGULARISE}."
     if not accuracy.epochs:
         return stop, {}
@@ -183,5 +202,5 @@ def _stopping_advice(accuracy: Series, best_epoch: int) -> tuple[str, dict[str, 
 
 
 def _at(readings: Series, epoch: int) -> float:
-    """The last reading up to that epoch."""
+    """Return the last reading up to and including `epoch`."""
     return float(readings.values[max(0, sum(number <= epoch for number in readings.epochs) - 1)])

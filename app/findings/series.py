@@ -10,31 +10,31 @@ from numpy.typing import NDArray
 
 from optbench.schema.measures import Epoch
 
-# Far beyond any real reading, and small enough that no product or ratio overflows.
+# Readings are clipped to this, so that no product or ratio of them overflows.
 LARGEST = 1e60
-# Shared machines drift by a tenth or so on their own.
+# Rises are in logarithms. Shared machines drift by a tenth or so, so a smaller one is ignored.
 SMALLEST_RISE = math.log(1.14)
-GROSS_RISE = math.log(2)
-ENOUGH_EPOCHS = 5
-STANDARD_ERRORS = 2.5
+GROSS_RISE = math.log(2)  # large enough to report in a short or noisy run
+ENOUGH_EPOCHS = 5  # to judge a run
+STANDARD_ERRORS = 2.5  # by which a rise must stand out from the noise
 
 Floats = NDArray[np.float64]
 
 
 class Series(NamedTuple):
-    """One reading, over the epochs that have it."""
+    """Holds one measure's values, and the numbers of the epochs that have it."""
 
     epochs: list[int]
     values: Floats
 
 
 def column(readings: Iterable[float | None]) -> Floats:
-    """Readings as an array, with NaN for the absent ones."""
+    """Make an array of readings, with NaN for the absent ones."""
     return np.array(list(readings), dtype=np.float64).clip(-LARGEST, LARGEST)
 
 
 def series(epochs: Sequence[Epoch], *fields: str) -> Series:
-    """Of the first of these fields that any epoch has."""
+    """Collect the first of `fields` that any epoch has."""
     for field in fields:
         if present := [epoch for epoch in epochs if getattr(epoch, field) is not None]:
             return Series([e.epoch for e in present], column(getattr(e, field) for e in present))
@@ -42,7 +42,10 @@ def series(epochs: Sequence[Epoch], *fields: str) -> Series:
 
 
 def median(values: Floats) -> float:
-    """The median of the readings present, or NaN. On short arrays, 20 times NumPy's speed."""
+    """Return the median of the values that are not NaN, or NaN if there is none.
+
+    On short arrays this is 20 times as fast as NumPy's.
+    """
     ordered = sorted(value for value in values.tolist() if not math.isnan(value))
     if not ordered:
         return math.nan
@@ -50,7 +53,7 @@ def median(values: Floats) -> float:
 
 
 def despike(values: Floats) -> Floats:
-    """A running median of three, which removes lone spikes and keeps ramps and steps."""
+    """Remove lone spikes with a running median of three, which keeps ramps and steps."""
     if len(values) < 3:
         return values
     first = [min(values[:2])]
@@ -64,17 +67,17 @@ def despike(values: Floats) -> Floats:
 
 
 def jitter(values: Floats) -> float:
-    """The standard deviation of the noise from epoch to epoch, whatever the trend."""
+    """Estimate the standard deviation of the noise from epoch to epoch, whatever the trend."""
     if len(values) < 4:
         return 0.0
-    # A curve that keeps its direction is its own running median, and white noise lies about half
-    # a deviation from it. The largest distance may be the curve's turn.
+    # A monotonic curve equals its running median, and white noise lies about half a standard
+    # deviation from it. The largest distance is left out, as the curve may turn there.
     distances = np.sort(np.abs(values - despike(values))[1:-1])
     return 2 * float(distances[:-1].mean())
 
 
 def last_stretch(holds: NDArray[np.bool_]) -> int:
-    """The index from which a condition holds to the end; the length, if it fails there."""
+    """Return the index from which `holds` is true to the end, or its length if it ends false."""
     failures = np.flatnonzero(~holds)
     return int(failures[-1]) + 1 if len(failures) else 0
 
@@ -89,9 +92,13 @@ class Rise:
 def find_rise(
     values: Floats, *, smallest: float = SMALLEST_RISE, brief: bool = False
 ) -> Rise | None:
-    """The rise in these positive values that lasts to their end, if it stands out from noise.
+    """Find a rise in these positive values that lasts to their end and stands out from noise.
 
-    A `brief` one need only have lasted for two values, however many there are.
+    Timing noise is multiplicative, mostly upward, and comes in bursts. So the logarithms are
+    cleared of spikes and fitted with the best of all shapes that are level, climb, and are level
+    again: a step is the shortest climb, and a ramp is one that has not ended.
+
+    With `brief`, a rise counts once it has lasted for two values, however long the series is.
     """
     count = len(values)
     if count < 3:
@@ -101,7 +108,7 @@ def find_rise(
     smallest = smallest if count >= ENOUGH_EPOCHS else GROSS_RISE
     if smooth[-3:].max() - smooth.min() < smallest:
         return None
-    # Time that was lost and won back is a burst, and must not bend the fit.
+    # Cap the values at their final level, so that a burst that has passed does not bend the fit.
     capped = np.minimum(smooth, smooth[-max(2, count // 10) :].max())
     start, length = best_climb(capped)
     shape = ((np.arange(count) - start + 1) / length).clip(0, 1)
@@ -112,7 +119,7 @@ def find_rise(
     error = 1.483 * median(np.abs(residuals - floor)) / math.sqrt(centred @ centred)
     if height < max(smallest, min(STANDARD_ERRORS * error, GROSS_RISE)):
         return None
-    # The longer the run, the longer the bursts that it is likely to end in.
+    # A long run may end in a long burst by chance, so its rise must last longer to count.
     is_gross = logs[-2:].min() - floor > GROSS_RISE
     lasting = 2 if brief or count <= 10 or is_gross else 3 + count // 50
     if count - start < min(lasting, 10):
@@ -121,7 +128,7 @@ def find_rise(
 
 
 def best_climb(values: Floats) -> tuple[int, int]:
-    """The start and length of the climb that fits best by least squares, in O(n log n)."""
+    """Find the start and length of the climb that fits best by least squares, in O(n log n)."""
     count = len(values)
     lengths = np.unique(np.geomspace(1, count - 1, 12).round().astype(int))[:, None]
     starts = np.arange(1, count)

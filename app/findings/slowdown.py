@@ -1,4 +1,4 @@
-"""Epochs that grew slower: since when, in which phase, why, and who is to blame."""
+"""Detects epochs that grew slower, and finds since when, in which phase, why and by whose fault."""
 
 import math
 from collections import Counter
@@ -23,7 +23,7 @@ from optbench.schema.measures import Epoch
 
 
 def slowdown(epochs: Sequence[Epoch], leaking: bool, resolution: float) -> Report:
-    """`resolution` is the seconds to which the times were rounded."""
+    """Report a run's slowdowns and pauses. Its times were rounded to `resolution` seconds."""
     timings = Timings(epochs)
     pauses = timings.pauses
     threads = Counter(epoch.evidence.threads for epoch in timings.epochs if epoch.evidence.threads)
@@ -54,7 +54,10 @@ def slowdown(epochs: Sequence[Epoch], leaking: bool, resolution: float) -> Repor
 
 
 def _starts_short(timings: Timings) -> bool:
-    """A log's first row may cover only a part of an epoch, and one row is no level to rise from."""
+    """Tell whether a log's first row is so short that it may cover only part of an epoch.
+
+    The rows after it would otherwise look like a slowdown.
+    """
     seconds = timings.seconds
     if timings.instrumented or timings.phases or len(seconds) < 4:
         return False
@@ -63,7 +66,7 @@ def _starts_short(timings: Timings) -> bool:
 
 
 def _by_phase(timings: Timings, leaking: bool) -> Report:
-    """The phases that fell behind the rest, and then the machine if the rest slowed as well."""
+    """Report the phases that fell behind the rest, and blame the machine if the rest slowed too."""
     by_cause: dict[Cause, list[Lag]] = {}
     rest = timings
     while lag := worst_lag(rest, leaking):
@@ -77,7 +80,7 @@ def _by_phase(timings: Timings, leaking: bool) -> Report:
 
 
 def _passing_subnormals(timings: Timings) -> Report:
-    """A cost that showed earlier in the run, and that a faster machine may since have hidden."""
+    """Note a lag from subnormal numbers earlier in the run, which a faster machine may now hide."""
     share, times = timings.reading("subnormal_state"), timings.phases.get("optimizer")
     if times is None or len(timings.phases) < 2 or not median(share[-3:]) > FEWEST_SUBNORMALS:
         return
@@ -88,6 +91,7 @@ def _passing_subnormals(timings: Timings) -> Report:
 
 
 def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
+    """Report a rise in the time of whole epochs, or note why the times are too coarse to tell."""
     if not (rise := _slower(timings)) or _takes_larger_steps(timings, rise):
         return
     before, after = timings.paces(rise)
@@ -109,7 +113,7 @@ def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
 
 
 def _slower(timings: Timings, *, brief: bool = False) -> Rise | None:
-    """A rise that the medians before and after it bear out, since those are what is quoted."""
+    """Find a rise that the medians before and after it confirm, since findings quote those."""
     if rise := find_rise(timings.seconds, brief=brief):
         before, after = timings.paces(rise)
         if after.seconds > 1.01 * before.seconds:
@@ -118,13 +122,14 @@ def _slower(timings: Timings, *, brief: bool = False) -> Rise | None:
 
 
 def _takes_larger_steps(timings: Timings, rise: Rise) -> bool:
-    """A larger batch makes for fewer and slower steps, in epochs that are no slower."""
+    """Tell whether a larger batch explains the rise: fewer, slower steps, but no slower epochs."""
     logged = timings.seconds / timings.scale
     is_level = median(logged[rise.settled :]) < 1.05 * median(logged[: rise.start])
     return is_level and 1 < len(np.unique(timings.scale)) <= 1 + len(logged) // 4
 
 
 def _blamed(timings: Timings, rise: Rise, leaking: bool) -> Finding:
+    """Write the finding for a slowdown, blaming either the run or the machine."""
     before, after = timings.paces(rise)
     lagging = lagging_phase(before, after)
     phase = lagging or slowest_phase(before, after)
@@ -140,7 +145,7 @@ def _blamed(timings: Timings, rise: Rise, leaking: bool) -> Finding:
 
 
 def _machine_cause(before: Pace, after: Pace) -> Cause | None:
-    """The reading that accounts for a good part of the slowdown."""
+    """Name what the machine did, if that accounts for a good part of the slowdown."""
     if after.has_gpu_neighbour:
         return "contention"
     explained = math.log((1 - before.lost) / (1 - after.lost))

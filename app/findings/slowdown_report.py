@@ -1,4 +1,4 @@
-"""A slowdown in words and figures."""
+"""Writes the findings for slowdowns and pauses, with their evidence and advice."""
 
 import math
 
@@ -53,7 +53,7 @@ WORKLOAD_ADVICE = (
 
 
 def lag_finding(timings: Timings, lags: list[Lag]) -> Finding:
-    """For phases that fell behind the others from one cause, the costliest first."""
+    """Report the phases that fell behind the others from one cause. `lags` are costliest first."""
     phase, rise, cause, _ = lags[0]
     before, after = timings.paces(rise, from_first=cause == "subnormals")
     rest = timings
@@ -74,7 +74,7 @@ def lag_finding(timings: Timings, lags: list[Lag]) -> Finding:
 
 
 def passing_note(earlier: Timings, lag: Lag) -> str:
-    """For a lag from subnormal numbers, which the run's later epochs no longer show."""
+    """Describe a lag from subnormal numbers that the run's later epochs no longer show."""
     before, after = earlier.paces(lag.rise, from_first=True)
     return (
         f"By epoch {earlier.epochs[-1].epoch}, the {lag.phase} phase had fallen behind the others "
@@ -92,6 +92,7 @@ def epoch_finding(
     phase: Phase | None,
     subject: str = "Epochs",
 ) -> Finding:
+    """Report that whole epochs slowed."""
     before, after = timings.paces(rise)
     message = (
         f"{subject} slowed {_since(timings, rise)}, and now take "
@@ -110,7 +111,7 @@ def _since(timings: Timings, rise: Rise) -> str:
 
 
 def _is_staircase(timings: Timings, rise: Rise) -> bool:
-    """Whether a few jumps, with level stretches between them, make up most of the rise."""
+    """Tell whether a few jumps, with level stretches between them, make up most of the rise."""
     logs = despike(np.log(timings.seconds))
     jumps = np.sort(np.diff(logs[rise.start - 1 :]))[::-1][: min(6, (len(logs) - rise.start) // 3)]
     height = logs[-1] - median(logs[: rise.start])
@@ -156,6 +157,7 @@ def _finding(
 
 
 def pause_finding(pauses: dict[int, float]) -> Finding:
+    """Report that the process stood still. `pauses` has the seconds for each epoch's number."""
     first, total = min(pauses), sum(pauses.values())
     where = f"epoch {first}" if len(pauses) == 1 else f"{len(pauses)} epochs, from epoch {first} on"
     return Finding(

@@ -16,41 +16,42 @@ PHASES: tuple[Phase, ...] = get_args(Phase)
 # An epoch that lost more than this share of its time does not show the run's speed.
 BUSY = 0.1
 TIME_SLICE_SECONDS = 0.005  # what one turn of another process, or a cold cache, can add
-MANY_SLICES = 10
+MANY_SLICES = 10  # more than a machine adds by chance to a whole stretch of epochs
 # NVML also lists reasons that cost no time, such as idling or a clock set by the user.
 GPU_THROTTLES = ("thermal", "power", "slowdown")
-SHORTEST_SECONDS = 0.5
-SMALLEST_SHARE = 0.03  # of the epoch
-NEIGHBOURS = 2  # on each side
+SHORTEST_PAUSE_SECONDS = 0.5
+SMALLEST_PAUSE_SHARE = 0.03  # of the epoch
+NEIGHBOURS = 2  # epochs on each side, with which one is compared to find a pause
 
 
 @dataclass(frozen=True)
 class Pace:
-    """A typical epoch of some stretch of a run."""
+    """Describes a typical epoch in some stretch of a run."""
 
     seconds: float
     own_seconds: float  # less what the machine took
     phases: dict[Phase, float]
-    contention: float  # shares of `seconds`
+    contention: float  # this and `throttling` are shares of `seconds`
     throttling: float
     has_gpu_neighbour: bool
     epochs: int  # in the stretch
 
     def is_beyond_jitter(self, extra: float) -> bool:
-        """Tell whether so many extra seconds in each epoch are more than a machine adds by chance.
+        """Tell whether `extra` seconds in each epoch are more than a machine adds by chance.
 
-        Ratios cannot tell: an epoch of a millisecond doubles for the slightest reason.
+        A ratio would not do, since an epoch of a millisecond doubles for the slightest reason.
         """
         return extra > TIME_SLICE_SECONDS or extra * self.epochs > MANY_SLICES * TIME_SLICE_SECONDS
 
     @property
     def lost(self) -> float:
+        """Return the share of the epoch that the machine took."""
         # A process held back by its quota also counts as waiting, so these overlap.
         return max(self.contention, self.throttling)
 
 
 class Timings:
-    """The epochs whose times can be compared: timed, and not paused or just resumed."""
+    """Holds the times of the epochs that can be compared: timed, not paused, not just resumed."""
 
     def __init__(self, epochs: Sequence[Epoch]) -> None:
         timed = [epoch for epoch in epochs if (epoch.seconds or 0) > 1 / LARGEST]
@@ -63,7 +64,7 @@ class Timings:
             times = column(getattr(epoch.phases, phase, None) for epoch in self.epochs)
             if (times > 1 / LARGEST).any():
                 self.phases[phase] = times.clip(1 / LARGEST)
-        # Threads meet after every operation, so one that waits holds up the rest: waits add up.
+        # Threads synchronise after every operation, so one that waits delays all: waits add up.
         stolen = np.nan_to_num(self.reading("steal_seconds"))
         waited = self._share(self._delay("run_queue_wait_seconds") + stolen)
         # Busy processes get equal slices of a GPU's time.
@@ -85,7 +86,7 @@ class Timings:
         self.phases = {phase: times * self.scale for phase, times in self.phases.items()}
 
     def without(self, phase: Phase) -> "Timings":
-        """The times of the other phases."""
+        """Return a copy that counts only the time of the other phases."""
         rest = copy.copy(self)
         rest.phases = {other: times for other, times in self.phases.items() if other != phase}
         rest.seconds = sum(rest.phases.values(), np.zeros_like(self.seconds))
@@ -107,8 +108,8 @@ class Timings:
         )
 
     def paces(self, rise: Rise, *, from_first: bool = False) -> tuple[Pace, Pace]:
-        """Before a rise, and after it."""
-        # A ramp may start at once, and the first epoch alone is no measure: it may be cold.
+        """Return the pace before a rise, and the pace after it."""
+        # The first epoch may be cold, so take a few for "before" even if a ramp starts at once.
         early = max(rise.start, min(3, rise.settled - 1), rise.settled // 5)
         if from_first:
             early = rise.start
@@ -116,7 +117,10 @@ class Timings:
         return self.pace(slice(int(is_cold), early)), self.pace(slice(rise.settled, None))
 
     def _delay(self, name: str) -> Floats:
-        """A counter also covers idle threads or other processes, whose delay is not the run's."""
+        """Read a counter of delay, capped at the time in which the run's threads were not running.
+
+        The counter also covers idle threads or other processes, whose delay is not the run's.
+        """
         not_running = self.reading("threads") * self.seconds - self.reading("cpu_seconds")
         delay: Floats = np.fmin(np.nan_to_num(self.reading(name)), not_running.clip(0))
         return delay
@@ -126,7 +130,7 @@ class Timings:
         return (seconds / self.seconds).clip(0, 0.99)
 
     def _gpu_throttling(self) -> Floats:
-        """The share of its highest clock that a throttled GPU gave up."""
+        """Return, for each epoch, the share of its highest clock that a throttled GPU gave up."""
         clock = np.nan_to_num(self.reading("gpu_clock_mhz"))
         reasons = (" ".join(e.evidence.gpu_throttle_reasons or ()).lower() for e in self.epochs)
         throttled = np.array([any(w in text for w in GPU_THROTTLES) for text in reasons], bool)
@@ -135,14 +139,14 @@ class Timings:
 
 
 def disturbed(epochs: Sequence[Epoch]) -> bool:
-    """Whether a pause, contention, throttling or another process on the GPU spoiled its times."""
+    """Tell whether a pause, contention, throttling or another process on the GPU affected times."""
     timings = Timings(epochs)
     shared_gpu = any(epoch.evidence.gpu_other_processes for epoch in epochs)
     return bool(timings.pauses) or spoiled(timings) or shared_gpu
 
 
 def spoiled(timings: Timings) -> bool:
-    """Whether the machine took a real part of a typical epoch, or of the run as a whole."""
+    """Tell whether the machine took a real part of a typical epoch, or of the run as a whole."""
     if not timings.epochs:
         return False
     overall = float(timings.lost @ timings.seconds / timings.seconds.sum())
@@ -150,7 +154,10 @@ def spoiled(timings: Timings) -> bool:
 
 
 def paused_seconds(epochs: Sequence[Epoch]) -> Floats:
-    """For each timed epoch, the time that fell in a few steps, and in which no thread ran."""
+    """Estimate how long the process stood still in each epoch: stopped, swapped out or asleep.
+
+    A pause is extra time that fell in a few steps, and in which no thread ran.
+    """
     seconds = column(epoch.seconds for epoch in epochs)
 
     def reading(name: str) -> Floats:
@@ -164,19 +171,22 @@ def paused_seconds(epochs: Sequence[Epoch]) -> Floats:
     usual_step = np.where(steps > 10, reading("step_seconds_p90"), reading("step_seconds_p50"))
     in_few_steps = seconds - np.where(steps > 2, steps * usual_step, np.nan)
     # Work that waits in every epoch, as on a slow disk, is the run's own.
-    extra = np.fmin(in_few_steps, seconds - _around(seconds))
-    threads_at_work = np.fmin(_around(busy / seconds), reading("threads"))
+    extra = np.fmin(in_few_steps, seconds - _neighbours_level(seconds))
+    threads_at_work = np.fmin(_neighbours_level(busy / seconds), reading("threads"))
     was_idle = busy - threads_at_work * (seconds - extra) < extra / 4
-    is_long = extra > np.maximum(SHORTEST_SECONDS, SMALLEST_SHARE * seconds)
+    is_long = extra > np.maximum(SHORTEST_PAUSE_SECONDS, SMALLEST_PAUSE_SHARE * seconds)
     return np.where(was_idle & is_long, extra, 0.0)
 
 
-def _around(values: Floats) -> Floats:
-    """The level of each value's neighbours: the higher of the two sides' lowest. NaN if none."""
+def _neighbours_level(values: Floats) -> Floats:
+    """Estimate each value's usual level from its neighbours, or NaN if it has none.
+
+    The level is the lowest neighbour on each side, and then the higher of those two.
+    """
     padded = np.pad(values, NEIGHBOURS, constant_values=np.nan)
     lowest = np.fmin.reduce(np.lib.stride_tricks.sliding_window_view(padded, NEIGHBOURS), axis=1)
     earlier, later = lowest[: len(values)], lowest[NEIGHBOURS + 1 :]
-    # One later value shows no new level, since it may hold a pause too.
+    # A single later value is not trusted as a new level, since it may hold a pause too.
     later = np.where((np.arange(len(values)) == len(values) - 2) & (earlier > 0), np.nan, later)
     level: Floats = np.fmax(earlier, later)
     return level

@@ -1,4 +1,4 @@
-"""What the detectors report."""
+"""Writes the numbers in findings, with the digits that matter."""
 
 from collections.abc import Iterator
 
@@ -14,17 +14,18 @@ def figure(value: float) -> float:
 
 
 def apart(one: float, other: float) -> tuple[str, str]:
-    """Both as text, with the digits that it takes to tell them apart."""
+    """Write two numbers with enough digits to tell them apart."""
     digits = next((n for n in range(3, 9) if f"{one:.{n}g}" != f"{other:.{n}g}"), 3)
     return written(one, digits), written(other, digits)
 
 
 def written(value: float, digits: int = 3) -> str:
+    """Write a number to `digits` significant digits, or in full if it is in the thousands."""
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e6 else f"{value:.{digits}g}"
 
 
 def against(now: float, was: float) -> str:
-    """Two times, after the change between them: "50% longer: 3 s against 2 s"."""
+    """Compare two times in words: "50% longer: 3 s against 2 s"."""
     ratio = now / was
     if ratio >= 2:
         change = f"{written(ratio)} times as long"

@@ -1,1 +1,1 @@
-"""A job's life: resolved, queued, routed, judged and read."""
+"""Follows a job through its life: resolves, queues, routes, judges and reads it."""

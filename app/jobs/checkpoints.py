@@ -1,4 +1,4 @@
-"""Checkpoints and weights, in parts so that no transaction is long enough to delay a heartbeat."""
+"""Stores checkpoints and weights, in parts so that no transaction delays a heartbeat."""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""Every way in which a job or a study ends, is tried again or is deleted."""
+"""Ends, retries, cancels and deletes jobs and studies."""
 
 import logging
 
@@ -21,7 +21,7 @@ MAX_FAILURES = 3  # in a row, with no checkpoint that can be loaded between them
 
 
 def lock_job(connection: sa.Connection, job_id: int) -> Row | None:
-    """The job, locked together with its study, as ending it requires."""
+    """Lock a job's study and then the job, as ending it requires, and return the job."""
     if study_id := connection.scalar(sa.select(tables.jobs.c.study_id).filter_by(id=job_id)):
         study_rows.lock(connection, study_id)
     return job_rows.find(connection, job_id, lock=True)
@@ -45,6 +45,7 @@ def fail_job(backend: Backend, connection: sa.Connection, job: Row, error: str, 
 def retry_or_fail(
     backend: Backend, connection: sa.Connection, job: Row, error: str, own: bool = False
 ) -> None:
+    """Queue a job again after a failure, or fail it if it has had `MAX_FAILURES` in a row."""
     failures = job.failures + 1
     if failures >= MAX_FAILURES:
         fail_job(backend, connection, job, f"{error} (gave up after {failures} tries)", own)

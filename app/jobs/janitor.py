@@ -1,4 +1,4 @@
-"""Puts right what dead workers leave behind. Every process runs one, as any may be the last."""
+"""Cleans up after dead workers. Every process runs a janitor, as any may be the last one alive."""
 
 import logging
 import sqlite3
@@ -23,7 +23,8 @@ from app.studies import study_rows
 log = logging.getLogger("optbench")
 ROUNDS_PER_TIMEOUT = 6
 MOVES_PER_ROUND = 500
-STANDING = jobs.c.id, jobs.c.status, jobs.c.ticket, jobs.c.claim  # unchanged, if nobody has acted
+# These columns are unchanged if nobody has acted on a job since it was read.
+JOB_STATE = jobs.c.id, jobs.c.status, jobs.c.ticket, jobs.c.claim
 LOCK_WAIT_SECONDS = 2
 
 
@@ -66,6 +67,7 @@ class Janitor:
                     worker_rows.remove_silent(connection, self._timeout)
 
     def _note_touch(self) -> None:
+        """Record that the database answered. After a gap, the time in touch starts again."""
         now = time.monotonic()
         if now - self._last_touch > self._timeout / 2 or self._in_touch_since > now:
             self._in_touch_since = now
@@ -77,7 +79,7 @@ class Janitor:
         with self._database.read() as connection:
             present = {worker.id for worker in worker_rows.every(connection, self._timeout)}
             spent = [ticket for ticket, holder in taken.items() if holder not in present]
-            columns = sa.select(*STANDING)
+            columns = sa.select(*JOB_STATE)
             claims = [ticket.workflow_id for ticket in spent]
             is_lost = jobs.c.worker_id.not_in(present) | jobs.c.claim.in_(claims)
             lost = list(connection.execute(columns.where(is_lost).filter_by(status="running")))
@@ -91,9 +93,12 @@ class Janitor:
             self._backend.queue.forget(spent)
 
     def _requeue(self, seen: Row) -> None:
+        """Requeue a lost job, unless it has changed since it was `seen`."""
         with self._database.write() as connection:
             job = lock_job(connection, seen.id)
-            if not job or any(job._mapping[column] != seen._mapping[column] for column in STANDING):
+            if not job or any(
+                job._mapping[column] != seen._mapping[column] for column in JOB_STATE
+            ):
                 return
             if job.status == "queued":
                 Router(self._backend, connection).issue(job, first=True)
@@ -104,7 +109,9 @@ class Janitor:
                 retry_or_fail(self._backend, connection, job, error)
 
     def _move_misrouted_jobs(self) -> None:
-        waiting = (jobs.c.status == "queued") & (jobs.c.queue != PARKED)  # nor null
+        """Move queued jobs whose best queue has changed, as workers came or went."""
+        # Also false for a null queue.
+        waiting = (jobs.c.status == "queued") & (jobs.c.queue != PARKED)
         kinds = sa.select(jobs.c.device, jobs.c.study_id, jobs.c.queue).where(waiting).distinct()
         with self._database.read() as connection:
             router = Router(self._backend, connection)
@@ -120,7 +127,7 @@ class Janitor:
             self._backend.queue.withdraw(moved)
 
     def _feed_studies(self) -> None:
-        """Workers that join a study of long jobs must not wait for one of those to end."""
+        """Give tickets to studies that have none, so that a new worker need not wait for a job."""
         with self._database.read() as connection:
             starved = study_rows.without_tickets(connection)
         for study_id in starved:
@@ -130,7 +137,10 @@ class Janitor:
 
 
 def watch_for_frozen_writers(database: Database, silence: float, stop: threading.Event) -> None:
-    """Needs a thread of its own, as any that writes may be waiting for that very lock."""
+    """Kill any silent worker that is stopped while it holds SQLite's write lock.
+
+    This needs a thread of its own, as any thread that writes may be waiting for that very lock.
+    """
     while not stop.wait(silence):
         with suppress(*UNAVAILABLE):
             with database.read() as connection:

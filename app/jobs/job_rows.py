@@ -1,4 +1,4 @@
-"""Reading and writing jobs and their epochs."""
+"""Reads and writes the rows of jobs and their epochs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,16 +14,19 @@ from optbench.schema.job import JobSpec
 from optbench.schema.measures import Epoch
 
 WAITING = "waiting its turn"  # the stage of a trial that a worker holds and has not started
-# The queue of a job that a worker passed over. It has no ticket until one that can takes it up.
+# The queue of a job that a worker could not run. It has no valid ticket until a worker that has
+# what it needs takes it up.
 PARKED = "parked"
 NEEDS = jobs.c.optimizer, jobs.c.model, jobs.c.dataset  # what a worker may lack
 
 
 def needs_of(job: Row) -> list[str]:
+    """Name what a worker must have to run the job, as in "optimizer adam"."""
     return [f"{column.name} {job._mapping[column]}" for column in NEEDS]
 
 
 def needs_any(needs: Iterable[str]) -> sa.ColumnElement[bool]:
+    """Build the condition for jobs that need any of these, written as `needs_of` writes them."""
     pairs = (need.partition(" ") for need in needs)
     return sa.or_(sa.false(), *(jobs.c[kind] == name for kind, _, name in pairs))
 
@@ -70,7 +73,7 @@ def count_queued(connection: sa.Connection) -> int:
 
 
 def add_epoch(connection: sa.Connection, job_id: int, epoch: Epoch) -> None:
-    """Adding it again changes nothing, so a commit whose reply was lost can be repeated."""
+    """Store an epoch. Doing so twice is harmless, so a commit with a lost reply can be retried."""
     measures = epoch.model_dump()
     row = {name: measures.pop(name) for name in ("epoch", "phases", "evidence")}
     row |= {"job_id": job_id, "measures": measures}
@@ -92,7 +95,7 @@ def epochs_by_job(
 
 
 def copy_epochs(connection: sa.Connection, source_id: int, job_id: int) -> int:
-    """How many there were."""
+    """Copy one job's epochs to another, and return their number."""
     columns = [sa.literal(job_id) if c is epochs.c.job_id else c for c in epochs.c]
     rows = sa.select(*columns).where(epochs.c.job_id == source_id)
     copying = epochs.insert().from_select(list(epochs.c), rows).returning(epochs.c.epoch)

@@ -1,4 +1,4 @@
-"""Findings for a stored job, and what is kept of it when it ends."""
+"""Diagnoses a stored job, and stores its diagnosis and summary when it ends."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ DEFAULT_BASELINES = 5
 
 
 def default_baselines(connection: sa.Connection, job: Row) -> Sequence[Row]:
-    """The latest earlier runs of the same spec that ran alike and were not flagged."""
+    """Find the latest earlier runs of the same spec that ran alike and were not flagged."""
     if not job.environment:
         return []
     query = job_table.select().where(
@@ -34,6 +34,7 @@ def default_baselines(connection: sa.Connection, job: Row) -> Sequence[Row]:
 def judge(
     connection: sa.Connection, job: Row, epochs: list[Epoch], others: Sequence[Row], status: str
 ) -> Diagnosis:
+    """Diagnose a job's epochs, with the jobs in `others` as its baselines."""
     their_epochs = job_rows.epochs_by_job(connection, [row.id for row in others]) if others else {}
     baselines = [
         Baseline(
@@ -44,7 +45,7 @@ def judge(
         )
         for row in others
     ]
-    # A trial that is stopped for exploding has its last evaluation.
+    # A trial that was stopped for exploding counts as diverged, but has a finite evaluation.
     is_finite = bool(epochs) and (epochs[-1].test_accuracy, epochs[-1].test_loss) != (None, None)
     return diagnose(
         _on_one_machine(job, epochs),
@@ -81,7 +82,7 @@ def withdraw(connection: sa.Connection, rows: Sequence[Row]) -> None:
 
 
 def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any]:
-    """The columns that a job gains by ending with `status`. A ranked one joins its board."""
+    """Return the columns that a job gains by ending with `status`, and add it to its board."""
     epochs = job_rows.read_epochs(connection, job.id)
     diverged = status == "diverged"
     if job.reused_from:
@@ -108,7 +109,7 @@ def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any
         search_key=job.search_key,
     )
     columns["summary"] = SUMMARY.dump_json(summary).decode()
-    if job.timed_from == 1:  # or it ran on more than one kind of hardware
+    if job.timed_from == 1:  # a run that moved to other hardware cannot be reused
         columns["work_key"] = work_key(spec, job.stop_after)
     if not (diverged or job.reused_from) and set(summary.findings) <= {"overfitting"}:
         columns["baseline_key"] = _baseline_key(job)
@@ -118,7 +119,10 @@ def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any
 def _join_board(
     connection: sa.Connection, job: Row, spec: JobSpec, environment: Environment
 ) -> dict[str, Any]:
-    # A tuning trial is no seed, and a seed does not stand for a search made before an edit.
+    """Add a job to its board, and return the columns that say so.
+
+    Tuning trials and checks stay off it, as does a seed whose search ran on other code or data.
+    """
     tuned_on = study_rows.tuned_on(connection, job) if job.search_key else None
     if job.rung is not None or job.checks or tuned_on not in (None, environment.fingerprints):
         return {}
@@ -131,7 +135,7 @@ def _baseline_key(job: Row) -> str:
 
 
 def _on_one_machine(job: Row, epochs: list[Epoch]) -> list[Epoch]:
-    """Without the readings from before a change of hardware or launch, which would mislead."""
+    """Drop the timings from before a change of hardware or launch, which would mislead."""
     forgotten = {"seconds", "phases", "evidence"}
     return [
         epoch if epoch.epoch >= job.timed_from else Epoch(**epoch.model_dump(exclude=forgotten))

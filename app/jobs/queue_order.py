@@ -1,4 +1,4 @@
-"""The order in which the queued jobs will start, if nothing more urgent arrives."""
+"""Predicts the order in which the queued jobs will start, if nothing more urgent arrives."""
 
 import heapq
 from collections import defaultdict, deque
@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """A ticket, as the queue sorts them."""
+    """Stands for a ticket in a queue, and sorts as the queue does."""
 
     order: float
     arrival: int
@@ -32,7 +32,7 @@ class Waiting(NamedTuple):
 
 
 def queue_order(backend: Backend, connection: sa.Connection) -> dict[int, Place | None]:
-    """By job, each queue's next ones first. One that the workers pass over has no place."""
+    """Map each queued job to its place, the next ones first, or to None if no worker can run it."""
     query = sa.select(*COLUMNS).filter_by(status="queued").order_by(jobs.c.id)
     queued = connection.execute(query).all()
     holders = {Ticket(job.id, job.ticket).workflow_id: job for job in queued if job.ticket}
@@ -51,7 +51,8 @@ def queue_order(backend: Backend, connection: sa.Connection) -> dict[int, Place 
     for study_id in sorted(backlogs.keys() - in_line):  # the janitor is about to give it tickets
         job = backlogs[study_id].popleft()
         lines[router.route(job.device, study_id, None)].append(Waiting(float("inf"), job.id, job))
-    # A trial's successor got its ticket when the trial was claimed; a seed's does when it ends.
+    # A study issues its next ticket when a trial is claimed, but only when a seed ends. So each
+    # running seed is still due to add one.
     ending = sa.select(jobs.c.study_id).filter_by(status="running", rung=None).order_by(jobs.c.id)
     due = connection.scalars(ending).all()
     placed = sorted(
@@ -66,9 +67,13 @@ def queue_order(backend: Backend, connection: sa.Connection) -> dict[int, Place 
 def _take_turns(
     line: list[Waiting], backlogs: dict[int, deque[Row]], due: Sequence[int | None]
 ) -> Iterator[int]:
-    """When a study's job ends, its next one joins the back of the line, as in `feed_study`."""
+    """Yield the ids of a queue's jobs in the order in which they will start.
+
+    When a study's job ends, its next one joins the back of the line, as in `Router.feed_study`.
+    """
     arrivals = count(max(each.arrival for each in line) + 1)
-    orders = {each.job.study_id: each.order for each in line}  # the last is not a retry's
+    # Keep each study's last order, as an earlier one may be that of a retry, which goes first.
+    orders = {each.job.study_id: each.order for each in line}
 
     def feed(study_id: int | None) -> None:
         if study_id and study_id in orders and backlogs[study_id]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from app.database import lookups, tables
+from app.database import lookups
 from app.database.backend import Backend
 from app.database.engine import Row
 from app.database.lookups import fetch_page, parse_id
@@ -28,6 +28,7 @@ from optbench.schema.job_results import (
 
 
 def describe(backend: Backend, connection: sa.Connection, rows: Sequence[Row]) -> list[Job]:
+    """Turn rows into the API's jobs, with the reason why each queued one waits."""
     router = Router(backend, connection) if any(row.status == "queued" for row in rows) else None
     described = []
     for row in rows:
@@ -71,6 +72,7 @@ def list_jobs(backend: Backend, wanted: JobFilter) -> JobList:
 
 
 def read_results(backend: Backend, job_id: int, baseline_id: int | None = None) -> Results:
+    """Read a job's epochs and diagnosis. It is judged afresh if it has none, or has a baseline."""
     with backend.database.read() as connection:
         job = job_rows.get(connection, job_id)
         epochs = job_rows.read_epochs(connection, job_id)
@@ -112,7 +114,6 @@ def _baseline(connection: sa.Connection, job_id: int) -> Row:
 
 
 def list_workers(backend: Backend) -> WorkerList:
-    table = tables.jobs
     running = sa.select(table.c.worker_id, table.c.id).filter_by(status="running")
     held = defaultdict(list)
     with backend.database.read() as connection:

@@ -1,7 +1,7 @@
-"""Holds a user's code to its stored runs, by training one of them again.
+"""Notices when a user's code has changed without its fingerprint, by comparing repeated runs.
 
-A fingerprint cannot see a configuration file, an environment variable or a file of weights.
-Training repeats to the bit, though, so a run that comes out otherwise is of another version.
+A fingerprint cannot see a configuration file, an environment variable or a file of weights. But
+training repeats to the bit, so a run with different results must be of another version.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
 Fingerprints = Mapping[tuple[str, str], str]  # the plug-ins' present ones, by kind and name
-PARTS = ("model", "task", "optimizer")  # a change in one of the first two starts a new board
+PARTS = ("model", "task", "optimizer")  # a new model or task starts a new board
 RAN = ("succeeded", "diverged")
 
 
@@ -33,6 +33,7 @@ def read_superseded(connection: sa.Connection) -> set[str]:
 
 
 def present_fingerprints(connection: sa.Connection, sources: Fingerprints) -> Fingerprints:
+    """Replace each source's fingerprint with that of its latest version."""
     superseded = read_superseded(connection)
     return {key: latest_version(*key, code, superseded) for key, code in sources.items()}
 
@@ -61,7 +62,10 @@ def has_repeated(connection: sa.Connection, check: Row, stored: Row) -> bool:
 
 
 def _stored_twin(connection: sa.Connection, job: Row) -> Row | None:
-    """Find a run of the same work from before the job's study, whose own runs share a version."""
+    """Find the stored run that this job checks, or else an earlier one of the same work.
+
+    Only runs from before the job's study count, since a study's own runs share one version.
+    """
     table, studies = tables.jobs, tables.studies
     began = connection.scalar(sa.select(studies.c.created_at).filter_by(id=job.study_id))
     is_same_work = table.c.work_key == work_key(JobSpec(**job.spec), job.stop_after)

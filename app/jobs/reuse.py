@@ -1,4 +1,4 @@
-"""Finished runs that a study takes in place of repeating them.
+"""Lets a study take the results of finished runs in place of repeating them.
 
 It takes a copy, so deleting either study leaves the other whole. Only a worker knows its hardware
 and its data, so it is offered the runs of the same work, and takes one that matches.
@@ -22,7 +22,7 @@ from optbench.schema.job_results import Environment
 
 
 def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[int, Any]]:
-    """For each of a study's jobs, the environments of finished runs of its work, by their ids."""
+    """Find the finished runs that each job could reuse, as their environments by their ids."""
     keys = {
         job.id: work_key(JobSpec(**job.spec), job.stop_after)
         for job in claimed
@@ -45,14 +45,18 @@ def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[
         job.id: {
             run.id: run.environment
             for run in finished[keys[job.id]]
-            if _serves(run, job, entries[job.entry].trusted)
+            if _can_stand_in(run, job, entries[job.entry].trusted)
         }
         for job in claimed
     }
 
 
-def _serves(run: Row, job: Row, trusted: Container[int]) -> bool:
-    """A seed needs times and a whole run, which a trial that shared or stopped lacks."""
+def _can_stand_in(run: Row, job: Row, trusted: Container[int]) -> bool:
+    """Tell whether a finished run can stand in for a job.
+
+    A seed needs times and a whole run, which a trial that shared a GPU or was stopped lacks. A run
+    of a user's code must also be from a `trusted` study.
+    """
     is_partial = Environment(**run.environment).launch == "shared" or (
         run.rung is not None and run.status == "diverged"
     )
@@ -62,7 +66,7 @@ def _serves(run: Row, job: Row, trusted: Container[int]) -> bool:
 
 
 def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:
-    """Gives `job` the source's results, and returns its status. None if it has been deleted."""
+    """Copy the source's results to `job`, and return its status, or None if it was deleted."""
     source = job_rows.find(connection, source_id)
     if not source:
         return None

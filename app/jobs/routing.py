@@ -1,4 +1,4 @@
-"""Which queue a job waits on, and its place there."""
+"""Decides which queue a job waits on, and its place there."""
 
 from collections import Counter
 from typing import Any
@@ -17,12 +17,12 @@ QUEUES = {"any": ("cpu", "cuda"), "cpu": ("cpu",), "cuda": ("cuda",)}  # for a j
 
 
 def study_queue(study_id: int) -> str:
-    """The queue of workers that run one study and nothing else."""
+    """Name the queue of the workers that run one study and nothing else."""
     return f"{STUDY_PREFIX}{study_id}"
 
 
 class Router:
-    """Issues tickets within one transaction, by the workers that are live in it."""
+    """Issues tickets within one transaction, given the workers that were live when it began."""
 
     def __init__(self, backend: Backend, connection: sa.Connection) -> None:
         self._queue, self.connection = backend.queue, connection
@@ -33,15 +33,18 @@ class Router:
 
     @property
     def gpu_is_live(self) -> bool:
-        """Or about to be: a study that chose the CPU meanwhile would never find a worker."""
+        """Tell whether a GPU worker is live, or about to be started.
+
+        A study that chose the CPU while that worker started would never find a worker.
+        """
         return "cuda" in self._served or (self._starts_gpu_worker and "cpu" not in self._served)
 
     def count_workers(self, job: Row) -> int:
-        """Those on its queue that can run it."""
+        """Count the workers on the job's queue that can run it."""
         return sum(w.queue == job.queue and not _obstacle(w, job) for w in self._live)
 
     def may_serve(self, queue: str) -> sa.ColumnElement[bool]:
-        """The jobs that a worker of that queue may take up."""
+        """Build the condition for the jobs that a worker of that queue may take up."""
         if queue.startswith(STUDY_PREFIX):
             return job_table.c.study_id == int(queue.removeprefix(STUDY_PREFIX))
         private = [name for name in self._served if name.startswith(STUDY_PREFIX)]
@@ -51,6 +54,7 @@ class Router:
         return job_table.c.device.in_(("any", queue)) & ~has_own_workers
 
     def route(self, device: str, study_id: int | None, current: str | None) -> str:
+        """Choose a job's queue: its study's, its device's, or else one that has workers."""
         if study_id and study_queue(study_id) in self._served:
             return study_queue(study_id)
         if device != "any":
@@ -80,14 +84,15 @@ class Router:
             self.feed_study(job.study_id)
 
     def park(self, job: Row, **columns: Any) -> None:
-        """Void its ticket, until a worker that has what it needs takes it up."""
+        """Set a job aside with no valid ticket, until a worker that has what it needs takes it."""
         columns |= {"status": "queued", "ticket": job.ticket + 1, "queue": job_rows.PARKED}
         job_rows.update(self.connection, job.id, **columns, worker_id=None, stage=None)
 
     def feed_study(self, study_id: int) -> None:
         """Give tickets to a study's next few jobs.
 
-        Studies then take turns, and a large one is quick to submit, move and cancel.
+        With only a few tickets each, studies take turns, and a large one is quick to submit, move
+        and cancel.
         """
         queued = (job_table.c.study_id == study_id) & (job_table.c.status == "queued")
         issued = sa.select(job_table.c.queue, *job_rows.NEEDS).where(queued, job_table.c.ticket > 0)
@@ -95,13 +100,13 @@ class Router:
         parked = [tuple(needs) for queue, *needs in rows if queue == job_rows.PARKED]
         if (room := 2 * len(self._live) + 2 - (len(rows) - len(parked))) > 0:
             query = job_table.select().where(queued, job_table.c.ticket == 0).order_by("id")
-            if parked:  # more of their kind would only join them, and hold up the rest
+            if parked:  # more jobs with those needs would be parked too, and hold up the rest
                 query = query.where(sa.tuple_(*job_rows.NEEDS).not_in(set(parked)))
             for job in self.connection.execute(query.limit(room).with_for_update()).all():
                 self.issue(job)
 
     def why_waiting(self, job: Row) -> str | None:
-        """What keeps a queued job from running, if it is more than the jobs ahead of it."""
+        """Say why no live worker can run a queued job, or None if it only waits its turn."""
         if job.status != "queued":
             return None
         own = study_queue(job.study_id) if job.study_id else None
@@ -119,7 +124,7 @@ class Router:
         )
 
     def why_study_waits(self, study_id: int) -> str | None:
-        """The same, for any of a study's jobs."""
+        """Say why no live worker can run one of a study's queued jobs, if that is so."""
         kinds = sa.select(*job_table.c["status", "study_id", "device"], *job_rows.NEEDS).distinct()
         queued = self.connection.execute(kinds.filter_by(study_id=study_id, status="queued"))
         return min(filter(None, map(self.why_waiting, queued)), default=None)

@@ -1,4 +1,4 @@
-"""Who is working."""
+"""Reads and writes the rows of workers, with their heartbeats."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from app.database.tables import workers
 
 
 def beat(connection: sa.Connection, row: dict[str, Any]) -> None:
+    """Record a worker's heartbeat and state, adding its row if it has none."""
     changing = {name: row.get(name) for name in ("state", "problem", "eager", "lacks")}
     changing["heartbeat_at"] = Now()
     statement = upsert(connection, workers).values(row | changing | {"started_at": Now()})
@@ -17,6 +18,7 @@ def beat(connection: sa.Connection, row: dict[str, Any]) -> None:
 
 
 def every(connection: sa.Connection, timeout: float) -> Sequence[Row]:
+    """List the workers, each with `live`: whether its last heartbeat was within `timeout`."""
     live = (workers.c.heartbeat_at > Now() - timeout).label("live")
     return connection.execute(sa.select(workers, live).order_by(workers.c.started_at)).all()
 

@@ -1,4 +1,4 @@
-"""What logs hold that is not training: repeats after a resume, placeholders and closing rows."""
+"""Removes what is not training from a log: repeats after a resume, placeholders, closing rows."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ SCORES = (("val_loss", "val_accuracy"), ("test_loss", "test_accuracy"))
 
 
 def surviving(positions: Floats) -> NDArray[np.bool_]:
-    """The rows that were not trained again, after a resume went back to or before them."""
+    """Mark the rows to keep: those that no later resume went back to and trained again."""
     lowest_later = np.minimum.accumulate(np.append(positions, np.inf)[::-1])[::-1][1:]
     kept: NDArray[np.bool_] = positions < lowest_later
     return kept
@@ -29,7 +29,10 @@ def repeats_note(kept: NDArray[np.bool_]) -> str:
 
 
 def without_repeats(entries: Sequence[LoggedEpoch], notes: list[str]) -> list[LoggedEpoch]:
-    """Copies. A row that only adds other readings to its epoch is merged into it."""
+    """Copy the entries, leaving out those that were trained again after a resume.
+
+    A row that only adds other readings to its epoch is merged into that epoch.
+    """
     merged: list[LoggedEpoch] = []
     for entry in entries:
         given = {name: value for name, value in entry if value is not None}
@@ -48,13 +51,14 @@ def without_repeats(entries: Sequence[LoggedEpoch], notes: list[str]) -> list[Lo
 
 
 def clear_placeholders(entries: Sequence[LoggedEpoch], notes: list[str]) -> None:
-    """Tools write 0, or -1, for what they did not measure."""
+    """Clear the 0 or −1 that tools write for what they did not measure, in place."""
     cleared = set()
     for loss_name, accuracy_name in SCORES:
         losses, accuracies = (_readings(entries, name) for name in (loss_name, accuracy_name))
         no_loss = (losses == 0) | ((losses == -1) & ~(np.abs(losses + 0.5) < 0.5).any())
         no_accuracy = accuracies == 0
-        # Zeros that end a run, beside a loss or for longer than ever before, may be a collapse.
+        # Zero accuracies that end a run, for longer than ever before, may be a real collapse. Keep
+        # them, unless the loss beside them is a placeholder too.
         if accuracies.max(initial=0, where=~np.isnan(accuracies)) > 0:
             start = lost_from(no_accuracy, np.zeros_like(no_accuracy))
             no_accuracy[start:] &= no_loss[start:]
@@ -68,7 +72,7 @@ def clear_placeholders(entries: Sequence[LoggedEpoch], notes: list[str]) -> None
 
 
 def _clear_zero_losses(entries: Sequence[LoggedEpoch], notes: list[str]) -> None:
-    """A loss that drops to exactly 0 from far above has not converged."""
+    """Read a training loss that drops to exactly 0 from far above as unmeasured, or as NaN."""
     trained = [entry for entry in entries if entry.train_loss is not None]
     losses = _readings(trained, "train_loss")
     real = losses[np.isfinite(losses) & (losses != 0)]
@@ -87,9 +91,10 @@ def _clear_zero_losses(entries: Sequence[LoggedEpoch], notes: list[str]) -> None
 
 
 def lost_from(absent: NDArray[np.bool_], not_finite: NDArray[np.bool_]) -> int:
-    """The index from which a reading is gone for good; the length, if it is not.
+    """Return the index from which a reading is gone for good, or the length if it is not.
 
-    One that is logged only now and then also ends in a gap, but in no longer one than before.
+    A reading that is logged only now and then also ends in a gap, so the last gap counts only if
+    it is longer than all the earlier ones.
     """
     gone = absent | not_finite
     start = last_stretch(gone)
@@ -103,7 +108,7 @@ def lost_from(absent: NDArray[np.bool_], not_finite: NDArray[np.bool_]) -> int:
 
 
 def has_diverged(entries: Sequence[LoggedEpoch], notes: list[str]) -> bool:
-    """Whether the log ends in losses that are not finite, which JSON writes as null."""
+    """Tell whether the log ends in losses that are not finite, which JSON writes as null."""
     if all(e.train_loss is None and e.val_loss is None and e.test_loss is None for e in entries):
         return _never_had_a_loss(entries, notes)
     trained = any(entry.train_loss is not None for entry in entries)
@@ -123,7 +128,10 @@ def has_diverged(entries: Sequence[LoggedEpoch], notes: list[str]) -> bool:
 
 
 def _never_had_a_loss(entries: Sequence[LoggedEpoch], notes: list[str]) -> bool:
-    """Null losses are NaN, unless accuracy was gained or the writer puts null for every measure."""
+    """Tell whether a log whose every loss is null has diverged.
+
+    Null is read as NaN, unless the accuracy moved or the tool writes null for every measure.
+    """
     given = [entry.model_fields_set for entry in entries]
     if len(entries) < 2 or not all(fields & {"train_loss", "val_loss"} for fields in given):
         return False
@@ -145,7 +153,7 @@ def _never_had_a_loss(entries: Sequence[LoggedEpoch], notes: list[str]) -> bool:
 
 
 def _is_closing(entries: Sequence[LoggedEpoch]) -> bool:
-    """Whether the last row is an evaluation after training, such as Lightning's test."""
+    """Tell whether the last row is an evaluation after training, such as Lightning's test."""
     is_first_test = entries[-1].test_accuracy is not None and all(
         entry.test_accuracy is None for entry in entries[:-1]
     )

@@ -1,4 +1,4 @@
-"""Chooses a column for each role, and says where another would have done."""
+"""Chooses the column for each role, such as the training loss, and notes any close rivals."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -16,9 +16,9 @@ MEASURES: tuple[Role, ...] = (
     *("train_loss", "val_loss", "test_loss", "val_accuracy", "test_accuracy", "seconds"),
 )
 NO_COLUMN = "none"
-ALWAYS_PERCENT = ("eval_top1", "test_acc1")  # timm's, and DeiT's and MAE's
-LISTED = 6
-RIVAL_DOUBT = 0.3  # a column with less than this much more doubt would have done as well
+ALWAYS_PERCENT = ("eval_top1", "test_acc1")  # columns of timm, and of DeiT and MAE
+LISTED = 6  # the most names in a message
+RIVAL_DOUBT = 0.3  # a column whose doubt is within this of the best one's would do as well
 
 
 def option_of(role: Role) -> str:
@@ -31,11 +31,13 @@ def listed(names: list[str], most: int = LISTED) -> str:
 
 
 def parts_of(choice: str) -> list[str]:
-    """Columns joined by + are added."""
+    """Split a choice such as "a + b" into the columns that are to be added."""
     return [part.strip() for part in choice.split("+")]
 
 
 class Columns:
+    """Holds the columns for each role: those that the user named, or else the likeliest by name."""
+
     def __init__(self, table: Table, named: Mapping[Role, str]) -> None:
         self._table, self.cells = table, Cells(table)
         self.names: dict[Role, list[str]] = {}
@@ -68,7 +70,7 @@ class Columns:
         return self._as_share(role, values) if role.endswith("accuracy") else values
 
     def own(self, names: Iterable[str]) -> dict[str, Floats]:
-        """Those of these columns that the table has."""
+        """Read those of these columns that the table has, by their exact names."""
         return {name: self.cells.numbers(name) for name in names if name in self._table.cells}
 
     def _named(self, role: Role, choice: str) -> list[str]:
@@ -83,8 +85,9 @@ class Columns:
         return names
 
     def _choose(self, role: Role, fitting: dict[str, Meaning]) -> list[str]:
+        """Pick the likeliest of the `fitting` columns for `role`, and note an uncertain choice."""
         counts: dict[str, int] = {}
-        limit = math.inf  # past which a column is not read, so its cells cannot get in the way
+        limit = math.inf  # a column with more doubt is not read, so its bad cells raise no error
         for name in sorted(fitting, key=lambda name: fitting[name].doubt):
             if fitting[name].doubt < limit:
                 counts[name] = self._count(name, role)
@@ -92,7 +95,8 @@ class Columns:
                     limit = min(limit, fitting[name].doubt + RIVAL_DOUBT)
         if any(count and fitting[name].has_split for name, count in counts.items()):
             counts = {name: count for name, count in counts.items() if fitting[name].has_split}
-        # A trainer's closing summary repeats a name, with one value.
+        # Prefer columns with several values, as a trainer's closing summary adds ones with just
+        # one.
         enough = 2 if role == "seconds" and len(self._table) > 1 else 1
         enough = max(enough, min(2, max(counts.values(), default=0)))
         doubts = {name: fitting[name].doubt for name, count in counts.items() if count >= enough}
@@ -103,7 +107,7 @@ class Columns:
         least = min(doubts.values())
         best = [name for name, doubt in doubts.items() if doubt == least]
         if role.endswith("loss") and any("box" in words_of(name) for name in best):
-            return list(doubts)  # a detector's loss is logged only in its parts
+            return list(doubts)  # an object detector logs only the parts of its loss
         rivals = [name for name, doubt in doubts.items() if name != best[0] and doubt < limit]
         if rivals and role in MEASURES and not words_of(best[0]) & OTHER_SCORE:
             self.notes.append(
@@ -118,7 +122,7 @@ class Columns:
         return best[:1]
 
     def _count(self, name: str, role: Role) -> int:
-        """Its numbers. A column of text, such as the loss function's name, has none."""
+        """Count a column's numbers. One of text, such as the loss function's name, has none."""
         try:
             return int((~np.isnan(self.cells.numbers(name))).sum())
         except LogError as error:
@@ -130,6 +134,7 @@ class Columns:
             return 0
 
     def _as_share(self, role: Role, values: Floats) -> Floats:
+        """Convert accuracies to fractions, if they are percentages."""
         name = self.names[role][0]
         values = np.where(np.isfinite(values) & (values >= 0), values, np.nan)
         highest = np.nanmax(values, initial=0)

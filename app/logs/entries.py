@@ -1,4 +1,4 @@
-"""A gathered log as the epochs that `POST /diagnose` takes."""
+"""Turns a log's groups of rows into the epochs that `POST /diagnose` takes."""
 
 import math
 from typing import Any
@@ -24,16 +24,17 @@ OWN_READINGS = {
         if name != "gpu_throttle_reasons"
     },
 }
-UNIX_SECONDS = 1e9  # a clock's readings are above this, and no run's times are
+UNIX_SECONDS = 1e9  # timestamps are above this, and a run's durations never are
 DAY = SECONDS_IN["day"]
 SPREADSHEET_DAYS = (40_000, 60_000)  # the years 2009 to 2064
-SHORTEST_CLOCKED = 0.1  # seconds in a group, below which a clock shows only the logging
+# Seconds between groups, below which timestamps show only how fast the rows were written.
+SHORTEST_CLOCKED = 0.1
 
 
 def entries_of(
     gathering: Gathering, columns: Columns, times: Times, unit_name: str | None
 ) -> tuple[list[Any], Times, float]:
-    """Also whether their times are totals, and the log's unit of time in seconds."""
+    """Return the epochs, whether their times are totals, and the log's unit of time in seconds."""
     readings, unit = gathering.readings(), 1.0
     steps = gathering.columns.get("step")
     if steps is not None:
@@ -58,7 +59,7 @@ def entries_of(
             if not math.isnan(value):
                 entry[field] = value
     _add_own_readings(entries, gathering, columns)
-    marks = columns.own(["evidence/resumed"]).values()  # of an event file that follows another
+    marks = columns.own(["evidence/resumed"]).values()  # set where one event file follows another
     marked = [np.flatnonzero(mark[gathering.rows] == 1) for mark in marks]
     for group in gathering.group[np.concatenate([gathering.resumed, *marked])]:
         entries[group].setdefault("evidence", {})["resumed"] = True
@@ -74,6 +75,7 @@ def entries_of(
 
 
 def _unit_of(name: str, times: Floats) -> float:
+    """Guess a time column's unit in seconds, from its name or else from the size of its values."""
     if (named := time_unit(name)) != 1:
         return named
     first = np.nanmin(times, initial=np.inf)
@@ -87,7 +89,7 @@ def _unit_of(name: str, times: Floats) -> float:
 
 
 def _time_of_day(name: str, seconds: Floats) -> Floats | None:
-    """Cells such as 14:07:11 that always move on, if past midnight, as a clock's readings."""
+    """Read cells such as 14:07:11 as a clock, if they always advance, allowing for midnight."""
     rows = ~np.isnan(seconds)
     if rows.sum() < 4 or words_of(name) & {"epoch", "duration"} or seconds[rows].max() > DAY:
         return None
@@ -99,6 +101,7 @@ def _time_of_day(name: str, seconds: Floats) -> Floats | None:
 def _times(
     gathering: Gathering, seconds: Floats, name: str, kind: Times, columns: Columns
 ) -> tuple[dict[str, Floats], Times]:
+    """Give each group its time and its steps, and say whether the times are totals."""
     rows = np.flatnonzero(~np.isnan(seconds))
     steps, words = gathering.columns.get("step"), words_of(name)
     has_one_each = len(rows) == len(np.unique(gathering.group[rows]))
@@ -132,7 +135,7 @@ def _times(
 
 
 def _is_steady(times: Floats) -> bool:
-    """Whether a climb is a clock's. An "elapsed" time may be each row's own, and creep up."""
+    """Tell whether times climb as a total does. An "elapsed" time may be each row's own instead."""
     return bool((np.diff(times) > 0).mean() > 0.5 and times.max() > 1.5 * times[0]) or (
         len(times) >= 8 and bool((np.diff(times) > 0).all())
     )
@@ -141,6 +144,7 @@ def _is_steady(times: Floats) -> bool:
 def _add_own_readings(
     entries: list[dict[str, Any]], gathering: Gathering, columns: Columns
 ) -> None:
+    """Add the phases and evidence to the entries, if the log is an export of one of our jobs."""
     if not columns.own(name for name, (part, _) in OWN_READINGS.items() if part == "phases"):
         return
     for name, values in columns.own(OWN_READINGS).items():
@@ -151,7 +155,10 @@ def _add_own_readings(
 
 
 def _mark_blanks(entries: list[dict[str, Any]], columns: Columns) -> None:
-    """pandas writes NaN as an empty cell. One such row may only be an epoch that has just begun."""
+    """Set empty losses to null where they may stand for NaN, which pandas writes as empty.
+
+    A single empty row at the end is left alone, as its epoch may have only just begun.
+    """
     trained = ["train_loss" in entry for entry in entries]
     nulls: list[str] = []
     if any(trained) and not any(trained[-2:]):

@@ -12,7 +12,7 @@ from optbench.schema.measures import Epoch, Evidence, Phases, Reading
 
 MAX_EPOCHS = 10_000
 LARGEST_COUNT = 2**53  # JSON readers round larger integers
-ROUNDINGS = (1, 0.1, 0.01)
+ROUNDINGS = (1, 0.1, 0.01)  # to which logs commonly round their times
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT)]
@@ -62,7 +62,7 @@ class ReadEpoch(Epoch):
 
 
 def time_resolution(epochs: Sequence[ReadEpoch], unit: float) -> float:
-    """The seconds that the times are rounded to, or 0."""
+    """Return the number of seconds that the times are rounded to, or 0 if they are not."""
     times = column(epoch.seconds for epoch in epochs if epoch.seconds)
     for rounding in ROUNDINGS:
         counts = times / (rounding * unit)
@@ -72,9 +72,9 @@ def time_resolution(epochs: Sequence[ReadEpoch], unit: float) -> float:
 
 
 def are_totals(times: Floats, positions: Floats) -> bool:
-    """Whether times climb as a clock does: always, and from about one row's worth.
+    """Tell whether times are running totals: they climb, and begin at about one row's time.
 
-    `positions` are the rows' epochs or steps. A clock may start again at a resume.
+    `positions` are the rows' epochs or steps. A total may start again at a resume.
     """
     gains = np.diff(times)
     falls = np.flatnonzero(gains <= 0)
@@ -91,12 +91,12 @@ def are_totals(times: Floats, positions: Floats) -> bool:
 
 
 def _restarts(times: Floats, gains: Floats, falls: np.ndarray) -> bool:
-    """Whether the times fall only to a fraction of what they had reached, or stand still."""
+    """Tell whether each fall in the times is a clock that started again or stood still."""
     return bool(((gains[falls] == 0) | (times[falls + 1] < 0.6 * times[falls])).all())
 
 
 def separate_totals(epochs: Sequence[ReadEpoch], kind: Times, notes: list[str]) -> None:
-    """Give each epoch its own time and its own count of steps."""
+    """Replace running totals of time and of steps with each epoch's own, in place."""
     timed = [epoch for epoch in epochs if epoch.seconds is not None]
     times, numbers = column(e.seconds for e in timed), column(e.epoch for e in timed)
     is_measured = any(epoch.phases or epoch.evidence.cpu_seconds for epoch in timed)
@@ -117,7 +117,7 @@ def separate_totals(epochs: Sequence[ReadEpoch], kind: Times, notes: list[str]) 
 
 
 def _gains(totals: Floats, spans: Floats) -> Floats:
-    """For each epoch. The first counts only if the total plainly began with it."""
+    """Turn totals into amounts per epoch. The first is NaN unless the total plainly began there."""
     gains = np.diff(totals, prepend=0.0) / np.nan_to_num(spans, nan=1.0)
     if len(gains) > 1 and not gains[0] <= 3 * gains[1]:
         gains[0] = np.nan
@@ -129,4 +129,6 @@ def _totals_note(each: Floats, is_guess: bool) -> str:
     if 1 < len(each) <= 4:
         listed = ", ".join(written(seconds) for seconds in each)
         note += f" They are {listed} s, and the last takes {against(each[-1], each[0])}."
-    return note + " If they are each epoch's own, set `times` to `each`." * is_guess
+    if is_guess:
+        note += " If they are each epoch's own, set `times` to `each`."
+    return note

@@ -23,12 +23,12 @@ from optbench.schema.job_results import Diagnosis
 MAX_BYTES = 256 << 20
 MAX_UPLOAD_BYTES = 64 << 20  # on the dashboard, where the service reads it
 EVENTS = "events.out.tfevents*"
-DEPTH = 3
+DEPTH = 3  # levels of subfolders that are searched for a log
 TimeUnit = Literal["ms", "s", "min", "h"]
 
 
 class LogOptions(BaseModel):
-    """Each role takes a column's name, several joined by +, or `none`."""
+    """Says how to read a log. Each role takes a column's name, several joined by +, or `none`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -49,6 +49,7 @@ class LogOptions(BaseModel):
         return {role: choice for role in ROLES if (choice := getattr(self, role))}
 
     def wants(self, name: str) -> bool:
+        """Tell whether a column may be of use, and so must be kept."""
         is_named = any(name in (choice, *parts_of(choice)) for choice in self.named.values())
         is_known = name in OWN_READINGS or layouts.shapes_the_table(name) or meaning_of(name)
         return is_named or bool(is_known)
@@ -65,7 +66,7 @@ class LogDiagnosis(Diagnosis):
 
 
 def diagnose_log(log: Any, **options: Any) -> LogDiagnosis:
-    """`log` is a path, a file's bytes, a list of records, or a mapping of names to lists."""
+    """Diagnose a log: a path, a file's bytes, a list of records, or a mapping of names to lists."""
     try:
         chosen = LogOptions(**options)
     except ValidationError as error:
@@ -145,6 +146,7 @@ def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
 
 
 def _in_windows(text: str) -> str:
+    """Reword a message for a log that was judged in windows, and not in epochs."""
     text = re.sub(r"\ban epoch", "a window", text)
     return text.replace("epoch", "window").replace("Epoch", "Window")
 
@@ -157,14 +159,17 @@ USUAL_NAMES = (
 
 
 def log_in(folder: Path) -> tuple[Path, list[Path], str]:
-    """A run's folder, its log or its event files, and a note on which was chosen."""
+    """Find the log in a run's folder, or that of the newest run in a folder of runs.
+
+    Returns the run's folder, its log or its event files, and a note on which was chosen.
+    """
     runs: dict[Path, list[Path]] = {}
     for name in USUAL_NAMES:
         found = defaultdict(list)
         for depth in range(DEPTH + 1):
             for file in sorted(filter(Path.is_file, folder.glob("*/" * depth + name))):
                 is_apart = name != EVENTS or file.parent == folder or file.parent in runs
-                is_part = not is_apart and _is_one_writer(file.parent)
+                is_part = not is_apart and _holds_part_of_a_run(file.parent)
                 found[file.parents[is_part]].append(file)
         runs = found | runs
     if not runs:
@@ -177,8 +182,11 @@ def log_in(folder: Path) -> tuple[Path, list[Path], str]:
     return run, files, f"Read from this folder: {what}{where}{newest}."
 
 
-def _is_one_writer(folder: Path) -> bool:
-    """Whether it holds a part of a run: Keras's `validation`, or `loss_val` from `add_scalars`."""
+def _holds_part_of_a_run(folder: Path) -> bool:
+    """Tell whether a folder holds only a part of a run's event files.
+
+    Keras writes to `validation`, for example, and `add_scalars` to folders such as `loss_val`.
+    """
     ending = re.split(r"[\W_]", folder.name)[-1]
     return bool(split_of(words_of(ending)) or any(folder.parent.glob(EVENTS)))
 

@@ -24,10 +24,11 @@ SCORES: tuple[Role, ...] = ("val_loss", "val_accuracy", "test_loss", "test_accur
 
 
 class Gathering:
-    """The rows that have the main measure, the training loss if there is one, set the groups.
+    """Assigns each row of a log to a group, which is an epoch or a window.
 
-    Any other row joins its own epoch, or else the main row before it: its step may be counted in
-    another way, as in an event file.
+    The "main" rows define the groups. They are those with the training loss, or else with the first
+    measure that the log has. Any other row joins its own epoch, or else the main row before it,
+    since its step may be counted in another way, as in an event file.
     """
 
     def __init__(self, columns: dict[Role, Floats]) -> None:
@@ -36,7 +37,7 @@ class Gathering:
         if not (measures := [role for role in MEASURES if role in self.columns]):
             raise LogError("none of its losses, accuracies or times is a possible value")
         self._leading = measures[0]
-        self.rows = np.arange(len(columns[self._leading]))  # of the table, that are kept
+        self.rows = np.arange(len(columns[self._leading]))  # the table's rows that are kept
         self._settle_counts()
         self._interleave()
         self.resumed = self._drop_repeats()
@@ -53,6 +54,7 @@ class Gathering:
         self.rows = self.rows[rows]
 
     def _settle_counts(self) -> None:
+        """Fill gaps in epochs and steps, put the oldest row first, and drop steps that restart."""
         counts: tuple[Role, ...] = ("epoch", "step")
         for role in counts:
             if role in self.columns:
@@ -66,11 +68,11 @@ class Gathering:
                 self._select(slice(None, None, -1))
         if "epoch" in self.columns and "step" in self.columns:
             epochs, steps = (np.diff(self.columns[role][self._main]) for role in counts)
-            if 2 * (steps[epochs > 0] <= 0).sum() > (epochs > 0).sum():  # counted in each epoch
+            if 2 * (steps[epochs > 0] <= 0).sum() > (epochs > 0).sum():  # steps restart each epoch
                 del self.columns["step"]
 
     def _interleave(self) -> None:
-        """For a log that lists all of one measure, and then all of the next."""
+        """Sort the rows by epoch or step, if the log lists all of one measure and then the next."""
         main, position = self._main, self.columns.get("epoch", self.columns.get("step"))
         if position is None or main[-1] - main[0] >= len(main):
             return
@@ -81,7 +83,7 @@ class Gathering:
             self._select(np.argsort(position, kind="stable"))
 
     def _drop_repeats(self) -> Rows:
-        """Returns the rows at which the run was resumed."""
+        """Drop the rows that were trained again, and return those at which the run resumed."""
         main, position = self._main, self.columns.get("step", self.columns.get("epoch"))
         if position is None or len(main) < 2:
             return main[:0]
@@ -89,7 +91,7 @@ class Gathering:
         if "epoch" in self.columns and (np.diff(self.columns["epoch"][main]) >= 0).all():
             at = self.columns["epoch"][main] if (np.diff(at) < 0).any() else at
         is_new = np.diff(at, prepend=np.nan) != 0
-        is_shared = is_new.mean() < 0.7  # by many rows, so that only a fall is a resume
+        is_shared = is_new.mean() < 0.7  # rows share positions, so only a fall shows a resume
         kept = surviving(at[is_new])[is_new.cumsum() - 1] if is_shared else surviving(at)
         if kept.all():
             return main[:0]
@@ -100,7 +102,10 @@ class Gathering:
         return np.flatnonzero((rows & ~np.append(True, rows[:-1]))[rows])
 
     def _align_steps(self) -> None:
-        """A step that does not lie between those of the main rows around it is of another count."""
+        """Give a row the step of the main row before it, if its own is counted in another way.
+
+        That shows in a step that does not lie between those of the main rows around it.
+        """
         if (steps := self.columns.get("step")) is not None:
             before = np.searchsorted(self._main, np.arange(len(steps)), "right")
             bounds = np.concatenate([[0], steps[self._main], [np.inf]])
@@ -108,6 +113,7 @@ class Gathering:
             self.columns["step"] = np.where(fits, steps, bounds[before])
 
     def _number_rows(self) -> Floats:
+        """Return each row's epoch or, if the log has no usable epochs, its window."""
         main, epochs, steps = self._main, self.columns.get("epoch"), self.columns.get("step")
         if epochs is not None:
             # A fraction of an epoch belongs to the epoch that it leads up to.
@@ -142,13 +148,13 @@ class Gathering:
         return np.minimum(owner // size, max(0, round(len(main) / size) - 1)) + 1.0
 
     def _window_size(self) -> int:
-        """In main rows: enough to steady the noise of single batches."""
+        """Choose how many main rows make a window: enough to steady the noise of single batches."""
         count = len(self._main)
         steadying = min(math.ceil((self._noise() / STEADY) ** 2), count // FEWEST_WINDOWS)
         return max(1, steadying, math.ceil(count / WINDOWS) if count > 2 * WINDOWS else 1)
 
     def _noise(self) -> float:
-        """Of the training loss from row to row, as a share of it."""
+        """Estimate the training loss's noise from row to row, as a share of the loss."""
         losses = self.columns.get("train_loss", np.empty(0))
         return jitter(np.log(losses[np.isfinite(losses) & (losses > 0)][:NOISE_ROWS]))
 
@@ -157,14 +163,14 @@ class Gathering:
         return int(self.group[self._main[-1]])
 
     def last(self, values: Floats) -> Floats:
-        """Each group's last reading, or NaN."""
+        """Return each group's last reading, or NaN."""
         rows = np.flatnonzero(~np.isnan(values))
         lasts = np.full(len(self.numbers), np.nan)
         lasts[self.group[rows]] = values[rows]
         return lasts
 
     def total(self, values: Floats) -> Floats:
-        """Each group's sum of its finite readings, or NaN."""
+        """Return the sum of each group's finite readings, or NaN."""
         rows = np.isfinite(values)
         counts = np.bincount(self.group[rows], minlength=len(self.numbers))
         sums = np.bincount(self.group[rows], values[rows], len(self.numbers))
@@ -174,7 +180,7 @@ class Gathering:
         return self.total(values) / self.total(np.where(np.isfinite(values), 1.0, np.nan))
 
     def readings(self) -> dict[str, Floats]:
-        """Each group's measures but its time. Infinity is a loss that was not finite."""
+        """Return each group's measures, except its time. Infinity is a loss that was not finite."""
         found: dict[str, Floats] = {}
         for role in (*SCORES, "train_loss", "lr"):
             if (values := self.columns.get(role)) is None:
@@ -192,7 +198,7 @@ class Gathering:
         return found
 
     def first_loss(self) -> float | None:
-        """The first logged loss, if the run exploded so soon that the first mean would hide it."""
+        """Return the first logged loss, if the run exploded so soon that a mean would hide it."""
         if self._leading != "train_loss":
             return None
         losses, main = self.columns["train_loss"], self._main
@@ -203,7 +209,10 @@ class Gathering:
 
 
 def _filled(values: Floats) -> Floats:
-    """A row without a count has the next row's, as a rate that is logged before its epoch."""
+    """Give each row that lacks an epoch or a step that of the next row.
+
+    Some tools log the rate in a row of its own, before the epoch that it belongs to.
+    """
     known = np.flatnonzero(~np.isnan(values))
     following = np.searchsorted(known, np.arange(len(values))).clip(max=len(known) - 1)
     filled: Floats = values[known[following]]

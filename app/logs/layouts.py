@@ -1,4 +1,4 @@
-"""Brings a table to one run, with a column for each measure."""
+"""Reshapes a table so that it holds one run, with one column for each measure."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +14,12 @@ FOOTER_ROWS = 10
 
 
 def shapes_the_table(name: str) -> bool:
+    """Tell whether a column says which run, split or measure a row is of, or holds its value."""
     return name.lower() in (*RUN, *SPLIT, *KEY, VALUE)
 
 
 def straighten(table: Table) -> None:
+    """Drop a footer, keep only the last run, and give each measure and split its own column."""
     _drop_footer(table)
     by_name = {name.lower(): name for name in table.cells}
     for name in filter(None, map(by_name.get, RUN)):
@@ -34,7 +36,7 @@ def straighten(table: Table) -> None:
 
 
 def _drop_footer(table: Table) -> None:
-    """Totals and remarks under a table have words where the epoch or step should be."""
+    """Drop totals and remarks under a table, which have words where the epoch or step should be."""
     counts = [n for n in table.cells if (m := meaning_of(n)) and m.role in ("epoch", "step")]
     if table.lines is None or not counts:
         return
@@ -64,7 +66,7 @@ def _lacks_split(name: str) -> bool:
 
 
 def _spread(table: Table, labels: Sequence[Any], name: str, pattern: str) -> None:
-    """Replaces a column with one for each label that its rows have."""
+    """Replace a column with one for each label that its rows have."""
     columns: dict[str, list[Any]] = {}
     values = table.cells.pop(name)
     for row, (label, value) in enumerate(zip(map(str, labels), values, strict=True)):

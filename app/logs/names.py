@@ -1,4 +1,4 @@
-"""What a column's name says that it holds."""
+"""Guesses what a log's column holds from the words in its name."""
 
 import functools
 import re
@@ -23,18 +23,19 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-SPLITS = {  # the first that fits, since "train/val_loss" is a validation loss
+SPLITS = {  # the first match wins, since "train/val_loss" is a validation loss
     "val": _words("val valid validation validate eval evaluation dev holdout"),
     "test": _words("test testing"),
     "train": _words("train training tr trn"),
 }
 LOSS = _words("loss losses nll xent crossentropy cost")
-OTHER_LOSS = _words("mse rmse mae ppl perplexity")  # which stands in where none is called a loss
+OTHER_LOSS = _words("mse rmse mae ppl perplexity")  # used if no column is called a loss
 ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
-OTHER_SCORE = _words("map50 map")  # of a detector, which stands in for an accuracy
+OTHER_SCORE = _words("map50 map")  # an object detector's scores, used in place of an accuracy
 NOT_A_READING = _words(
     "best min max std var scale scaler weight coef grad norm top5 acc5 prec5 top3 k time delta"
 )
+# Words that add no doubt to the name of a loss or an accuracy.
 PLAIN = _words(
     "epoch avg average mean total metrics metric main categorical sparse binary percent pct "
     "running value scalars data phases evidence"
@@ -58,7 +59,7 @@ SPELLINGS = (
 
 class Meaning(NamedTuple):
     role: Role
-    doubt: float  # of two columns for one role, the one with less is the likelier
+    doubt: float  # of two columns for one role, the one with less doubt is chosen
     has_split: bool = True
 
 
@@ -102,6 +103,7 @@ def _is_throughput(name: str) -> bool:
 
 
 def _reading(words: frozenset[str], split: str | None) -> Meaning | None:
+    """Give a loss or an accuracy its role. Each unfamiliar word in its name adds doubt."""
     rest = words.difference(LOSS, ACCURACY, PLAIN, PER_STEP, {"%"}, *SPLITS.values())
     doubt = len(rest) + 0.5 * bool(words & PER_STEP) + 0.25 * (split is None)
     roles: dict[str | None, Role]
@@ -112,10 +114,10 @@ def _reading(words: frozenset[str], split: str | None) -> Meaning | None:
     roles = {"val": "val_accuracy", "test": "test_accuracy", None: "val_accuracy"}
     if split not in roles:
         return None
-    has_split = split is not None or "metrics" in words  # which in Ultralytics are of validation
+    has_split = split is not None or "metrics" in words  # Ultralytics means validation by it
     return Meaning(roles[split], doubt + (0 if has_split else 5), has_split)
 
 
 def time_unit(name: str) -> float:
-    """In seconds."""
+    """Return the unit of time that a column's name mentions, in seconds, or else 1."""
     return max((SECONDS_IN[word] for word in words_of(name) if word in SECONDS_IN), default=1.0)

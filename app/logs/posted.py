@@ -1,4 +1,4 @@
-"""Epochs logged anywhere: what is accepted, and how it is judged."""
+"""Validates and diagnoses a list of epochs, whether it was posted or read from a file."""
 
 from itertools import pairwise
 from typing import Self
@@ -43,7 +43,10 @@ class LoggedEpochs(BaseModel):
         return self.judge()[0]
 
     def judge(self, time_unit: float = 1.0) -> tuple[Diagnosis, list[ReadEpoch]]:
-        """Also returns the epochs as they were read. `time_unit` is the log's own, in seconds."""
+        """Return the diagnosis, and the epochs as they were read.
+
+        `time_unit` is the length of the log's own unit of time, in seconds.
+        """
         notes: list[str] = []
         entries = cleaning.without_repeats(self.epochs, notes)
         cleaning.clear_placeholders(entries, notes)

@@ -15,7 +15,7 @@ from optbench.errors import OptbenchError
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
-MAX_CELLS = 50_000_000  # in the wanted columns, each as long as the log however sparse
+MAX_CELLS = 50_000_000  # in the wanted columns; a sparse one counts at the log's full length
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "no log", "undefined", "."}
 SECONDS_IN = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
@@ -26,23 +26,26 @@ SECONDS_IN = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
     **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
-# As printed by torch, NumPy and a scheduler's list of rates; "3/10" is an epoch of ten.
+# A number as torch, NumPy or a scheduler's list of rates prints it. "3/10" is epoch 3 of 10.
 WRAPPED = re.compile(
     r"(?:tensor|np\.float\d+|array)\(\[?([^,)\]]+).*|\[([^,\]]+).*\]|(\d+) ?/ ?\d+"
 )
+# A whole number in groups of thousands, for each separator.
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+# A duration or a time of day, such as "1 day, 2:03:04".
 CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
-AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?) ?([a-z]+) ?")
+AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?) ?([a-z]+) ?")  # a part of "1h 20min"
 DASHES = str.maketrans("−–—", "---")
-SAMPLE = 2000
+SAMPLE = 2000  # cells of each column, from which the decimal mark is guessed
 
-Wanted = Callable[[str], bool]  # whether a column may be of use, since keeping one has a cost
+# Tells from its name whether a column may be of use. The others are not kept, to save work.
+Wanted = Callable[[str], bool]
 
 
 class LogError(OptbenchError, ValueError):
     """A log cannot be read. The message names the cause."""
 
-    columns: Sequence[str] = ()  # its names, where choosing among them may help
+    columns: Sequence[str] = ()  # the log's columns, if naming one of them may help
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Table:
         return len(next(iter(self.cells.values()), ()))
 
     def place(self, row: int) -> str:
+        """Name a row for a message, by its line in the file if that is known."""
         return f"row {row + 1:,}" if self.lines is None else f"line {self.lines[row]:,}"
 
     def keep(self, rows: Sequence[int]) -> None:
@@ -67,7 +71,7 @@ class Table:
 
 
 class TableBuilder:
-    """Gathers rows that each have names of their own."""
+    """Builds a table from rows that may each have different columns."""
 
     def __init__(self, wanted: Wanted) -> None:
         self._wanted = wanted
@@ -76,7 +80,7 @@ class TableBuilder:
         self.rows = 0
 
     def add(self, name: str, value: Any) -> None:
-        """To the open row."""
+        """Set a cell of the current row."""
         if name not in self._columns:
             if len(self._columns) >= MAX_COLUMNS:
                 raise LogError(f"it has over {MAX_COLUMNS:,} columns, which is the limit")
@@ -108,6 +112,8 @@ def check_size(rows: int, columns: int = 1) -> None:
 
 
 class Cells:
+    """Reads a table's cells as numbers: NaN if a cell is empty, infinity if it is not finite."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
         self._decimal_mark = _decimal_mark(table)
@@ -178,7 +184,7 @@ class Cells:
         return float(digits.replace(self._decimal_mark, "."))
 
     def _with_unit(self, text: str) -> float:
-        """A share, or seconds."""
+        """Read a percentage as a fraction, and a duration or a date as seconds."""
         if text.endswith("%"):
             return self._plain(text[:-1]) / 100
         if clock := CLOCK.fullmatch(text):
@@ -191,7 +197,7 @@ class Cells:
 
 
 def _decimal_mark(table: Table) -> str:
-    """Of the whole table, since 1,234 alone may be either."""
+    """Guess the decimal mark from the whole table, since "1,234" alone could be read either way."""
     cells = [cell for column in table.cells.values() for cell in _sample(column)]
     marks = {".": 0, ",": 0}
     for cell in cells:

@@ -1,1 +1,1 @@
-"""From the summaries of a board's jobs to scores, intervals and ranks."""
+"""Turns the summaries of a board's jobs into scores, intervals and ranks."""

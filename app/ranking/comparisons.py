@@ -1,4 +1,4 @@
-"""Which of several entries differ, with one error rate for all their pairs together.
+"""Tests which of several entries differ, with one error rate for all their pairs together.
 
 Each pair gets two t-tests, which share its part of that rate. One uses the pair's own variance. The
 other adds that of the entries which score near it, as in Smyth's moderated t (2004): three seeds
@@ -19,12 +19,13 @@ from optbench.schema.measures import Interval
 # Equal entries must be told apart at most 5% of the time, also when scores are not quite normal.
 ALPHA = 0.04
 LATER_ALPHA = 0.01  # for all later looks at a study together
-# More would let one noisy entry, on seeds that happen to agree, pass for a quiet one.
+# The most degrees of freedom that a pair borrows from its neighbours. With more, a noisy entry
+# whose seeds happen to agree could pass for a quiet one.
 BORROWED_FREEDOM = 4
 NEAR_GAPS = 2  # an entry is near a pair if it lies within this many times their gap
-NEAREST = 6  # these always count as near
-LEAST_OWN_SHARE = 0.2
-LEAST_T = 2  # no smaller one passes at `ALPHA`, however many seeds there are
+NEAREST = 6  # this many entries always count as near
+LEAST_OWN_SHARE = 0.2  # of a pair's error rate, for the test on its own variance
+LEAST_T = 2  # no smaller t passes at `ALPHA`, however many seeds there are
 Matrix: TypeAlias = NDArray[Any]
 
 
@@ -34,7 +35,10 @@ def alpha_of_look(look: int) -> float:
 
 
 class Comparisons:
-    """Of `samples`, each with two seeds or more, in a family that has `others` beside them."""
+    """Tests every pair of `samples`, each of which has two seeds or more.
+
+    `others` is the number of further entries that share the error rate, but are not compared here.
+    """
 
     def __init__(self, samples: Sequence[Sample], others: int = 0, alpha: float = ALPHA) -> None:
         self._others, self._alpha = others, alpha
@@ -48,21 +52,24 @@ class Comparisons:
         self.differ, self._level = self._step_down()
 
     def interval(self, first: int, second: int) -> Interval:
-        """Of `first` − `second`. It excludes zero exactly where they `differ`."""
+        """Return the interval of `first` − `second`. It excludes zero just if they `differ`."""
         gap, margin = float(self._gap[first, second]), float(self._margins[first, second])
         return Interval(mean=gap, low=gap - margin, high=gap + margin)
 
     def _step_down(self) -> tuple[Matrix, Matrix]:
-        """A group of g equal entries, among k undecided ones, may spend g/k of the error rate."""
+        """Decide pairs in rounds, and return which differ and each pair's final error rate.
+
+        A group of g equal entries, among k undecided ones, may spend g/k of the error rate.
+        """
         own = _p_values(self._gap, self._own_error, self._own_freedom, np.array(True))
-        # Borrowing pays for the number of pairs, and never for what a pair could not show alone.
+        # Borrowed variance only offsets the correction for many pairs. A pair must also pass the
+        # uncorrected test on its own variance.
         moderated = _p_values(self._gap, self._error, self._freedom, own < self._alpha)
         undecided = np.ones_like(own)
         while True:
             entries = max(2, np.count_nonzero(undecided.sum(1) > 1) + self._others)
-            group = np.maximum(
-                2, undecided @ undecided + self._others
-            )  # the most that a pair is in
+            # The size of the largest group of equal entries that each pair could be in.
+            group = np.maximum(2, undecided @ undecided + self._others)
             level = 2 * self._alpha / (entries * (group - 1))
             own_level = self._own_part(level)
             differ = (own < own_level) | (moderated < level - own_level)
@@ -80,12 +87,15 @@ class Comparisons:
         return np.minimum(own, moderated)  # type: ignore[no-any-return]
 
     def _own_part(self, level: Matrix) -> Matrix:
-        """All of it for the last pair left, which is then tested as if it were the only one."""
+        """Return the part of `level` that goes to the test on a pair's own variance.
+
+        The last pair left gets all of it, and so is tested as if it were the only one.
+        """
         return level * np.maximum(LEAST_OWN_SHARE, level / self._alpha)
 
 
 def _gaps(samples: Sequence[Sample]) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-    """Each pair's gap, its variance on one seed, how many seeds it has, and their freedom.
+    """Return each pair's gap, variance on one seed, number of seeds and degrees of freedom.
 
     Seeds are paired. Samples that share too few are compared by Welch's method.
     """
@@ -121,7 +131,7 @@ def _gaps(samples: Sequence[Sample]) -> tuple[Matrix, Matrix, Matrix, Matrix]:
 
 
 def _nearby_variance(means: Matrix, variance: Matrix) -> tuple[Matrix, Matrix]:
-    """For each pair, the mean variance of the pairs among the entries near it, and how many are."""
+    """Return, for each pair, the mean variance among the entries near it, and their number."""
     count, order = len(means), np.argsort(means, kind="stable")
     places, least = np.argsort(order), min(NEAREST, len(means))
     reach = NEAR_GAPS * np.abs(np.subtract.outer(means, means))
@@ -136,7 +146,10 @@ def _nearby_variance(means: Matrix, variance: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _p_values(gap: Matrix, error: Matrix, freedom: Matrix, wanted: Matrix) -> Matrix:
-    """1 where they are not `wanted` or cannot matter, as they take most of a large board's time."""
+    """Compute two-sided p-values, but give 1 where they are not `wanted` or cannot matter.
+
+    Computing all of them would take most of a large board's time.
+    """
     from scipy.special import stdtr  # kept out of the service's start-up
 
     t = np.divide(np.abs(gap), error, out=np.where(gap, np.inf, 0), where=error > 0)
@@ -148,5 +161,6 @@ def _p_values(gap: Matrix, error: Matrix, freedom: Matrix, wanted: Matrix) -> Ma
 def _critical_t(freedom: Matrix, level: Matrix) -> Matrix:
     from scipy.special import stdtrit
 
-    distinct, places = np.unique(freedom + 1j * level, return_inverse=True)  # the inverse is slow
+    # `stdtrit` is slow, so compute each distinct case once.
+    distinct, places = np.unique(freedom + 1j * level, return_inverse=True)
     return -stdtrit(distinct.real, distinct.imag / 2)[places].reshape(freedom.shape)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""A board's entries, with their scores as arrays that one finished job updates in place."""
+"""Keeps a board's entries with their scores in arrays, so that a new job rescores only one."""
 
 import math
 from collections import Counter
@@ -50,7 +50,7 @@ class Entrants:
         return sorted(+self._hardware, key=lambda name: (-self._hardware[name], name))
 
     def default_target(self) -> float | None:
-        """A hundredth short of the best entry's objective, rounded to be easier still."""
+        """Choose a target 1% short of the best entry's objective, rounded to be easier still."""
         if not self.pools:
             return None
         metric = METRICS[self.pools[0].problem.objective]
@@ -64,7 +64,7 @@ class Entrants:
         return float(digits.create_decimal_from_float(best + TARGET_MARGIN * abs(best)))
 
     def scores(self, measure: RankBy, conditions: Conditions) -> NDArray[np.void]:
-        """One `SCORE` for each pool."""
+        """Return one `SCORE` for each pool, recomputing only those that have changed."""
         scoring = measure, conditions.for_metric(measure)
         known = self._scorings.pop(scoring, None)
         scores, stale = known or (np.empty(0, SCORE), set(range(len(self.pools))))

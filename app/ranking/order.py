@@ -13,7 +13,7 @@ from app.ranking.statistics import Sample
 from optbench.schema.measures import METRICS, ON_TEST, RankBy, why_unavailable
 
 BLOCK = 200  # entries are compared this many at a time, which a study never exceeds
-TIE_WITNESSES = 16  # how many of a tie's best members go on to meet the next block
+TIE_WITNESSES = 16  # this many of a tie's best entries are also compared with the next block
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,18 +21,20 @@ class Standing:
     pool: Pool
     rank: int | None
     provisional: bool
-    unranked: str | None = None  # the reason
+    unranked: str | None = None  # why it has no rank
 
 
 class Ranking:
+    """Orders the entries by one metric. `tested` has the positions of those with several seeds."""
+
     def __init__(
         self, entrants: Entrants, rank_by: RankBy, conditions: Conditions, alpha: float = ALPHA
     ) -> None:
         self.entrants, self.rank_by, self.conditions = entrants, rank_by, conditions
         self.alpha = alpha
         scores = entrants.scores(rank_by, conditions)
-        # A failure's penalty is in the mean, but others can do worse than the penalty: in time
-        # because a short run makes it cheap, and in loss by exploding.
+        # Sort by failures first. Their penalty is in the mean, but a sound entry can score worse
+        # than it: in time, since a short run makes the penalty cheap, and in loss, by exploding.
         is_cost = METRICS[rank_by].unit in ("seconds", "steps")
         failed = scores["failed"] * (is_cost | (scores["failed"] > 0.5))
         cost = -METRICS[rank_by].sign * scores["mean"]
@@ -55,7 +57,7 @@ class Ranking:
         return standings
 
     def apart(self, positions: list[int]) -> Matrix:
-        """Which of these `tested` entries differ."""
+        """Tell which pairs of the `tested` entries at these positions differ."""
         pools = [self.entrants.pools[place] for place in self._order[positions]]
 
         def samples(name: RankBy) -> list[Sample]:
@@ -66,6 +68,7 @@ class Ranking:
         return told_apart(samples(self.rank_by), len(self.tested) - len(pools), scores, self.alpha)
 
     def _reason(self, pool: Pool) -> str:
+        """Say why an entry has no rank."""
         objective = pool.problem.objective
         if lacking := why_unavailable(self.rank_by, objective):
             return lacking
@@ -86,14 +89,16 @@ def told_apart(
     scores: Sequence[Sample] | None = None,
     alpha: float = ALPHA,
 ) -> Matrix:
-    """Which pairs differ. Where `samples` are costs to a target, `scores` are of its objective."""
+    """Tell which pairs differ. If `samples` are costs to a target, `scores` are its objective's."""
     shares = np.array([sample.failed_share for sample in samples])
     often = np.array([sample.failures >= DECISIVE_FAILURES for sample in samples])
     fails_more = (np.subtract.outer(shares, shares) >= DECISIVE_SHARE) & often[:, None]
     apart: Matrix = Comparisons(samples, others, alpha).differ | fails_more | fails_more.T
-    apart &= np.minimum.outer(shares, shares) < 1  # or only penalties would be compared
+    # Two that always failed would differ only in their penalties.
+    apart &= np.minimum.outer(shares, shares) < 1
     if scores and shares.max() > 0.5:
-        # Equal entries fall on either side of a target by luck, and all misses cost the same.
+        # Equal entries can fall on either side of a target by luck, and all misses cost the same.
+        # So an entry that mostly missed must differ in the objective too.
         apart &= Comparisons(scores, others, alpha).differ | (
             np.maximum.outer(shares, shares) <= 0.5
         )
@@ -103,9 +108,10 @@ def told_apart(
 def shared_ranks(
     count: int, hopeful: int, tested: Sequence[int], apart: Callable[[list[int]], Matrix]
 ) -> Iterator[int]:
-    """As in a race (1, 1, 3), for `count` positions. The `tested` ones have two seeds or more.
+    """Yield the ranks of `count` positions, with ties sharing one as in a race: 1, 1, 3.
 
-    After the first `hopeful` ones come those that failed on every seed, which share one rank.
+    The `tested` positions have two seeds or more. Those after the first `hopeful` failed on every
+    seed, and share one rank.
     """
     done, last_rank, hopeless = 0, 0, 0
     for position, rank in chain(_tested_ranks(tested, apart), [(count, 0)]):
@@ -120,6 +126,7 @@ def shared_ranks(
 def _tested_ranks(
     tested: Sequence[int], apart: Callable[[list[int]], Matrix]
 ) -> Iterator[tuple[int, int]]:
+    """Yield each tested position with its rank. A tie ends at one that differs from any member."""
     tie: list[int] = []
     for start in range(0, len(tested), BLOCK):
         tie = tie[:TIE_WITNESSES]

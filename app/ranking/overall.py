@@ -47,7 +47,7 @@ Costs: TypeAlias = dict[Algorithm, float]
 
 
 def best_costs(entrants: Entrants, measure: RankBy, conditions: Conditions) -> Costs:
-    """Each algorithm's least cost to the target on one board, which is infinite for a miss."""
+    """Return each algorithm's least cost to the target on one board, or infinity for a miss."""
     scores = entrants.scores(measure, conditions)
     scores = scores[scores["seeds"] > 0]
     costs = np.full(len(entrants.algorithms), np.nan)
@@ -57,9 +57,10 @@ def best_costs(entrants: Entrants, measure: RankBy, conditions: Conditions) -> C
 
 
 def profile(boards: Mapping[str, Costs]) -> tuple[list[tuple[Algorithm, float]], list[str]]:
-    """Scores, best first, and the boards that they are over, all of which each algorithm entered.
+    """Return AlgoPerf's performance-profile scores, best first, and the boards that they cover.
 
-    Of all such choices it takes the one with the most comparisons, so entering more earns nothing.
+    Every scored algorithm must have entered every one of those boards. Of all such choices the one
+    with the most comparisons is taken, so that entering more boards earns nothing by itself.
     """
     boards = dict(list(boards.items())[:MAX_BOARDS])
     fields = list(dict.fromkeys(frozenset(costs) for costs in boards.values()))
@@ -83,4 +84,5 @@ def profile(boards: Mapping[str, Costs]) -> tuple[list[tuple[Algorithm, float]],
 
 
 def _is_contest(field: frozenset[Algorithm], costs: Costs) -> bool:
+    """Tell whether all these algorithms entered a board, and at least one reached its target."""
     return field <= costs.keys() and any(costs[algorithm] < np.inf for algorithm in field)

@@ -12,32 +12,34 @@ from app.ranking.summary import Problem, Summary
 from optbench.schema.measures import METRICS, Interval, MetricName, metrics_of
 
 MISS_PENALTY = 2  # a seed that misses the target is charged this many whole runs
-EXPLODED = 2  # a loss this many times an untrained model's has failed as a diverged one has
+EXPLODED = 2  # a loss of this many times an untrained model's counts as a failure
 
 
 class Conditions(NamedTuple):
-    """The choices on which some metrics depend."""
+    """Holds the choices on which some metrics depend."""
 
     target: float | None = None  # a value of the objective
     hardware: str | None = None
 
     def for_metric(self, name: MetricName) -> "Conditions":
+        """Drop the conditions if the metric ignores them, so that its cached scores stay valid."""
         metric = METRICS[name]
         return self if metric.unit == "seconds" or metric.needs_target else Conditions()
 
 
 class Race(NamedTuple):
-    """An entry's mean costs towards a target.
+    """Holds an entry's mean costs towards a target.
 
-    One that `stopped` before another had `reached` it might have won, had its runs been longer.
+    An entry that `stopped` before another had `reached` the target might have won, had its runs
+    been longer.
     """
 
-    reached: float  # over the seeds that did; 0 if none
-    stopped: float  # with each miss at what its run cost; infinite if its misses diverged
+    reached: float  # the mean over the seeds that reached it; 0 if none did
+    stopped: float  # the mean with each miss at its run's cost; infinite if its misses diverged
 
 
 class Pool:
-    """An entry's jobs. It never changes, so it keeps the samples that it has worked out."""
+    """Holds an entry's jobs. It never changes, so it caches the samples that it has worked out."""
 
     __slots__ = ("_samples", "by_seed", "hardware", "problem", "runs")
 
@@ -87,7 +89,7 @@ class Pool:
         )
 
     def when_reached(self, name: MetricName, conditions: Conditions) -> Interval:
-        """A cost to the target, over only the seeds that reached it."""
+        """Return the interval of a cost to the target, over only the seeds that reached it."""
         costs, _, resolution = self._costs(name, conditions)
         return Sample(costs, resolution).interval().clipped(0, math.inf) if costs else Interval()
 
@@ -118,7 +120,10 @@ class Pool:
     def _costs(
         self, name: MetricName, conditions: Conditions
     ) -> tuple[dict[int, float], dict[int, float], float]:
-        """By seed, the cost of reaching the target and the penalty for a miss. Then an epoch's."""
+        """Return the costs of the seeds that reached the target, and the penalties of the others.
+
+        The third value is the mean cost of one epoch, which is the resolution of both.
+        """
         in_steps = name == "steps_to_target"
         runs = self.by_seed if in_steps else self._timed(conditions.hardware)
         if not runs or conditions.target is None:
@@ -126,8 +131,8 @@ class Pool:
         problem, target = self.problem, conditions.target
         sign = METRICS[problem.objective].sign
         costs, penalties, epoch_costs = {}, {}, []
-        # A seed reached the target or missed it on any machine, so one that lost its timing
-        # counts, at the pace of the others.
+        # Whether a seed reached the target does not depend on the machine. So a seed without usable
+        # times still counts, at the mean pace of the others.
         pace = fmean(run.seconds_per_epoch or 0 for run in runs.values())
         for seed, run in (self.by_seed | runs).items():
             per_epoch = (run.seconds_per_epoch or 0) if seed in runs else pace
@@ -149,7 +154,7 @@ class Pool:
 
 
 def _once_per_seed(runs: Iterable[Summary]) -> dict[int, Summary]:
-    """The latest run of each seed, except that a repeat never hides a divergence."""
+    """Pick the latest run of each seed, except that a repeat never hides a divergence."""
     return {run.seed: run for run in sorted(runs, key=lambda run: run.diverged and not run.failed)}
 
 

@@ -1,4 +1,4 @@
-"""One measure over seeds, and its Student interval."""
+"""Holds one measure's values over seeds, and computes their Student interval."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ ALPHA = 0.05
 
 @dataclass(slots=True)
 class Sample:
-    """One measure of one entry, by seed."""
+    """Holds one measure of one entry, by seed."""
 
     values: Mapping[int, float]
     # The measure's smallest step. Seeds that round to one value do not prove zero variance.

@@ -1,4 +1,4 @@
-"""What the leaderboard keeps of a finished job, and which board and entry it belongs to."""
+"""Sums up a finished job for the leaderboard, and finds the board and entry that it belongs to."""
 
 import math
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ from optbench.schema.job import JobSpec, StoredProblem
 from optbench.schema.job_results import Environment, Finding, guessing_loss
 from optbench.schema.measures import METRICS, Epoch, EpochMetric, Metric, Objective
 
-LEAST_LEARNT = 0.03  # of the way from guessing to a perfect score
+LEAST_LEARNT = 0.03  # a run has learnt once it is this far from guessing to a perfect score
 LUCKY_ERRORS = 3  # standard errors by which guesses may be right on one validation set
-OVERSHOT = 1.1  # times the first loss, in any epoch
+OVERSHOT = 1.1  # an epoch's loss above this many times the first shows a rate that is too high
 
 
 class Problem(StoredProblem):
-    """Jobs can be compared fairly when all of this is equal. Each problem has one board."""
+    """Holds all that must be equal for jobs to be compared fairly. Each problem has one board."""
 
     classes: int
     steps_per_epoch: int
@@ -71,7 +71,7 @@ class Summary:
     entry: str  # equal for jobs that are the same work, or won the same search, but for the seed
     algorithm: Algorithm
     seed: int
-    diverged: bool  # or `failed`, which scores the same
+    diverged: bool  # also set if it `failed`, which scores the same
     val_accuracy: float | None = None
     val_loss: float | None = None
     train_loss: float | None = None
@@ -173,7 +173,7 @@ def _identity(
 
 
 def hardware_name(environment: Environment) -> str:
-    """Times pool only under one name, so replayed steps have a name of their own."""
+    """Name the hardware for pooling times. Replayed steps get a name of their own."""
     hardware = environment.hardware
     plural = "" if hardware.threads == 1 else "s"
     launch = "" if environment.launch == "eager" else f", {environment.launch}"

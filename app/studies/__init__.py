@@ -1,1 +1,1 @@
-"""A study's life: planned, searched, extended and read."""
+"""Follows a study through its life: plans, searches, extends and reads it."""

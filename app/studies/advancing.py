@@ -1,4 +1,4 @@
-"""A study's course: tune, choose, repeat on fresh seeds.
+"""Moves a study through its stages: tune, choose a winner, and repeat it on fresh seeds.
 
 It moves on inside the transaction that ends one of its jobs, so it survives any restart, holds no
 worker, and does not depend on the order in which jobs finish.
@@ -43,9 +43,10 @@ def advance(router: Router, ended: Row) -> None:
 
 
 def carry_on(router: Router, study_id: int) -> None:
+    """Give a study's next jobs their tickets, or end it if none is left."""
     connection = router.connection
     is_active = study_rows.has_job(connection, study_id, job_table.c.status.in_(ACTIVE))
-    if is_active or _tie_up_loose_ends(connection, study_id):
+    if is_active or _add_remaining_jobs(connection, study_id):
         router.feed_study(study_id)
         return
     is_ranked = job_table.c.board_key.is_not(None), job_table.c.status != "failed"
@@ -55,21 +56,28 @@ def carry_on(router: Router, study_id: int) -> None:
 
 
 def missing_jobs(connection: sa.Connection, study_id: int, plan: StudyPlan) -> list[dict[str, Any]]:
-    """All that can be queued now. Entries take turns, so that early results are balanced."""
+    """Make the rows of all the jobs that can be queued now.
+
+    Entries take turns, so that early results are balanced.
+    """
     if any(check.status in ACTIVE for check in study_rows.checks_of(connection, study_id)):
         return []
     made = []
     for searches in by_search(plan, study_rows.jobs_of(connection, study_id)):
-        # To leave out the searches in which all diverged or failed would flatter the entry.
+        # Once an entry has a winner, also run the seeds of its searches in which every trial
+        # diverged or failed. Leaving those out would flatter it.
         has_winner = any(search.at(None) for search in searches)
         made += [row for s in searches for row in s.next_jobs(even_if_lost=has_winner)]
-    # A worker keeps one data set in memory.
+    # Group the jobs by problem, since a worker keeps one data set in memory.
     made.sort(key=lambda row: (plan.entries[row["entry"]].problem, row["search"]))
     return [row | {"study_id": study_id} for row in made]
 
 
-def _tie_up_loose_ends(connection: sa.Connection, study_id: int) -> bool:
-    """Whether there are more jobs: above all, those that ran before an edit, once again."""
+def _add_remaining_jobs(connection: sa.Connection, study_id: int) -> bool:
+    """Add the jobs that an idle study still lacks, and tell whether there were any.
+
+    Above all, these repeat the jobs that ran before the code or the data was edited.
+    """
     plan, rows = study_rows.plan_of(connection, study_id), study_rows.jobs_of(connection, study_id)
     outdated = [
         job.id

@@ -1,4 +1,4 @@
-"""Before a study reuses or extends stored runs of a user's code, it trains one of them again."""
+"""Checks stored runs of a user's code before a study builds on them, by training one again."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,10 @@ def first_checks(
     *,
     reuse: bool,
 ) -> list[dict[str, Any]]:
-    """Make a job for each entry that has such runs, or whose `wanted` jobs could take some."""
+    """Make a check for each entry that has stored runs of a user's code, or could reuse some.
+
+    `wanted` are the jobs that the study is about to queue.
+    """
     ours = study_rows.jobs_of(connection, study_id)
     pending = {j.entry for j in study_rows.checks_of(connection, study_id) if j.status in ACTIVE}
     made = []
@@ -50,13 +53,13 @@ def first_checks(
 
 
 def settle_check(connection: sa.Connection, check: Row) -> None:
-    """Trust the stored runs if this one was repeated. Otherwise the entry starts afresh."""
+    """Trust the stored runs if the check repeated its run, and else restart the entry."""
     plan, stored = (
         study_rows.plan_of(connection, check.study_id),
         job_rows.find(connection, check.checks),
     )
     if stored and has_repeated(connection, check, stored):
-        if stored.status == "succeeded":  # any version may diverge
+        if stored.status == "succeeded":  # any version may diverge, so that proves nothing
             plan.entries[check.entry].trusted = [check.study_id, stored.study_id or check.study_id]
     elif stale := study_rows.jobs_of(connection, check.study_id, table.c.entry == check.entry):
         withdraw(connection, stale)
@@ -79,6 +82,6 @@ def _reusable(
 
 
 def _worth_checking(job: Row) -> tuple[object, ...]:
-    """A whole run that learnt something shows the most of a change."""
+    """Rank a run as one to check. A whole run that learnt is the likeliest to show a change."""
     run = SUMMARY.validate_json(job.summary)
     return not run.diverged, run.has_learnt, job.rung is None, job.rung or 0, -job.id

@@ -1,4 +1,4 @@
-"""The plan that a study resolves to: what is stored, and what its jobs are made from."""
+"""Defines a study's plan, which is stored with it and from which its jobs are made."""
 
 import math
 from collections.abc import Mapping
@@ -12,30 +12,28 @@ from app.identity import work
 from optbench.schema.job import MAX_SEED, SEARCHABLE, JobSpec
 from optbench.schema.measures import Objective, StudyObjective
 from optbench.schema.names import distinct_names, traits
-from optbench.schema.ranges import (
-    LARGEST,
-    Range,
-)
+from optbench.schema.ranges import LARGEST, Range
 from optbench.schema.study import Tuning
 from optbench.schema.study_results import Rung
 from optim import registry
 
-# From a seed to its search's. It depends on nothing else, so that all studies agree on it.
+# A seed's search runs on that seed plus this. It is a constant, so that all studies agree on it.
 TUNING_SEED_OFFSET = 1_000_000
-MAX_REPEATS = 2  # workers that disagree on the code or the data would have a study repeat for ever
+# Without a limit, workers that disagree on the code or data would make a study repeat for ever.
+MAX_REPEATS = 2
 
 
 class Domain(BaseModel):
-    """What an optimizer accepts for a searched value. Planning finds that out by asking it."""
+    """Holds the values that an optimizer accepts for one setting, which planning asks it for."""
 
     least: float = -LARGEST
     most: float = LARGEST
-    choices: list[Any] | None = None  # the range's, as the optimizer spells them
+    choices: list[Any] | None = None  # the range's choices, as the optimizer spells them
     is_float: bool = False  # so that an integer scale's 3 is stored as 3.0
 
 
 def with_values(hyperparameters: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """`hyperparameters` with `values` put in; `betas.0` names the first item of `betas`."""
+    """Copy `hyperparameters` with `values` put in; `betas.0` names the first item of `betas`."""
     merged = dict(hyperparameters)
     for path, value in values.items():
         name, _, item = path.partition(".")
@@ -55,25 +53,25 @@ class ProblemPlan(BaseModel):
 
 
 class Version(BaseModel):
-    """Of a plug-in that has been edited since, and so cannot run again."""
+    """Names an earlier version of a plug-in, which has been edited and so cannot run again."""
 
     fingerprint: str
     ran_at: float
 
 
 class EntryPlan(BaseModel):
-    """One optimizer at one precision, on one problem."""
+    """Plans one optimizer at one precision, on one problem."""
 
     problem: int
     contender: int  # its place in the request's `optimizers`
-    variant: int  # and in `precisions`
+    variant: int  # its place in the request's `precisions`
     label: str | None = None
     spec: JobSpec
     ranges: dict[str, Range]
     domains: dict[str, Domain] = {}
     version: Version | None = None
     schedule_free: bool = False
-    # The studies whose runs of a user's code it may take, since one of those has been repeated.
+    # The studies whose runs of a user's code it may reuse, since a check has repeated one.
     trusted: list[int] = []
 
     @property
@@ -83,6 +81,7 @@ class EntryPlan(BaseModel):
         return self.schedule_free and any(schedule != "constant" for schedule in schedules)
 
     def spec_with(self, values: Mapping[str, Any], **changes: Any) -> JobSpec:
+        """Return the entry's spec with searched `values` and other `changes` put in."""
         fixed = self.spec.hyperparameters
         # A plug-in's own keyword of the same name comes first.
         fields = {n: v for n, v in values.items() if n in SEARCHABLE and n not in fixed}
@@ -105,7 +104,7 @@ class StudyPlan(BaseModel):
         return self.repeats < MAX_REPEATS
 
     def problem_specs(self) -> list[JobSpec]:
-        """For each problem, the spec of the entry that all of them begin with."""
+        """Return the spec of each problem's first entry."""
         return [entry.spec for entry in self.entries if entry.contender == entry.variant == 0]
 
     def rungs(self, entry: EntryPlan) -> list[Rung]:
@@ -115,11 +114,11 @@ class StudyPlan(BaseModel):
         return self.tuning == "each-seed" and bool(entry.ranges)
 
     def searches(self, entry: EntryPlan) -> range:
-        """An entry that is not tuned has one search, without trials."""
+        """Number an entry's searches. One that is not tuned has one search, without trials."""
         return range(len(self.seeds) if self.searches_each_seed(entry) else 1)
 
     def round_of(self, trial: int) -> range:
-        """Find the trials that are chosen together with this one. It ignores the search's total."""
+        """Find the trials that are chosen together with this one, ignoring the search's budget."""
         if trial < self.spread:
             return range(self.spread)
         size = 2 * math.ceil(self.spread / 8)
@@ -127,7 +126,7 @@ class StudyPlan(BaseModel):
         return range(first, first + size)
 
     def seeds_of(self, entry: EntryPlan, search: int) -> list[int]:
-        """Those on which the search's winner runs."""
+        """List the seeds on which a search's winner runs."""
         return [self.seeds[search]] if self.searches_each_seed(entry) else self.seeds
 
     def tuning_seed(self, entry: EntryPlan, search: int) -> int:
@@ -140,7 +139,7 @@ class StudyPlan(BaseModel):
         return trials * len(self.searches(entry)) + len(self.seeds)
 
     def search_key(self, entry: EntryPlan) -> str | None:
-        """Equal for entries whose seeds are each tuned in the same way, which pool on a board."""
+        """Make the key under which entries whose seeds are tuned alike pool on a board."""
         if not self.searches_each_seed(entry):
             return None
         blank = entry.spec_with({path: each.at(0) for path, each in entry.ranges.items()}, seed=0)

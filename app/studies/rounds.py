@@ -15,21 +15,24 @@ from typing import Any, Literal, NamedTuple
 from app.studies.plan import Domain
 from optbench.schema.ranges import Range, rate_first
 
-NEARNESS = 0.8  # under 1, since the best value lies nearer to the winner than to its neighbours
-LOOSE = 0.25  # of a range
-REDRAWS = 20  # for each trial so far, which all but surely finds the last of a list of choices
+# Trials between the winner and a neighbour lean towards the winner by this factor, since the best
+# value lies nearer to it.
+NEARNESS = 0.8
+LOOSE = 0.25  # as a share of a range; see `Space._offsets`
+REDRAWS = 20  # random draws per trial so far, enough to find the last untried choice
+# How far one round goes beyond the winner: in decades on a log scale, and else in widths of the
+# range. Two rounds then reach a rate that is a thousand times off.
+REACH_DECADES, REACH_WIDTHS = 1.5, 0.5
+# A minor value is often outermost by chance. So it is at an edge only if it lies this near the end
+# of its range, in this share of the searches.
+FAR_OUT, NEARLY_ALL = 0.1, 0.7
 
 Values = dict[str, Any]
 Side = Literal["lower", "upper"]
-# How far one round goes beyond the winner. Two then reach a rate that is a thousand times off.
-REACH_DECADES, REACH_WIDTHS = 1.5, 0.5
-# Beside another value that matters more, one is often outermost by chance. To be at an edge it must
-# be this near the end of its range, in this share of the searches.
-FAR_OUT, NEARLY_ALL = 0.1, 0.7
 
 
 class Outcome(NamedTuple):
-    """What one trial showed. One that diverged or raised an error has overshot."""
+    """Holds what one trial showed. One that diverged or raised an error has overshot."""
 
     values: Values
     score: object  # only compared for equality
@@ -43,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """One searched value, with the positions between which its search may go."""
+    """Maps positions to the values of one searched setting. Its range runs from 0 to 1."""
 
     range: Range
     domain: Domain
@@ -53,6 +56,7 @@ class Axis(NamedTuple):
         return self.spelled(self.range.at(min(max(position, low), high)))
 
     def spelled(self, value: Any) -> Any:
+        """Convert a value to one that the optimizer accepts, in the type that it expects."""
         if self.range.choices:
             return (self.domain.choices or self.range.choices)[self.range.choices.index(value)]
         value = type(value)(min(max(value, self.domain.least), self.domain.most))
@@ -74,6 +78,8 @@ class Axis(NamedTuple):
 
 
 class Space:
+    """Holds the settings that one entry searches, and places trials among them."""
+
     def __init__(self, ranges: Mapping[str, Range], domains: Mapping[str, Domain]) -> None:
         self._ranges = ranges
         self._axes = {p: Axis(ranges[p], domains.get(p, Domain())) for p in rate_first(ranges)}
@@ -139,7 +145,11 @@ class Space:
         return found
 
     def _centre(self, outcomes: Sequence[Outcome]) -> Outcome:
-        """The winner, unless its lead says less than the losses do about where the rate must go."""
+        """Choose the trial around which to search, which is usually the winner.
+
+        If every trial overshot it is the one with the lowest rate. If the winner learnt nothing, it
+        is the one with the highest rate that did not overshoot.
+        """
         if not self._has_rate:
             return outcomes[0]
         by_rate = sorted(outcomes, key=lambda each: self.rate(each.values))
@@ -148,7 +158,10 @@ class Space:
         return outcomes[0] if outcomes[0].has_learnt else calm[-1]
 
     def _moves(self, outcomes: Sequence[Outcome], count: int, draws: random.Random) -> list[Values]:
-        """Change the first value or else the others, so that no bad move hides a good one."""
+        """Place `count` trials around the centre.
+
+        Each changes either the first value or the others, so that no bad move hides a good one.
+        """
         centre, first = self._centre(outcomes), self._numbers[0]
 
         def around(path: str, count: int) -> list[Any]:
@@ -175,7 +188,8 @@ class Space:
     def _offsets(self, path: str, centre: Outcome, outcomes: Sequence[Outcome]) -> list[float]:
         """Measure how far each trial lies from the centre, in one value.
 
-        One that is also far off in another value says little: it bounds only the first, loosely.
+        A trial that is also far off in another value says little about this one. It counts only for
+        the first value, and as at least `LOOSE` away.
         """
         middle = {p: self._ranges[p].position(centre.values[p]) for p in self._numbers}
         found = []
@@ -222,7 +236,7 @@ def _around(
 
 
 def sample(ranges: Mapping[str, Range], count: int, seed: int) -> list[dict[str, Any]]:
-    """Scrambled Halton points. The rate takes the first axis, which is the most even."""
+    """Draw scrambled Halton points. The rate takes the first axis, which is the most even."""
     names = rate_first(ranges)
     return [
         {name: ranges[name].at(position) for name, position in zip(names, point, strict=True)}

@@ -1,4 +1,4 @@
-"""A study's jobs, search by search: which are still to be made, and which ran on other code."""
+"""Groups a study's jobs by search, and finds which are still to be made or ran on other code."""
 
 import math
 from collections import defaultdict
@@ -19,10 +19,10 @@ Code: TypeAlias = dict[str, str]  # a job's fingerprints
 
 @dataclass
 class Search:
-    """One search of one entry: its trials, and its winner's runs on fresh seeds."""
+    """Holds one search of one entry: its trials, and its winner's runs on fresh seeds."""
 
     plan: StudyPlan
-    index: int  # the entry's
+    index: int  # the entry's place in the plan
     number: int
     jobs: list[Row] = field(default_factory=list)
 
@@ -35,7 +35,7 @@ class Search:
         return Space(self.entry.ranges, self.entry.domains)
 
     def at(self, rung: int | None) -> list[Row]:
-        """None is the fresh seeds."""
+        """List the trials at one rung or, for None, the runs on fresh seeds."""
         return [job for job in self.jobs if job.rung == rung]
 
     def ranked(self, trials: Iterable[Row]) -> list[tuple[Row, Outcome]]:
@@ -57,7 +57,10 @@ class Search:
         return [(job, outcome) for _, job, outcome in sorted(found, key=lambda each: each[0])]
 
     def next_jobs(self, *, even_if_lost: bool = False) -> list[dict[str, Any]]:
-        """`even_if_lost`: a search without a survivor runs its seed all the same."""
+        """Make the rows of the jobs that this search can queue now.
+
+        With `even_if_lost`, it runs its seed even if every trial diverged or failed.
+        """
         rungs = self.plan.rungs(self.entry)
         if self.entry.version:
             return []
@@ -76,13 +79,13 @@ class Search:
         return self._seed_jobs(best[0])
 
     def outdated(self, code: Code) -> list[Row]:
-        """The jobs that ran on other code or data, and those that followed from them."""
+        """Find the jobs that ran on other code or data, and those that followed from them."""
         others = {job.id: self._stage(job) for job in self.jobs if job.summary and job.code != code}
         first = min(others.values(), default=(math.inf, math.inf))
         return [job for job in self.jobs if job.id in others or self._stage(job) > first]
 
     def given_up(self) -> list[Row]:
-        """The failed and cancelled jobs from which nothing has followed, or that led nowhere."""
+        """Find the failed and cancelled jobs from which nothing followed, or which led nowhere."""
         ended = [job for job in self.jobs if job.status in ("failed", "cancelled")]
         if len(ended) == len(self.jobs):
             return ended
@@ -90,7 +93,7 @@ class Search:
         return [job for job in ended if self._stage(job) == last]
 
     def _stage(self, job: Row) -> tuple[float, float]:
-        """Each job follows from all those of lower stages."""
+        """Place a job in the search's order. It depends on all the jobs of lower stages."""
         if job.rung is None:
             return math.inf, 0
         return job.rung, 0 if job.rung else self.plan.round_of(job.trial).start
@@ -155,7 +158,7 @@ def _are_comparable(rows: Sequence[Row]) -> bool:
 
 
 def by_search(plan: StudyPlan, rows: Iterable[Row]) -> list[list[Search]]:
-    """For each entry, its searches."""
+    """Group a study's jobs into searches, with a list of those for each entry."""
     searches = [
         [Search(plan, index, number) for number in plan.searches(entry)]
         for index, entry in enumerate(plan.entries)
@@ -166,12 +169,12 @@ def by_search(plan: StudyPlan, rows: Iterable[Row]) -> list[list[Search]]:
 
 
 def latest_runs(plan: StudyPlan, rows: Sequence[Row]) -> dict[int, Row]:
-    """By problem, the finished job that began last. Its data and model are the ones that count."""
+    """Find each problem's finished job that began last, whose data and model are current."""
     return {plan.entries[job.entry].problem: job for job in _in_order_of_starting(plan, rows)}
 
 
 def present_code(plan: StudyPlan, rows: Sequence[Row]) -> list[Code]:
-    """For each entry, the fingerprints with which its jobs can be compared with the others'."""
+    """Return, for each entry, the fingerprints that its jobs must have to be compared."""
     shared: dict[int, Code] = defaultdict(dict)
     own: dict[tuple[int, str], str | None] = {}
     for job in _in_order_of_starting(plan, rows):
@@ -189,7 +192,7 @@ def present_code(plan: StudyPlan, rows: Sequence[Row]) -> list[Code]:
 
 
 def _in_order_of_starting(plan: StudyPlan, rows: Sequence[Row]) -> list[Row]:
-    """Finished jobs. An earlier version's are copies, and so older than any other."""
+    """Sort the finished jobs by their start. The copied jobs of an earlier version come first."""
 
     def order(job: Row) -> tuple[bool, float, int]:
         return not plan.entries[job.entry].version, job.started_at, job.id

@@ -1,4 +1,4 @@
-"""Reading and writing studies."""
+"""Reads and writes the rows of studies, and finds their jobs."""
 
 from collections import namedtuple
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ JOB_COLUMNS = (
     jobs.c.spec["seed"].label("seed"),
     CODE,
 )
+StudyJob = namedtuple("StudyJob", [column.name for column in JOB_COLUMNS])  # type: ignore[misc]
 
 
 def get(connection: sa.Connection, study_id: int) -> Row:
@@ -27,7 +28,7 @@ def get(connection: sa.Connection, study_id: int) -> Row:
 
 
 def lock(connection: sa.Connection, study_id: int) -> str | None:
-    """The study's status. Lock a study before any of its jobs, so that nobody deadlocks."""
+    """Lock a study and return its status. Do so before locking its jobs, to avoid deadlocks."""
     query = sa.select(studies.c.status).where(studies.c.id == study_id)
     return connection.scalar(query.with_for_update(key_share=True))  # type: ignore[no-any-return]
 
@@ -48,13 +49,13 @@ def plan_of(connection: sa.Connection, study_id: int) -> StudyPlan:
 def jobs_of(
     connection: sa.Connection, study_id: int, *conditions: sa.ColumnElement[bool]
 ) -> list[Row]:
-    """Oldest first, and without those that were set aside."""
+    """List a study's jobs, oldest first, without checks and those that were set aside."""
     query = sa.select(*JOB_COLUMNS).where(jobs.c.study_id == study_id, jobs.c.search.is_not(None))
     return sorted(connection.execute(query.where(*conditions)), key=lambda job: job.id)
 
 
 def set_aside(connection: sa.Connection, job_ids: Sequence[int]) -> None:
-    """Makes way for other jobs in their places. They stay with the study, and can be read."""
+    """Take jobs out of their searches, so that others replace them. They can still be read."""
     connection.execute(jobs.update().where(jobs.c.id.in_(job_ids)).values(search=None))
 
 
@@ -65,7 +66,7 @@ def checks_of(connection: sa.Connection, study_id: int) -> list[Row]:
 
 
 def tuned_on(connection: sa.Connection, job: Row) -> dict[str, str] | None:
-    """The fingerprints of the trial whose settings a fresh seed repeats."""
+    """Return the fingerprints of the trial whose settings a fresh seed repeats."""
     place = {name: job._mapping[name] for name in ("study_id", "entry", "search", "trial")}
     query = sa.select(CODE).select_from(jobs).filter_by(**place, rung=0)
     return connection.scalar(query)  # type: ignore[no-any-return]
@@ -78,15 +79,12 @@ def has_job(connection: sa.Connection, study_id: int, *conditions: sa.ColumnElem
 
 
 def without_tickets(connection: sa.Connection) -> list[int]:
-    """Running studies that have queued jobs, none of which holds a ticket."""
+    """Find the running studies that have queued jobs, none of which holds a ticket."""
     queued = sa.exists().where(jobs.c.study_id == studies.c.id, jobs.c.status == "queued")
     query = sa.select(studies.c.id).where(studies.c.status == "running", queued)
     return list(connection.scalars(query.where(~queued.where(jobs.c.ticket > 0))))
 
 
-StudyJob = namedtuple("StudyJob", [column.name for column in JOB_COLUMNS])  # type: ignore[misc]
-
-
 def study_jobs(connection: sa.Connection, study_id: int) -> list[Row]:
-    """As plain tuples. Looking up the fields of rows took half the time of describing a study."""
+    """List a study's jobs as named tuples, whose fields are much quicker to read than a row's."""
     return [cast(Row, StudyJob._make(row)) for row in jobs_of(connection, study_id)]

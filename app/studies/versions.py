@@ -1,4 +1,4 @@
-"""A plug-in's earlier version, which stands in a study with the runs that it once had."""
+"""Lets a plug-in's earlier version compete in a study, with the runs that it once had."""
 
 from collections.abc import Container
 
@@ -30,7 +30,7 @@ def bring_in(
     plan: StudyPlan,
     present: Fingerprints,
 ) -> None:
-    """Copies the runs of each `version` that is asked for, and pins it in `request` and `plan`."""
+    """Copy the runs of each `version` that is asked for, and pin it in `request` and `plan`."""
     for index, entry in enumerate(plan.entries):
         contender = request.optimizers[entry.contender]
         if not contender.version or entry.version:
@@ -53,7 +53,10 @@ def retire_edited(
     present: Fingerprints,
     retuned: Container[int],
 ) -> list[Contender]:
-    """Pins each finished entry whose plug-in has been edited. Returns them as they were asked."""
+    """Pin each finished entry whose plug-in has been edited to the version that it ran.
+
+    Returns those contenders as they were before they were pinned.
+    """
     retired: dict[int, Contender] = {}
     codes, busy = present_code(plan, rows), {j.entry for j in rows if j.status in ACTIVE}
     for place, contender in enumerate(request.optimizers):
@@ -101,7 +104,10 @@ def _find(
         if not is_wanted:
             continue
         given = _given(request, entry) | _given(StudyRequest(**study.request), earlier)
-        ours, others = _conditions(plan, entry, given), _conditions(theirs, earlier, given)
+        ours, others = (
+            _tuning_conditions(plan, entry, given),
+            _tuning_conditions(theirs, earlier, given),
+        )
         if differing := [name for name in ours | others if ours.get(name) != others.get(name)]:
             nearest = nearest or f". Study {study_id} differs in {', '.join(differing)}"
             continue
@@ -123,8 +129,11 @@ def _given(request: StudyRequest, entry: EntryPlan) -> set[str]:
     return {name.lower() for part in (*parts, request.ranges, contender.ranges) for name in part}
 
 
-def _conditions(plan: StudyPlan, entry: EntryPlan, given: set[str]) -> dict[str, object]:
-    """Describe how an entry is tuned. The plug-in's own defaults and ranges belong to the edit."""
+def _tuning_conditions(plan: StudyPlan, entry: EntryPlan, given: set[str]) -> dict[str, object]:
+    """Describe how an entry is tuned, to find an earlier one that was tuned alike.
+
+    The plug-in's own defaults and ranges are left out, since an edit may change them.
+    """
     fixed = entry.spec.hyperparameters.items()
     conditions = entry.spec.model_dump(exclude={*BOOKKEEPING, "hyperparameters"})
     conditions |= {name: value for name, value in fixed if name.lower() in given}

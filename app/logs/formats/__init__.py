@@ -1,4 +1,4 @@
-"""Tells a log's format from its content, since names and endings vary."""
+"""Recognises a log's format from its content, since file names and endings vary."""
 
 import json
 import re
@@ -13,7 +13,7 @@ PACKED = {
     b"PAR1": "a Parquet file; save it as CSV",
     b"version https://git-lfs": "a pointer to a file in Git LFS; fetch it with `git lfs pull`",
 }
-HEAD = 1 << 20  # characters in which a format shows
+HEAD = 1 << 20  # the format is recognised from this many characters
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 JSON_START = re.compile(r'^(\{\s*$|\[\s*[{\]]|[^\n{"]{0,80}\{\s*")', re.MULTILINE)
 
@@ -40,5 +40,5 @@ def read_table(content: bytes, wanted: Wanted) -> Table:
 
 
 def _plain(output: str) -> str:
-    """Without a terminal's colours, or the fixed spaces of a page that it was copied from."""
+    """Remove a terminal's colours, and the non-breaking spaces of text copied from a web page."""
     return COLOURS.sub("", output).replace("\xa0", " ")

@@ -1,4 +1,4 @@
-"""Tables whose cells are parted by commas, semicolons, tabs, bars or spaces."""
+"""Reads tables whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
 import csv
 import io
@@ -10,8 +10,8 @@ from typing import Any
 from app.logs.table import LogError, Table, Wanted, check_size
 
 FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV", "|": "table", " ": "table"}
-REMARKS = ("# ", "##", "```")  # a spreadsheet's errors also begin with #
-HEADER_LINES = 50  # of titles and comments, at most, before the header
+REMARKS = ("# ", "##", "```")  # not a bare #, with which a spreadsheet's errors also begin
+HEADER_LINES = 50  # the most lines of titles and comments before the header
 
 
 def read(text: str, wanted: Wanted) -> Table:
@@ -62,7 +62,7 @@ def _rows(lines: Iterable[str], delimiter: str) -> Any:
 
 
 def _find_header(lines: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The line and delimiter that give the most known names, above a row of as many cells."""
+    """Find the line and delimiter that give the most known names, above rows of as many cells."""
     best: tuple[tuple[int, ...], int, str, list[str]] | None = None
     for delimiter in FORMATS:
         rows: list[list[str]] = [next(_rows([line], delimiter), []) for line in lines]
@@ -79,7 +79,7 @@ def _find_header(lines: list[str], wanted: Wanted) -> tuple[int, str, list[str]]
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A repeated name gets a number, as pandas gives it."""
+    """Number the repeated names, as pandas does."""
     seen: Counter[str] = Counter()
     distinct = []
     for name in names:

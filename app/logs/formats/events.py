@@ -1,4 +1,4 @@
-"""TensorBoard's event files: their scalars, in the order in which they were written."""
+"""Reads the scalars of TensorBoard's event files, in the order in which they were written."""
 
 import heapq
 import struct
@@ -19,12 +19,15 @@ def is_event_file(content: bytes) -> bool:
 
 
 def read(files: Mapping[str, bytes], wanted: Wanted) -> Table:
-    """Each file's key is its path in the run's folder, whose folders lead its tags."""
+    """Merge event files into one table.
+
+    Each key of `files` is a path within the run's folder. Its folders become a prefix of its tags.
+    """
     builder = TableBuilder(wanted)
     notes: list[str] = []
     streams = [_scalars(content, path, notes) for path, content in files.items()]
     row_step, row_time, row_tags = None, 0.0, set[str]()
-    writers: dict[str, list[str]] = defaultdict(list)  # of each tag, in the order that they began
+    writers: dict[str, list[str]] = defaultdict(list)  # each tag's files, earliest first
 
     def end_row() -> None:
         builder.add("step", row_step)
@@ -53,7 +56,7 @@ def read(files: Mapping[str, bytes], wanted: Wanted) -> Table:
 
 
 def _scalars(content: bytes, path: str, notes: list[str]) -> Iterator[Scalar]:
-    """TensorBoard's own loader verifies checksums in Python, which is far slower."""
+    """Yield a file's scalars. TensorBoard's own loader is far slower, as it verifies checksums."""
     try:
         from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
         from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]

@@ -1,4 +1,4 @@
-"""What `model.fit` prints in Keras 1 to 3, with progress bars or without."""
+"""Reads what `model.fit` prints in Keras 1 to 3, with progress bars or without."""
 
 import re
 
@@ -32,7 +32,7 @@ def read(text: str, wanted: Wanted) -> Table:
 
 
 def _closing_line(block: str) -> str | None:
-    """An epoch's own last line, and not that of an evaluation or a prediction after it."""
+    """Find an epoch's last line, ignoring those of an evaluation or a prediction after it."""
     closing, total = None, None
     for line in LINE.findall(block):
         if "loss: " not in line or "ETA:" in line:

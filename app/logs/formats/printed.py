@@ -1,4 +1,4 @@
-"""What a training loop prints: names, each followed by its number, among any other text."""
+"""Reads what a training loop prints: names, each followed by its number, among any other text."""
 
 import functools
 import re
@@ -16,14 +16,14 @@ READING = re.compile(
     re.IGNORECASE,
 )
 LOSS = re.compile(rf"loss\w*'?[ :=]+'?(?:tensor\()?(?:{NUMBER})", re.IGNORECASE)
-COUNT = re.compile(r"(\d+)/([1-9]\d*)")  # of the examples that were right
+COUNT = re.compile(r"(\d+)/([1-9]\d*)")  # right answers out of all, as in "Accuracy: 91/100"
 OF_USE = re.compile("loss|acc|epoch", re.IGNORECASE)
 ABOUT_A_CHECKPOINT = re.compile(r"\W*(?:new )?(?:best|sav(?:ed|ing))\b", re.IGNORECASE)
 LONGEST_LINE = 2000
 
 
 def is_printed(head: str) -> bool:
-    """Whether lines give a loss by name, and not only in a table's title or remarks, or in JSON."""
+    """Tell whether several lines name a loss and its value, in text that is no table or JSON."""
     lines = [line[:LONGEST_LINE] for line in head.splitlines()[:1000] if line.strip()]
     named = sum(bool(LOSS.search(line)) for line in lines if '":' not in line)
     return named > 1 and not any(_heads_a_table(lines, at) for at in range(min(len(lines), 50)))
@@ -73,7 +73,10 @@ def _readings(line: str) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=256)
 def _full_names(lead_ins: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
-    """A word such as "Test" holds for the scores after it, and for all of a line that it begins."""
+    """Add the split to each name in a line that lacks one.
+
+    A word such as "Test" applies to the scores after it, and to every name if it begins the line.
+    """
     full_names: list[str] = []
     split = opening = None
     for lead_in, name in zip(lead_ins, names, strict=True):

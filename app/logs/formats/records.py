@@ -1,4 +1,4 @@
-"""JSON: a record on each line, a list of records, a list for each measure, or a trainer's state."""
+"""Reads JSON: a record on each line, a list of records or of each measure, or a trainer's state."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,7 +33,10 @@ def read(text: str, wanted: Wanted) -> Table:
 
 
 def _each_line(text: str, lines: list[int], skipped: list[int]) -> Iterator[Mapping[str, Any]]:
-    """A logger may put a time or a level before each record."""
+    """Yield each line's record, after any time or level that a logger put before it.
+
+    The numbers of the lines are added to `lines` if they have a record, and else to `skipped`.
+    """
     decode = json.JSONDecoder().raw_decode
     for number, line in enumerate(text.splitlines(), 1):
         try:
@@ -47,7 +50,7 @@ def _each_line(text: str, lines: list[int], skipped: list[int]) -> Iterator[Mapp
 
 
 def from_object(log: Any, wanted: Wanted) -> Table:
-    """Also for what Python holds: a list of records, or a mapping of names to lists."""
+    """Make a table of parsed JSON or of Python's own: a list of records, or a mapping of lists."""
     if isinstance(log, Mapping):
         if isinstance(history := log.get("log_history"), list):
             return _tabulate(history, wanted, "Hugging Face trainer state")
@@ -62,6 +65,7 @@ def from_object(log: Any, wanted: Wanted) -> Table:
 
 
 def _rows_within(log: Mapping[str, Any]) -> list[Any]:
+    """Find the records in a mapping: a list of them, a list for each measure, or itself."""
     if isinstance(log.get("history"), Mapping):
         log = log["history"]
     lists = {name: values for name, value in log.items() if (values := _as_list(value))}
@@ -77,7 +81,7 @@ def _rows_within(log: Mapping[str, Any]) -> list[Any]:
 
 
 def _as_list(value: Any) -> list[Any] | None:
-    """pandas numbers a column's values, and NumPy and torch have lists of their own."""
+    """Convert a sequence, an array, a tensor or a numbered column of pandas to a list."""
     if isinstance(value, Mapping):
         return list(value.values()) if "0" in value or 0 in value else None
     value = value.tolist() if hasattr(value, "tolist") else value

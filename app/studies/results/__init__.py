@@ -1,1 +1,1 @@
-"""What a study's jobs show: its entries, rankings and verdict."""
+"""Works out what a study's jobs show: its entries, rankings and verdict."""

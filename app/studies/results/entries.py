@@ -1,4 +1,4 @@
-"""One entry of a study: how far it has come, and which of its seeds count."""
+"""Describes one entry of a study: how far it has come, and which of its seeds count."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -31,8 +31,9 @@ class EntryJobs:
         problem: Problem | None,
         is_running: bool,
     ) -> None:
-        """`code` is what its jobs must have run on, and `problem` is known once any has ended.
+        """Collect the jobs of an entry's `searches`.
 
+        `code` is what they must have run on, and `problem` is known once any has ended.
         `checks` are all of the study's, since every entry waits for them.
         """
         self.name, self._study, self.plan = name, searches[0].plan, searches[0].entry
@@ -73,7 +74,7 @@ class EntryJobs:
 
     @cached_property
     def unsearched(self) -> str | None:
-        """Say what the problem's other entries had searched, and this one had not."""
+        """Say what this entry did not search although the problem's other entries did."""
         others = [each.ranges for each in self._study.entries if each.problem == self.plan.problem]
         if not self.plan.ranges:
             return "it had nothing to search" if any(others) else None
@@ -82,6 +83,7 @@ class EntryJobs:
 
     @property
     def untuned(self) -> str | None:
+        """Say why the entry does not count as tuned, if it does not."""
         study, plan = self._study, self.plan
         if study.searches_each_seed(plan) and study.rungs(plan)[0].trials == 1:
             return self.unsearched or "one trial is no search"
@@ -89,7 +91,7 @@ class EntryJobs:
 
     @property
     def jobs_to_make(self) -> int:
-        """Those that are not queued yet."""
+        """Count the jobs that the entry will still queue."""
         is_active = self._is_waiting or any(job.status in ACTIVE for job in self.jobs)
         return (
             self._study.count_jobs(self.plan) - len(self.jobs)

@@ -1,4 +1,4 @@
-"""A study's ranking on each of its problems, and a suite's over all of them."""
+"""Ranks a study's entries on each of its problems, and a suite's over all of them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -16,16 +16,13 @@ from app.ranking.summary import Problem
 from app.studies.plan import ProblemPlan
 from app.studies.results.entries import EntryJobs, add_up
 from optbench.schema.leaderboard import Entry, Scoring
-from optbench.schema.measures import (
-    METRICS,
-    Interval,
-    MetricName,
-    metrics_of,
-)
+from optbench.schema.measures import METRICS, Interval, MetricName, metrics_of
 from optbench.schema.study_results import SCORES, Pair, StudyEntry, StudyTable, SuiteTable
 
 
 class RankedProblem:
+    """Ranks a study's entries on one problem."""
+
     def __init__(
         self,
         plan: ProblemPlan,
@@ -91,7 +88,7 @@ class RankedProblem:
 
     @property
     def lacking(self) -> list[str]:
-        """Name the entries that have no result here, not even that their every run was lost."""
+        """Name the entries that have no result here. Losing every run counts as a result."""
         return [e.name for e in self._entries if not (self.gains[e.name] or e.never_survived)]
 
     @property
@@ -105,7 +102,7 @@ class RankedProblem:
         return None if has_gains else "no entry reached the target there"
 
     def ended_too_soon(self, leader: str, rival: str) -> Race | None:
-        """Give the leader's cost to the target and the rival's, if that stopped short of both."""
+        """Return both costs if the rival's runs ended before the leader had reached the target."""
         if not {leader, rival} <= self._races.keys():
             return None
         race = Race(self._races[leader].reached, self._races[rival].stopped)
@@ -136,7 +133,7 @@ class RankedProblem:
 def overall(
     tables: Sequence[SuiteTable], problems: Sequence[Gains], alpha: float
 ) -> dict[str, Any]:
-    """A suite's `entries` and `pairs`, by the mean score over `problems`."""
+    """Make a suite's `entries` and `pairs`, ranked by the mean score over `problems`."""
     scores = overall_scores(problems)
     names = sorted(scores, key=lambda name: -scores[name].mean)
     samples = [scores[name] for name in names]
@@ -165,7 +162,7 @@ def overall(
 def _overall_entry(
     parts: Sequence[StudyEntry], rank: int | None, score: Sample | None
 ) -> StudyEntry:
-    """It has no searched values, since each problem has its own."""
+    """Merge an entry's rows on all problems, without searched values, which differ among them."""
     first = parts[0]
     searched = {path.partition(".")[0] for part in parts for path in part.ranges}
     required = {name for name, field in Entry.model_fields.items() if field.is_required()}
@@ -197,11 +194,15 @@ def compare_pairs(
     apart: Callable[[list[int]], Matrix],
     alpha: float,
 ) -> list[Pair]:
-    """`samples` has a list like `names` for each field to fill, `gap` among them."""
+    """Compare every pair of entries.
+
+    `samples` maps each field of `Pair` to fill, `gap` among them, to samples in the order of
+    `names`.
+    """
     places, tested = list(combinations(range(len(names)), 2)), _tested(samples["gap"])
     differ = apart(list(tested)) if len(tested) > 1 else None
     ranked = _gaps(samples["gap"], places, alpha)
-    # A default would be copied for each of up to 19,900 pairs.
+    # Share one empty interval, as pydantic would copy a default for each of up to 19,900 pairs.
     gaps: dict[str, list[Interval]] = dict.fromkeys(SCORES, [Interval()] * len(places))
     gaps |= {
         f: ranked if own == samples["gap"] else _gaps(own, places, alpha)
@@ -236,6 +237,6 @@ def _gaps(
 
 
 def _tested(samples: Sequence[Sample]) -> dict[int, int]:
-    """For each sample that has two seeds, its place among those."""
+    """Map the index of each sample that has several seeds to its place among those."""
     indices = [index for index, sample in enumerate(samples) if len(sample.values) > 1]
     return {index: place for place, index in enumerate(indices)}

@@ -31,7 +31,7 @@ class Tried(NamedTuple):
     search: int
     number: int  # its place in its search
     values: Values
-    score: float  # for one that diverged, no better than an untrained model's or any other's
+    score: float  # one that diverged gets the worst of the others' and an untrained model's
 
 
 class Won(NamedTuple):
@@ -65,7 +65,7 @@ def recommend(
     offsets = positions(candidates)[:, None] - positions([trial.values for trial in trials])
     is_choice = np.array([bool(each.choices) for each in ranges.values()])
     distances = (np.where(is_choice, offsets != 0, offsets) ** 2).sum(2)
-    # As wide as holds about one trial of each search.
+    # Make the kernel wide enough to hold about one trial of each search.
     width = np.sort(distances)[:, min(len(best), len(trials) - 1)].mean() or 1e-12
     weights = np.exp(-(distances - distances.min(1, keepdims=True)) / width)
     return candidates[int(np.argmin(weights @ regrets / weights.sum(1)))]
@@ -94,7 +94,7 @@ def sensitivity(
 
 
 def budget_curve(trials: Sequence[Tried], spread: int, metric: Metric) -> list[BudgetPoint]:
-    """Give the best score after n trials, over the whole searches.
+    """Give the expected best score after n trials, over the searches that have all their trials.
 
     The first round of `spread` trials has no order, so n of those are drawn at random.
     """
@@ -131,7 +131,7 @@ def _band(by_search: Mapping[int, float], metric: Metric) -> dict[str, Any]:
 
 
 class Searched:
-    """`searches` are one entry's, less any that ran on other code or data."""
+    """Sums up one entry's `searches`, which must exclude any that ran on other code or data."""
 
     def __init__(self, searches: Sequence[Search], problem: Problem) -> None:
         self._searches, self._problem = searches, problem
@@ -143,7 +143,7 @@ class Searched:
 
     @property
     def winners(self) -> list[dict[str, Any]]:
-        """One for each seed whose search has ended."""
+        """List the winning values for each seed whose search has ended."""
         return [job.searched for search in self._searches for job in search.at(None)]
 
     @cached_property
@@ -164,7 +164,7 @@ class Searched:
 
     @cached_property
     def edges(self) -> dict[str, str]:
-        """For each value that most searches left at one edge, a clause that says so."""
+        """Write a clause for each value whose best lay at one edge in most searches."""
         searches = [own for search in self._searches if (own := _outcomes(search))]
         return {
             path: f"its best {path} lies at the {side} edge of what was tried"
@@ -182,7 +182,7 @@ class Searched:
         return [Tried(j.search, j.trial, j.searched, scores[j.id]) for j in rows if j.id in scores]
 
     def _scores(self, rows: Sequence[Row]) -> dict[int, float]:
-        """By job. One without a score counts as untrained, or as the worst of the others."""
+        """Map jobs to scores. One that diverged or failed scores as untrained, or as the worst."""
         metric, ran = self._metric, [job for job in rows if job.summary]
         found = {job.id: getattr(SUMMARY.validate_json(job.summary), metric.name) for job in ran}
         scores = {job_id: score for job_id, score in found.items() if score is not None}
@@ -202,7 +202,7 @@ def _outcomes(search: Search) -> list[Outcome]:
 def searched_fields(
     connection: sa.Connection, job_ids: Sequence[int], problem: Problem
 ) -> dict[int, dict[str, Any]]:
-    """For seeds that each had a search, the settings of their entries on a board."""
+    """Give the settings that a board shows for seeds that each had their own search."""
     plan_of, found = cache(partial(study_rows.plan_of, connection)), {}
     for job in map(partial(job_rows.get, connection), job_ids):
         plan, code = plan_of(job.study_id), job.environment["fingerprints"]

@@ -1,4 +1,4 @@
-"""How long a study still needs, at the pace that it has kept."""
+"""Estimates how long a study still needs, at the pace that it has kept."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ RECENT_JOBS = 200
 
 
 def seconds_left(plan: StudyPlan, jobs: Sequence[Row], now: float) -> float | None:
-    """None until a job has run. Jobs that will be reused are counted as if they had to run."""
+    """Estimate the seconds left, or None until a job has run. It assumes that none is reused."""
 
     def epochs(job: Row) -> int:
         entry, rung = plan.entries[int(job.entry)], job.rung
@@ -44,7 +44,7 @@ def seconds_left(plan: StudyPlan, jobs: Sequence[Row], now: float) -> float | No
 
 
 def _jobs_at_once(jobs: Sequence[Row]) -> float:
-    """While any was running, so that a pause does not count."""
+    """Measure how many jobs ran at once on average, ignoring times when none was running."""
     covered, until = 0.0, 0.0
     for job in jobs:
         covered += max(0, job.finished_at - max(job.started_at, until))

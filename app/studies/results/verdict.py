@@ -12,19 +12,24 @@ from optbench.schema.study import StudyRequest
 from optbench.schema.study_results import Pair, StudyEntry, StudyTable, SuiteTable
 from optbench.views.wording import listed
 
-MOST_UNFINISHED = 0.2  # of the leader's seeds, since those that are left may be its best
-COSTLIER = 2  # times as long, from which a win says what its steps cost
+# If more of the leader's seeds than this share did not finish, those that did may be its best.
+MOST_UNFINISHED = 0.2
+COSTLIER = 2  # a verdict mentions a winner's steps that take this many times as long
 MOST_REASONS = 3
 Problems = Sequence[tuple[StudyTable, RankedProblem]]
 
 
 class Doubt(NamedTuple):
+    """Says why a lead may not be real, and how to settle that."""
+
     reason: str
-    options: list[str] | None = None  # of the `optbench extend` that settles it, if one does
+    options: list[str] | None = None  # for the `optbench extend` that settles it, if one can
     advice: str = ""
 
 
 class Doubts:
+    """Finds what keeps a study from naming a winner, whatever its scores say."""
+
     def __init__(self, study: Row, plan: StudyPlan, problems: Problems) -> None:
         self._request, self._plan, self._problems = StudyRequest(**study.request), plan, problems
         self._command = f"optbench extend {study.id}"
@@ -32,6 +37,7 @@ class Doubts:
         self.counted = [(t, p) for t, p in problems if not (self._request.problems and p.left_out)]
 
     def of_rival(self, leader: StudyEntry, rival: StudyEntry) -> Doubt | None:
+        """Find a reason why the leader's win over this rival would not be fair."""
         for table, problem in self.counted:
             if race := problem.ended_too_soon(leader.name, rival.name):
                 unit = "s" if METRICS[table.rank_by].unit == "seconds" else "steps"
@@ -49,7 +55,7 @@ class Doubts:
         return Doubt(f"{rival.name} is not ranked: {rival.unranked}", [] if lacks_runs else None)
 
     def of_tuning(self, rival: StudyEntry) -> Doubt | None:
-        """Doubt an entry that may have more to give. That does not shorten its epochs, though."""
+        """Doubt a rival that more tuning might improve, unless entries rank by time per epoch."""
         counted = (p for table, p in self.counted if table.rank_by != "seconds_per_epoch")
         parts = [entry for p in counted if (entry := p.entries[rival.name]).untuned]
         if not parts:
@@ -125,14 +131,18 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    """`top` is the study's own ranking, which in a suite is the overall one."""
+    """Writes a study's verdict, claiming no more than its tests support.
+
+    `top` is the study's own ranking, which in a suite is the overall one.
+    """
 
     def __init__(self, study: Row, plan: StudyPlan, top: StudyTable, problems: Problems) -> None:
         self._status, self._top, self._problems = study.status, top, problems
         self._doubts = Doubts(study, plan, problems)
         self._is_suite = isinstance(problems[0][0], SuiteTable)
         self._is_tuned = any(entry.ranges for entry in plan.entries)
-        # One search leaves out its own luck, which can be larger than the seeds'.
+        # A single search has luck of its own, which the seeds do not measure and which can be
+        # larger than theirs. The verdict is then about the settings found.
         self._is_of_settings = self._is_tuned and plan.tuning == "once"
 
     def verdict(self) -> Verdict:
@@ -142,6 +152,7 @@ class Judge:
         return Verdict(" ".join([sentence, *self._caveats()]), winner)
 
     def _why_none(self) -> str | None:
+        """Say why the study can have no verdict at all, if that is so."""
         if self._status in ("running", "cancelled"):
             return "the study has not run to its end."
         if not self._doubts.counted:
@@ -236,7 +247,7 @@ def _target(table: StudyTable) -> str:
 
 
 def too_few_seeds(seeds: int, pairs: Sequence[Pair]) -> list[str]:
-    """A warning, if so few leave pairs undecided."""
+    """Warn if the study has so few seeds that pairs are left undecided."""
     undecided = sum(not pair.distinguishable for pair in pairs)
     if not (undecided and 1 < seeds <= FEW_SEEDS):
         return []
