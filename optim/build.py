@@ -1,4 +1,4 @@
-"""The class that runs Muon on a whole model, where stored pickles look for it."""
+"""Holds the class that runs Muon on a whole model, at the path that stored pickles name."""
 
 from optim.fusing import fuse
 from optim.rules import muon

@@ -1,8 +1,8 @@
-"""Whether a CUDA graph is being captured."""
+"""Tells whether a CUDA graph is being captured."""
 
 import torch
 
 
 def underway() -> bool:
-    """Asking never starts CUDA."""
+    """Tell whether a capture is under way, without initialising CUDA to find out."""
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""`max_grad_norm` for optimizers that lack it."""
+"""Adds `max_grad_norm` to optimizers that lack it."""
 
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -13,14 +13,20 @@ from torch.optim import Optimizer
 def clip_gradients(
     groups: Iterable[dict[str, Any]], max_norm: float, scale: Tensor | None = None
 ) -> None:
-    """As `clip_grad_norm_`, for gradients that are `scale` times too large and stay so."""
+    """Clip gradients as `clip_grad_norm_` does.
+
+    If `scale` is given, they are taken to be that many times too large, and keep that factor.
+    """
     params = [param for group in groups for param in group["params"] if param.grad is not None]
     norm = get_total_norm([param.grad for param in params])
     clip_grads_with_norm_(params, max_norm, norm if scale is None else norm / scale.to(norm.device))
 
 
 def clip_before_each_step(optimizer: Optimizer, max_norm: float) -> None:
-    """Wraps this instance's `step`. A step hook would miss classes that skip torch's `__init__`."""
+    """Wrap this instance's `step`, so that it clips first and after each call of a closure.
+
+    A step hook would miss classes that skip torch's `__init__`.
+    """
     step: Callable[..., Any] = optimizer.step
 
     @wraps(type(optimizer).step)

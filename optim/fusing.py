@@ -19,16 +19,19 @@ from optim.rules import all_rules
 from optim.rules.base import TORCH_SWITCHES, Rule
 from optim.schedule_free import ScheduleFreeOptimizer
 
-_by_value: WeakValueDictionary[str, type] = WeakValueDictionary()  # pickled with their code
+_by_value: WeakValueDictionary[str, type] = WeakValueDictionary()  # classes pickled with code
 
 
 class FusedClass(ABCMeta):
-    """The type of a class that no module need have by name. It is pickled as its rule."""
+    """Marks the classes made from users' rules, which are pickled by way of their rule.
+
+    Pickle cannot look such a class up by name, since no module need have it.
+    """
 
 
 def fuse(rule: type[Rule]) -> type[FusedOptimizer]:
-    """The optimizer class that runs `rule`, and whose keywords are the rule's fields."""
-    if "_optimizer_class" not in getattr(rule, "__dict__", ()):  # a parent's will not do
+    """Return the optimizer class that runs `rule`, and whose keywords are the rule's fields."""
+    if "_optimizer_class" not in getattr(rule, "__dict__", ()):  # and not an inherited one
         made = _make_class(admitted(rule))
         rule._optimizer_class = made
     found: type[FusedOptimizer] = rule._optimizer_class
@@ -74,6 +77,7 @@ def _make_class(rule: type[Rule]) -> type[FusedOptimizer]:
 
 
 def _reduce(made: Any) -> Any:
+    """Pickle a fused class by its name, by its rule's name, or else with its code."""
     if _has_its_name(made):  # a subclass, or `@optim.fuse` has given the class its rule's name
         return made.__qualname__
     if "rule" in vars(made) and _has_its_name(made.rule):
@@ -81,18 +85,23 @@ def _reduce(made: Any) -> Any:
 
     from numba import cloudpickle
 
-    # From a function, or from a notebook's cell that has since run again: its code goes along.
+    # The class has no name to look up: it was made in a function, or in a notebook's cell that has
+    # since run again.
     key = next((key for key, kind in _by_value.items() if kind is made), uuid4().hex)
     _by_value[key] = made
     return _restore, (key, cloudpickle.dumps(made))
 
 
 def _restore(key: str, pickled: bytes) -> type:
-    """Loading a class that this process has would overwrite its members with copies."""
+    """Load a class that was pickled with its code, unless this process already has it.
+
+    Loading it again would overwrite its members with copies.
+    """
     return _by_value.get(key) or _by_value.setdefault(key, pickle.loads(pickled))
 
 
 def _has_its_name(kind: type) -> bool:
+    """Tell whether looking up a class by its module and name finds that very class."""
     try:
         return attrgetter(kind.__qualname__)(sys.modules.get(kind.__module__)) is kind
     except AttributeError:

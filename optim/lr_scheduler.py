@@ -1,4 +1,4 @@
-"""torch's module, so that `from optim.lr_scheduler import ...` works."""
+"""Stands in for torch's module, so that `from optim.lr_scheduler import ...` works."""
 
 import sys
 

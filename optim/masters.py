@@ -24,7 +24,7 @@ def with_masters(
     make: Callable[[list[Tensor]], Optimizer],
     max_grad_norm: float | None = None,
 ) -> Optimizer:
-    """`make(params)`, wrapped only if some of them have 16 bits, and clipping if asked to."""
+    """Make an optimizer, with float32 masters if any parameter has 16 bits, and any clipping."""
     if any(param.dtype in HALF_TYPES for param in params):
         return MasterWeights([Part(params, make)], max_grad_norm)
     optimizer = make(params)
@@ -38,7 +38,10 @@ def _settings(group: dict[str, Any]) -> dict[str, Any]:
 
 
 class MasterWeights(Optimizer):
-    """Shows the model's parameters to schedulers and GradScaler, and copies to the optimizers."""
+    """Wraps optimizers that step on float32 copies of the weights, called masters.
+
+    Schedulers and GradScaler see the model's own parameters.
+    """
 
     _step_supports_amp_scaling = True
 
@@ -101,7 +104,7 @@ class MasterWeights(Optimizer):
             self.read_back()
 
     def _follow_masters(self) -> None:
-        """An optimizer may assign to a master's `data`, as many SAMs do, and not write into it."""
+        """Find the masters again if an optimizer replaced their `data`, as many SAMs do."""
         for index, (param, master) in enumerate(self.masters.items()):
             if master.data_ptr() != self._views[index].data_ptr():
                 master.data = master.data.contiguous()
@@ -128,7 +131,7 @@ class MasterWeights(Optimizer):
             params = (param for group in self._inner_groups() for param in group["params"])
             if grads := [param.grad for param in params if param.grad is not None]:
                 torch._foreach_div_(grads, float(scale))
-        if self.max_grad_norm is not None:  # on the float32 copies, which it does not round
+        if self.max_grad_norm is not None:  # clip the float32 copies, to avoid rounding
             clip_gradients(self._inner_groups(), self.max_grad_norm)
 
     @overload
@@ -137,7 +140,11 @@ class MasterWeights(Optimizer):
     def step(self, closure: Callable[[], float]) -> float: ...
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
-        """A lone optimizer calls `closure` itself, wherever it has moved the masters to."""
+        """Step on the masters, and copy them into the model.
+
+        A single inner optimizer calls `closure` itself, and each call sees the masters as they are
+        at that moment.
+        """
         if getattr(self, "found_inf", None):
             return None
         self._hand_over()
@@ -170,7 +177,7 @@ class MasterWeights(Optimizer):
 
     @torch.no_grad()
     def _switch(self, mode: str) -> None:
-        """Schedule-Free optimizers keep different weights for training and evaluation."""
+        """Pass on `train` or `eval`, for which Schedule-Free optimizers keep different weights."""
         self._hand_over()
         for optimizer in self.inner:
             if hasattr(optimizer, mode):

@@ -1,4 +1,4 @@
-"""The torch optimizer that runs a rule."""
+"""Defines the torch optimizer that runs a rule."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -24,10 +24,10 @@ from optim.rules.base import TORCH_SWITCHES, Rule, kind_of
 
 class FusedOptimizer(Optimizer):
     rule: ClassVar[type[Rule]]
-    # Ours alone. They stay out of the groups until they are set, because torch's distributed
-    # checkpoints load only if they have every key of the optimizer's groups.
+    # Keywords that torch's class lacks. They stay out of the groups until they are set, because
+    # torch's distributed checkpoints load only if they have every key of the optimizer's groups.
     optional_keywords: ClassVar[frozenset[str]]
-    _plan: Plan | None = None  # full of addresses, so never copied or pickled
+    _plan: Plan | None = None  # it holds memory addresses, so it is never copied or pickled
     _captured: frozenset[Plan] = frozenset()  # kept, since graphs go on reading their tables
 
     def __init__(self, params: ParamsT, **kwargs: Any) -> None:
@@ -39,7 +39,7 @@ class FusedOptimizer(Optimizer):
             is_set = isinstance(value, Tensor) or value != field.default
             if is_set or field.name not in self.optional_keywords:
                 defaults[field.name] = value
-        Optimizer.__init__(self, params, defaults)  # passing over torch's class of the same name
+        Optimizer.__init__(self, params, defaults)  # skip torch's class of the same name
         self._step_supports_amp_scaling = bool(defaults.get("fused"))
         self._add_up = sharding.sum_over_partitions()
 
@@ -55,7 +55,7 @@ class FusedOptimizer(Optimizer):
         vars(self).update(state=state, _plan=None)
 
     def _validate(self, group: dict[str, Any]) -> None:
-        """Like torch, take any truthy value for a flag and any sequence for a pair."""
+        """Check a group's values. As in torch, anything is a flag and any sequence a pair."""
         given = [field for field in self.rule.keywords() if field.name in group]
         for field in given:
             value = group[field.name]
@@ -155,7 +155,7 @@ class FusedOptimizer(Optimizer):
                     member.state[name].share_memory_()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """As torch's, but state is copied, and keeps its precision beside 16-bit parameters."""
+        """Load state as torch does, but copy it, and keep its precision for 16-bit weights."""
         saved: dict[str, Any] = {}
 
         def restore(_: Optimizer) -> None:
@@ -166,7 +166,8 @@ class FusedOptimizer(Optimizer):
                     if isinstance(value, Tensor):
                         self.state[param][name] = value.detach().to(param.device, copy=True)
 
-        # These see what the user's hooks hand to torch, and finish before theirs look at it.
+        # Our pre-hook runs after the user's, and our post-hook before theirs, so that theirs see
+        # the same state as with torch.
         with (
             self.register_load_state_dict_pre_hook(lambda _, final: saved.update(final)),
             self.register_load_state_dict_post_hook(restore, prepend=True),

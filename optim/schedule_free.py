@@ -1,4 +1,4 @@
-"""The two modes of a Schedule-Free optimizer."""
+"""Switches a Schedule-Free optimizer's weights between training and evaluation."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Parameters that are spread over processes, whose norms and matrices must still be whole."""
+"""Handles parameters that are spread over processes, whose norms and matrices must be whole."""
 
 import inspect
 import sys
@@ -10,18 +10,18 @@ from torch import Tensor
 
 
 def _is_distributed(tensor: Tensor) -> bool:
-    """A DTensor, as FSDP2 and tensor parallelism make. Its module is slow to import."""
+    """Tell whether this is a DTensor, as in FSDP2 and tensor parallelism, without a slow import."""
     return hasattr(tensor, "full_tensor")
 
 
 def whole(tensor: Any) -> Tensor:
-    """Every process must ask together."""
+    """Gather a distributed tensor. Every process must call this together."""
     gathered: Tensor = tensor.full_tensor() if _is_distributed(tensor) else tensor
     return gathered
 
 
 def assign(target: Any, value: Tensor) -> None:
-    """Writes this process's part of a whole tensor."""
+    """Copy a whole tensor into `target`, or this process's part of it if that is distributed."""
     if _is_distributed(target):
         from torch.distributed.tensor import distribute_tensor
 
@@ -30,14 +30,15 @@ def assign(target: Any, value: Tensor) -> None:
 
 
 def is_flat_shard(param: Tensor) -> bool:
-    """The first FSDP cuts tensors into pieces that say nothing of the whole."""
+    """Tell whether this is a piece from the first FSDP, which hides the shape of the whole."""
     return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")
 
 
 def sum_over_partitions() -> Callable[[Tensor], Tensor] | None:
-    """For an optimizer that ZeroRedundancyOptimizer is making: adds up a number of each process.
+    """Return a sum over processes, if ZeroRedundancyOptimizer is making this optimizer.
 
-    That class hands over a part of the model with no sign of the rest, so only the stack tells.
+    That class hands over a part of the model with no sign of the rest, so it can only be found on
+    the call stack.
     """
     zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", None)
     frame = inspect.currentframe() if zero else None

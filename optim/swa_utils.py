@@ -1,4 +1,4 @@
-"""torch's module, so that `from optim.swa_utils import ...` works."""
+"""Stands in for torch's module, so that `from optim.swa_utils import ...` works."""
 
 import sys
 

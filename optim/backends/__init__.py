@@ -1,4 +1,4 @@
-"""Three ways to run a program: Numba on the CPU, Triton on CUDA, and plain torch anywhere."""
+"""Runs programs in three ways: Numba on the CPU, Triton on CUDA, and plain torch anywhere."""
 
 import importlib.util
 
@@ -10,7 +10,7 @@ from optim.backends.tensor import TensorBundle
 
 
 def choose(param: Tensor) -> type[Bundle]:
-    """The back end for one parameter. Compilers are imported only when they are needed."""
+    """Choose the back end for one parameter, importing a compiler only if it is needed."""
     if type(param) not in (Tensor, nn.Parameter):  # a subclass may have no memory of its own
         return TensorBundle
     if param.is_cpu:

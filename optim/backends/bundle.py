@@ -1,4 +1,4 @@
-"""What a back end is given, and what it must do."""
+"""Defines what a back end is given, and what it must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -18,7 +18,8 @@ class Member:
     group: int
     param: Tensor
     state: dict[str, Any]
-    # Dense copies of a weight or gradient that kernels cannot use in place, and matrix work's.
+    # Dense copies of a weight or gradient that kernels cannot use in place, and the buffers of
+    # matrix work.
     spare: dict[str, Tensor] = field(default_factory=dict)
 
     def tensor(self, name: str) -> Tensor:
@@ -59,7 +60,7 @@ class Bundle(ABC):
 
     @abstractmethod
     def gradient_squares(self) -> Tensor:
-        """The sum over the rescaled gradients."""
+        """Sum the squares of the rescaled gradients."""
 
     @abstractmethod
     def run(self, stage: int) -> None:

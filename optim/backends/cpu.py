@@ -21,7 +21,7 @@ from optim.backends.table import FIRST_CHUNK, SIZE, TableBundle
 from optim.engine.program import SIGNALS, Program, Stage
 
 FOUND_INF = SIGNALS.index("found_inf")
-ELEMENTS_PER_THREAD = 16_384  # fewer do not repay waking one
+ELEMENTS_PER_THREAD = 16_384  # with fewer, waking a thread costs more than it saves
 ELEMENTS_PER_SHARE = 1 << 21  # small enough that a stalled thread holds up little
 
 # Looking in torch's library finds the OpenMP runtime that it links. Without one, use one thread.
@@ -34,7 +34,10 @@ Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 @cache
 def converts_float16() -> bool:
-    """x86 needs F16C: LLVM would otherwise call helpers that Numba does not supply."""
+    """Tell whether the kernels can convert float16 on this processor.
+
+    x86 needs F16C for that: LLVM would otherwise call helpers that Numba does not supply.
+    """
     return not IS_X86 or bool(binding.get_host_cpu_features().get("f16c"))
 
 

@@ -1,4 +1,4 @@
-"""The two Numba kernels of a stage, and their cache on disk.
+"""Defines the two Numba kernels of a stage, and caches them on disk.
 
 Each takes one pointer, to a job: an array of the sizes and addresses named below.
 """
@@ -110,7 +110,7 @@ _kernels: dict[str, Any] = {}
 
 
 def compiled(driver: Callable[[Any], None], program: Program, code: Code) -> Any:
-    """`prepare` or `sweep` around `code`, as a C function."""
+    """Compile `driver`, which is `prepare` or `sweep`, around `code` as a C function."""
     # Numba keys its cache on the function's name, so the name covers all that shapes the kernel.
     for_prepare = program.columns, program.counter_dtype, program.count("accumulate")
     layout = program.buffers if driver is sweep else for_prepare

@@ -16,13 +16,13 @@ from optim.backends.cuda_source import constants
 from optim.backends.table import TableBundle
 from optim.engine.program import SIGNALS, Program, Stage
 
-PREPARE_WARPS = 1  # in step with each other, so that all read a counter before one writes it
+PREPARE_WARPS = 1  # one warp runs in lockstep, so all threads read a counter before one writes it
 SWEEP_WARPS = 8
 PLAIN_NUMBERS = {float, int, bool}
 
 
 class Launch:
-    """A kernel with arguments that never change."""
+    """Launches one kernel, always with the same arguments."""
 
     def __init__(
         self, kernel: Any, programs: int, warps: int, tensors: list[Tensor], fixed: dict[str, Any]
@@ -41,7 +41,7 @@ class Launch:
             self._bind(compiled)  # Triton's interpreter compiles nothing
 
     def _bind(self, compiled: Any) -> None:
-        """Calls the launcher as Triton itself does, less the search for the kernel and the hooks.
+        """Prepare to call Triton's launcher directly, skipping its search for the kernel and hooks.
 
         Given a tensor and not its address, the launcher would ask the driver about it each time.
         """
@@ -98,7 +98,7 @@ class CudaBundle(TableBundle):
 
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
         super().set_gradients(grads)
-        if self._in_graph:  # which keeps its tables, so that other steps can mix with its replays
+        if self._in_graph:  # the graph keeps its tables, so other steps can mix with its replays
             self._graph_inputs.append(self._device_tables)
             self._allocate_tables()
 
@@ -157,7 +157,7 @@ class CudaBundle(TableBundle):
             self._graph_inputs.append(source)
 
     def _run(self, stage: Stage) -> None:
-        previous = torch.cuda._exchange_device(self._device_index)  # `torch.cuda.device`, cheaply
+        previous = torch.cuda._exchange_device(self._device_index)  # a cheap `torch.cuda.device`
         try:
             if self._must_upload or self._uncopied:
                 self._send_tables()

@@ -1,4 +1,4 @@
-"""The two Triton kernels of a stage, and the helpers that the stage's own code calls."""
+"""Defines the two Triton kernels of a stage, and the helpers that the stage's own code calls."""
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 # Triton reads annotations as its own types, so run-time arguments have none.
@@ -29,7 +29,7 @@ def prepare(
     SUM_WIDTH: tl.constexpr,
     COEFFICIENT_WIDTH: tl.constexpr,
 ):
-    """One program per tensor."""
+    """Work out each tensor's coefficients, with one Triton program per tensor."""
     tensor = tl.program_id(0)
     row = rows + tensor * ROW_WIDTH
     if (tl.load(row + ACTIVE) != 0) & (tl.load(signals + FOUND_INF) == 0):
@@ -55,7 +55,7 @@ def sweep(
     SUM_WIDTH: tl.constexpr,
     COEFFICIENT_WIDTH: tl.constexpr,
 ):
-    """One program per chunk."""
+    """Update the elements, with one Triton program per chunk."""
     chunk = tl.program_id(0).to(tl.int64)
     tensor = tl.load(owners + chunk)
     row = rows + tensor * ROW_WIDTH
@@ -98,7 +98,7 @@ def store(cell, start, left, value, WHOLE: tl.constexpr):
 
 @triton.jit
 def to_bfloat16_bits(value):
-    """In integers, because Triton's interpreter does not round to nearest even."""
+    """Round to bfloat16 in integers, since Triton's interpreter does not round to nearest even."""
     bits = value.to(tl.float32).to(tl.uint32, bitcast=True)
     nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
     return tl.where(value != value, 0x7FC0, nearest_even).to(tl.uint16)
@@ -111,7 +111,7 @@ def from_bfloat16_bits(bits):
 
 @triton.jit
 def total(row, sums, SUM_WIDTH: tl.constexpr):
-    """Of a tensor's chunks, in a fixed order."""
+    """Add up the sums of a tensor's chunks, in a fixed order."""
     chunks = tl.load(row + CHUNKS)
     running = tl.zeros((256,), tl.float64)
     done = tl.zeros((), tl.int64)
@@ -129,7 +129,7 @@ def counter(cell, STORED: tl.constexpr):
 
 @triton.jit
 def power(base, exponent):
-    """As C's `pow`, which Triton's interpreter lacks."""
+    """Compute C's `pow`, which Triton's interpreter lacks."""
     size = tl.exp(exponent * tl.log(tl.abs(base)))
     signed = tl.where(tl.floor(exponent * 0.5) * 2 == exponent, size, -size)
     of_negative = tl.where(tl.floor(exponent) == exponent, signed, float("nan"))

@@ -69,7 +69,7 @@ def _expression(program: Program, dtype: str, op: str, args: list[str], detail: 
 
 
 def _first_unordered_store(code: Code) -> int | None:
-    """Of a value that does not come from the one it replaces, as in `s.previous_grad = g`.
+    """Find the first store that does not depend on the value it replaces, as in `s.last = g`.
 
     Triton may give an element's load and its store to different warps, and orders them only if
     data flows from one to the other.
@@ -106,7 +106,7 @@ def _jit(parameters: str, body: str) -> Any:
 
 @cache
 def constants(program: Program, stage: Stage) -> tuple[dict[str, Any], ...]:
-    """The compile-time arguments of `prepare` and of `sweep`."""
+    """Return the compile-time arguments of `prepare` and of `sweep`."""
     widths = {
         "ROW_WIDTH": table.ADDRESSES + len(program.columns),
         "SUM_WIDTH": program.count("accumulate"),

@@ -29,7 +29,7 @@ FUNCTIONS = {"abs": "llvm.fabs"} | {
 
 
 class Writer:
-    """Arithmetic and memory access on `lanes` numbers of one dtype at a time."""
+    """Writes arithmetic and memory access for `lanes` numbers of one dtype at a time."""
 
     def __init__(self, builder: Any, dtype: str, lanes: int) -> None:
         self.builder, self.dtype, self.lanes = builder, dtype, lanes
@@ -114,9 +114,10 @@ def _cell(builder: Any, row: Any, column: int) -> Any:
 
 @contextmanager
 def _flushing_subnormals(builder: Any) -> Iterator[None]:
-    """x86 is slow to produce a subnormal, and a tiny momentum times a rate is one.
+    """Flush subnormal results to zero in the code that is written inside this block.
 
-    The mode belongs to the thread, so the kernel sets it and puts it back.
+    x86 is slow to produce a subnormal, and a tiny momentum times a rate is one. The mode belongs to
+    the thread, so the kernel sets it and puts it back.
     """
     if not IS_X86:
         yield

@@ -1,4 +1,4 @@
-"""The tables that compiled kernels read: one row per tensor, and an owner for each chunk."""
+"""Builds the tables that compiled kernels read: a row for each tensor, an owner for each chunk."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -58,4 +58,4 @@ class TableBundle(Bundle):
         self.rows_changed()
 
     def rows_changed(self) -> None:
-        """A back end that keeps a copy of `rows` refreshes it."""
+        """Refresh the back end's own copy of `rows`, if it keeps one."""

@@ -1,4 +1,4 @@
-"""The optimizer step benchmark: `python -m optim.bench`."""
+"""Times optimizer steps against other implementations: `python -m optim.bench`."""
 
 from optim.bench.command import main
 

@@ -1,4 +1,4 @@
-"""The benchmark's command line. torch is imported only once the arguments have been read."""
+"""Runs the benchmark's command line, importing torch only once the arguments have been read."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ PRECISIONS = {
 }
 USUAL_PEERS = [*TORCH_PEERS, "timm", "pytorch-optimizer", "schedulefree"]
 IMPLEMENTATIONS = ["fused", "plugin", *USUAL_PEERS, "torch-compile", "heavyball"]
-# What says which cells to time. A baseline records these, and supplies their defaults.
+# These arguments choose the cells to time. A baseline records them, and supplies their defaults.
 SELECTION = (
     *("optimizers", "precisions", "implementations", "parameters"),
     *("hyperparameters", "fresh_gradients", "threads"),
@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    """0 on success, 1 if the baseline's gate fails, 2 for bad arguments."""
+    """Run the benchmark. Return 0, or 1 if it fails its baseline, or 2 for bad arguments."""
     try:
         return _run(argv)
     except SystemExit as stop:  # argparse has printed its help or its complaint

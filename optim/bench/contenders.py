@@ -1,4 +1,4 @@
-"""Who is timed in a cell: our optimizer or a plug-in, and its peers in other libraries."""
+"""Chooses what is timed in a cell: our optimizer or a plug-in, and its peers in other libraries."""
 
 import importlib
 import importlib.util
@@ -63,7 +63,7 @@ PEERS = {
 def contenders(
     recipe: Recipe, hyperparameters: Mapping[str, Any], wanted: Sequence[str]
 ) -> dict[str, Factory]:
-    """The wanted implementations that exist for this optimizer and these hyperparameters."""
+    """Find the wanted implementations that exist for this optimizer and these hyperparameters."""
     subject = recipe.implementations[0]
     resolved = recipe.resolve(hyperparameters, subject)
     found: dict[str, Factory] = {subject: factory(recipe, resolved, subject)}

@@ -39,7 +39,9 @@ def read_baseline(path: Path) -> Run:
 
 
 def compare(run: Run, baseline: Run, tolerance: float) -> Verdict:
-    """A cell regressed if its good rounds fall short of the baseline's bad ones by `tolerance`.
+    """Find the cells that regressed against a baseline.
+
+    A cell regressed if its good rounds fall short of the baseline's bad ones by `tolerance`.
 
     That must hold against every torch peer: if it holds against only one, that peer has changed.
     """
@@ -54,7 +56,8 @@ def compare(run: Run, baseline: Run, tolerance: float) -> Verdict:
         pairs = [(_ratios(old, peer), _ratios(cell, peer)) for peer in shared]
         worse = all(now.high < before.low * (1 - tolerance) for before, now in pairs)
         matched += 1
-        regressed += [title(cell)] * worse
+        if worse:
+            regressed.append(title(cell))
         before, now = pairs[0]
         lines.append(
             f"{title(cell)}: {before.middle:.2f}× {shared[0]} before, {now.middle:.2f}× now: "
@@ -79,7 +82,7 @@ def _peers(cell: Cell) -> list[str]:
 
 
 def _ratios(cell: Cell, peer: str) -> Quartiles:
-    """The quartiles, over the rounds, of how many times faster than `peer` the subject was."""
+    """Return the quartiles, over the rounds, of how many times faster than `peer` ours was."""
     rounds = _rounds(cell)
     subject = next(rounds[name] for name in SUBJECTS if name in rounds)
     ratios = [theirs / ours for ours, theirs in zip(subject, rounds[peer], strict=True)]

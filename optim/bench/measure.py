@@ -27,7 +27,7 @@ def _clock(device: torch.device) -> float:
 
 @contextmanager
 def _peak_memory(device: torch.device) -> Iterator[list[int]]:
-    """On leaving, the list holds the most that torch had allocated, above the level at entry."""
+    """Measure torch's peak allocation above the level at entry, and put it in the list on exit."""
     peak: list[int] = []
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
@@ -44,7 +44,7 @@ def _peak_memory(device: torch.device) -> Iterator[list[int]]:
 
 
 class Runner:
-    """One contender with its own weights and gradients."""
+    """Steps one contender, on weights and gradients of its own."""
 
     def __init__(self, make: Factory, weights: list[Tensor], grads: list[list[Tensor]]) -> None:
         self.device = weights[0].device
@@ -74,7 +74,7 @@ class Runner:
         self.rounds.append(times)
 
     def least_traffic(self) -> int:
-        """Bytes to read each gradient, and to read and write each weight and its state, once."""
+        """Count the bytes to read each gradient, and to read and write weights and state, once."""
         total = 0
         for param in self.params:
             state = self.optimizer.state.get(param, {}).values()
@@ -131,7 +131,7 @@ def measure(
 
 
 def copy_bandwidth(device: torch.device) -> float:
-    """Bytes read and written a second by a copy that is too large for the caches."""
+    """Measure the bytes read and written a second by a copy that is too large for the caches."""
     source = torch.ones(1 << 26, device=device)
     target = source.clone()
 

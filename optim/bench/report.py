@@ -1,4 +1,4 @@
-"""A run as a table, as Markdown or as JSON."""
+"""Writes a run as a table, as Markdown or as JSON."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What a run of the benchmark records. This is also the layout of its JSON."""
+"""Defines what a run of the benchmark records, which is also the layout of its JSON."""
 
 from typing import Any, TypedDict
 

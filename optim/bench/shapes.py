@@ -1,4 +1,4 @@
-"""Parameter sets: the shapes of real models, and the user's own."""
+"""Provides the parameter sets to time: the shapes of real models, and the user's own."""
 
 import math
 import re
@@ -56,7 +56,7 @@ SETS: dict[str, list[Shape]] = {
 
 
 def parse(text: str) -> list[Shape]:
-    """A set's name, or shapes such as `512x256*4,512`, where `*` repeats one."""
+    """Read a set's name, or shapes such as `512x256*4,512`, where `*` repeats one."""
     if text in SETS:
         return SETS[text]
     shapes: list[Shape] = []

@@ -14,13 +14,13 @@ from optim.rules.base import Rule, kind_of
 from optim.rules.checks import HyperparameterError
 from optim.rules.mistakes import RuleError
 
-# What `Rule` and the optimizer's constructor use themselves.
+# `Rule` and the optimizer's constructor use these names themselves, so no field may.
 TAKEN_NAMES = {"params", *dir(Rule), *Rule.__annotations__} - {f.name for f in fields(Rule)}
 NAME_LISTS = ("weight_copies", "switches")
 
 
 def admitted(rule: type[Rule]) -> type[Rule]:
-    """The rule itself, made a dataclass if it is none, or a `RuleError`."""
+    """Check a rule and return it, made into a dataclass if need be, or raise `RuleError`."""
     if not (isinstance(rule, type) and issubclass(rule, Rule)):
         inner = getattr(rule, "rule", None)
         base = f"{inner.__module__}.{inner.__name__}" if isinstance(inner, type) else "optim.Rule"
@@ -61,7 +61,7 @@ def _check_fields(rule: type[Rule]) -> None:
         if default is MISSING:
             example = f"{keyword}: float = {getattr(rule, keyword, 1e-3)}"
             raise RuleError(f"{name} needs a field with a type and a default: write `{example}`")
-        if (value := getattr(rule, keyword)) != default:  # a dataclass overlooks it
+        if (value := getattr(rule, keyword)) != default:  # a dataclass ignores an untyped one
             raise RuleError(f"{name} needs a type on `{keyword} = {value!r}` to change its default")
     try:
         rule().validated()
@@ -99,7 +99,7 @@ def _check_update(rule: type[Rule]) -> None:
 
 
 def _asks_whether_state_exists(update: Any) -> bool:
-    """With `hasattr(s, ...)` or `s.name is None`, which no object can see or refuse."""
+    """Look in the bytecode for `hasattr(s, ...)` or `s.name is None`, which tracing cannot see."""
     *_, state = "s", *inspect.signature(update).parameters
     code = dis.get_instructions(update)
     words = " ".join(str(op.argval) if op.opname.startswith("LOAD") else op.opname for op in code)
@@ -107,7 +107,7 @@ def _asks_whether_state_exists(update: Any) -> bool:
 
 
 def _cases(rule: type[Rule]) -> Iterator[dict[str, Any]]:
-    """The defaults, and each way in which one flag or number can send `update` another way."""
+    """Yield settings to trace: the defaults, and each single change that can alter `update`."""
     yield {}
     for field in rule.keywords():
         if field.name in rule.switches:
@@ -127,9 +127,9 @@ def _is_allowed(rule: type[Rule], settings: dict[str, Any]) -> bool:
 
 
 def _check_state(rule: type[Rule], programs: list[Program]) -> None:
-    """A misspelt name would leave its state to start at zero."""
+    """Refuse declared state that `update` never uses, since a misspelt name would start at zero."""
     if any(kind_of(field) == "text" for field in rule.keywords()):
-        return  # its other values may use the rest
+        return  # another value of the text field may use it
     used = {name for program in programs for name in program.state_names}
     for setting in "weight_copies", "counters":
         if unused := [name for name in vars(rule).get(setting, ()) if name not in used]:

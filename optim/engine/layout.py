@@ -30,7 +30,7 @@ def arrange(
     state: MutableMapping[Tensor, dict[str, Any]],
     grad_dtypes: Mapping[int, torch.dtype],
 ) -> list[Bundle]:
-    """Bundles of the parameters whose positions are in `grad_dtypes`, in the order to run them."""
+    """Bundle the parameters whose positions are in `grad_dtypes`, in the order to run them."""
     listed = [(at, param) for at, group in enumerate(groups) for param in group["params"]]
     for index, grad_dtype in grad_dtypes.items():
         _check(rule, listed[index][1], grad_dtype)
@@ -53,7 +53,7 @@ def arrange(
 
 
 def fits(grad: Tensor, weight: Tensor) -> bool:
-    """Whether a kernel can pair the two by position in memory."""
+    """Tell whether a kernel can pair a gradient's elements with a weight's by place in memory."""
     plain = type(grad) in (Tensor, nn.Parameter) and not grad.is_neg() and not grad._is_zerotensor()
     return plain and grad.device == weight.device and _same_order(grad, weight)
 
@@ -72,7 +72,7 @@ def _is_dense(tensor: Tensor) -> bool:
 
 
 def _span(tensor: Tensor) -> int:
-    """How many bytes lie between the first element and the end of the last."""
+    """Count the bytes from a tensor's first element to the end of its last."""
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return (last + 1) * tensor.element_size() if tensor.numel() else 0
 
@@ -114,6 +114,7 @@ def _check_whole(rule: type[Rule], param: Tensor) -> None:
 
 
 def _sharing_memory(params: Mapping[int, Tensor]) -> set[int]:
+    """Find the positions of the parameters whose memory may overlap another's."""
     spans = sorted(
         (str(param.device), param.data_ptr(), _span(param), index)
         for index, param in params.items()
@@ -134,6 +135,7 @@ def _prepare_state(
     rule: type[Rule],
     group: Mapping[str, Any],
 ) -> None:
+    """Create a parameter's missing state, and convert the rest to what its kernel expects."""
     weight, state = member.param.detach(), member.state
     if backend.uses_addresses and (weight.is_neg() or not _is_dense(weight)):
         weight = member.spare["weight"] = weight.clone()

@@ -11,18 +11,18 @@ from optim.rules.base import TORCH_SWITCHES, Rule, kind_of
 from optim.rules.values import Value
 
 Variant: TypeAlias = tuple[Hashable, ...]
-NUMBER = float  # in a variant, stands for any
+NUMBER = float  # in a variant, this stands for any number
 
 
 def defaults_of(rule: type[Rule]) -> dict[str, Any]:
-    """Each option, `lr` first, with the value that it has in a group that lacks it."""
+    """Map each option, `lr` first, to the value that it has in a group that lacks it."""
     return {name: default for name, _, default in _options(rule)}
 
 
 @lru_cache(maxsize=32)  # bounded, since every reload of a plug-in makes a new class
 def _options(rule: type[Rule]) -> tuple[tuple[str, str, Any], ...]:
     def role(name: str, kind: str) -> str:
-        if name in ("lr", "maximize"):  # the second is only a sign, so not worth its own kernel
+        if name in ("lr", "maximize"):  # `maximize` is only a sign, so it needs no kernel
             return "number"
         if kind in ("flag", "text"):
             return "fixed"
@@ -34,7 +34,7 @@ def _options(rule: type[Rule]) -> tuple[tuple[str, str, Any], ...]:
 
 
 def split(rule: type[Rule], group: Mapping[str, Any]) -> tuple[Variant, list[Any]]:
-    """The variant, and the numbers (or one-element tensors) that its kernels read."""
+    """Return a group's variant, and the numbers (or one-element tensors) that its kernels read."""
     variant: list[Hashable] = []
     numbers: list[Any] = []
     for name, role, default in _options(rule):
@@ -44,7 +44,8 @@ def split(rule: type[Rule], group: Mapping[str, Any]) -> tuple[Variant, list[Any
         elif role == "numbers":
             variant.append((NUMBER,) * len(value))
             numbers += value
-        elif role == "switch" and isinstance(value, Real) and value == 0:  # no wait for a tensor
+        # Only a plain number can switch work off, since reading a tensor would wait for it.
+        elif role == "switch" and isinstance(value, Real) and value == 0:
             variant.append(None)
         else:
             variant.append(NUMBER)
@@ -53,7 +54,7 @@ def split(rule: type[Rule], group: Mapping[str, Any]) -> tuple[Variant, list[Any
 
 
 def symbolic(rule: type[Rule], variant: Variant) -> tuple[Any, int]:
-    """The rule with a symbol for each run-time number, in the order of `split`, and their count."""
+    """Make the rule with a symbol for each run-time number, in `split`'s order, and count them."""
     positions = itertools.count()
 
     def fill(entry: Hashable) -> object:

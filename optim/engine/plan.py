@@ -1,4 +1,4 @@
-"""One optimizer's bundles, kept between steps for as long as its tensors stay the same."""
+"""Keeps one optimizer's bundles between steps, for as long as its tensors stay the same."""
 
 from collections.abc import Callable
 from itertools import chain, compress, repeat
@@ -90,7 +90,7 @@ class Plan:
         return True
 
     def _take_rates(self, before: list[Any], settings: list[Any]) -> bool:
-        """The short way for a scheduler that has moved only `lr`, the first of the options."""
+        """Update only `lr`, the first option, if nothing else has changed, as under a scheduler."""
         for old, new, numbers in zip(before, settings, self.numbers, strict=True):
             if type(new[0]) is not float or old[0] is None or new[1:] != old[1:]:
                 return False
@@ -117,7 +117,7 @@ class Plan:
         return True
 
     def _adopt(self, grads: list[Any], present: list[bool]) -> bool:
-        """Look closely at gradients that differ from the last step's in more than address."""
+        """Check and plan for gradients that differ from the last step's in more than address."""
         self.present, self.all_present = None, False
         for index, grad in compress(enumerate(grads), present):
             self._check_gradient(grad, self.params[index])
@@ -143,7 +143,8 @@ class Plan:
     def run(
         self, groups: list[dict[str, Any]], grad_scale: Tensor | None, found_inf: Tensor | None
     ) -> None:
-        if self.reads_device and found_inf:  # such matrix work has state, which no kernel guards
+        # Skip here, since kernels check `found_inf` but this matrix work would spoil its state.
+        if self.reads_device and found_inf:
             return
         scaled = grad_scale is not None or found_inf is not None
         if scaled or self.scaled:

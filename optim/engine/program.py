@@ -1,4 +1,4 @@
-"""Straight-line code that any back end can replay."""
+"""Defines a program: straight-line code that any back end can replay."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Code: TypeAlias = tuple[Instruction, ...]
 
 @dataclass(frozen=True)
 class Stage:
-    """One pass: `prepare` works out a tensor's coefficients, and `sweep` visits its elements."""
+    """Holds one pass: `prepare` works out a tensor's coefficients, `sweep` visits its elements."""
 
     prepare: Code
     sweep: Code
@@ -45,7 +45,7 @@ class Program:
 
     @property
     def matrix_work(self) -> dict[str, MatrixWork]:
-        """By the buffer that holds its operand, and then its result."""
+        """Map each buffer to the matrix work that reads it and then overwrites it."""
         return dict(pair for stage in self.stages for pair in stage.matrix_work)
 
     @property
@@ -58,7 +58,7 @@ class Program:
         return [name for name in self.columns if name not in others]
 
     def count(self, op: str) -> int:
-        """How many slots the results of `op` need."""
+        """Count the slots that the results of `op` need."""
         codes = (stage.prepare + stage.sweep for stage in (*self.stages, self.measure))
         return 1 + max(int(each.detail) for code in codes for each in code if each.op == op)
 

@@ -14,14 +14,14 @@ import torch
 
 
 def only_held_by(objects: Sequence[object], holdings: Iterable[object]) -> bool:
-    """Whether `objects` and `holdings` show every reference that there is to each object."""
+    """Tell whether `objects` and `holdings` account for every reference to each object."""
     known = Counter(map(id, holdings))
     alone = next(map(getrefcount, [object()]))
     return list(map(getrefcount, objects)) == [alone + known[key] for key in map(id, objects)]
 
 
 def only_in_their_dicts(holders: Iterable[dict[str, Any]], names: Iterable[str]) -> bool:
-    """Whether nothing else leads to these entries' tensors, or to their memory."""
+    """Tell whether nothing but these dicts refers to the named tensors, or to their memory."""
     alone = _counts({"": torch.empty(1, device="cpu")}, "")
     return all(counts == alone for counts in map(_counts, holders, names))
 

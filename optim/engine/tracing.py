@@ -15,19 +15,19 @@ from optim.rules.values import Value, as_number, where
 
 HALF_TYPES = ("bfloat16", "float16")
 
-# Kernels are kept by program and never by rule, so an edited rule cannot meet its old ones.
+# Kernels are cached by program and never by rule, so an edited rule never gets stale ones.
 _programs: dict[str, Program] = {}
 
 
 def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str) -> Program:
-    """Equal programs are one object."""
+    """Trace a rule for one variant and these types. Equal programs are returned as one object."""
     options, option_count = symbolic(rule, variant)
     dtype = "float64" if weight_dtype == "float64" else "float32"
     buffers = {"weight": weight_dtype, "grad": grad_dtype}
 
     w = load("weight")
     if weight_dtype in HALF_TYPES:
-        # A weight that is not its master's rounding was changed from outside, and wins.
+        # If the weight is not its master rounded, it was changed from outside, so use the weight.
         w = where(differs(rounded(load("master"), weight_dtype), w), w, load("master"))
         buffers["master"] = dtype
 
@@ -55,12 +55,15 @@ def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str
 
 
 def trace_at(rule: type[Rule], settings: dict[str, object]) -> Program:
-    """In float32, to find a rule's mistakes before there are parameters."""
+    """Trace a rule in float32, to find its mistakes before there are parameters."""
     return trace(rule, split(rule, settings)[0], "float32", "float32")
 
 
 def _settled_update(options: Rule, w: Value, g: Value) -> tuple[Value, Named]:
-    """State is one number for the tensor until it is given one for each element."""
+    """Trace `update` until it is settled which state has a number for each element.
+
+    State is taken to be one number for the whole tensor until it is assigned one per element.
+    """
     per_element = set(options.weight_copies)
     while True:
         new_weight, state = _update(options, w, g, State(per_element))

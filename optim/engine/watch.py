@@ -2,7 +2,7 @@
 
 This runs at every step and is most of the cost of a step on small tensors, so it works on whole
 lists inside C loops. It keeps no state tensor alive, so moving state away does free its memory.
-State is most of the tensors, and is passed over for as long as no other code can reach it.
+Most of the tensors are state, which is not checked for as long as no other code can reach it.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,8 +21,8 @@ _params, _address = itemgetter("params"), Tensor.data_ptr
 
 
 def layout_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
-    """Tells in one call whether other tensors have these types, devices, shapes and strides."""
-    if len(set(map(id, tensors))) < len(tensors):  # which torch's guard always rejects
+    """Make a fast check that other tensors have these types, devices, shapes and strides."""
+    if len(set(map(id, tensors))) < len(tensors):  # torch's guard rejects repeated tensors
         each = [layout_guard([tensor]) for tensor in tensors]
         return lambda *others: all(map(call, each, others))
     guards: Any = TensorGuards
@@ -33,7 +33,7 @@ def layout_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
 
 
 class Placement:
-    """The layouts of some tensors, and the addresses of those that `addressed` picks."""
+    """Remembers the layouts of some tensors, and the addresses of those that `addressed` picks."""
 
     def __init__(self, tensors: Sequence[Tensor], addressed: list[bool]) -> None:
         self.addressed = None if all(addressed) else addressed
@@ -67,7 +67,7 @@ class Watch:
         self.state_was_reached()
 
     def state_was_reached(self) -> None:
-        """Someone has asked for `optimizer.state`."""
+        """Go back to checking the state, since someone has asked for `optimizer.state`."""
         self.quiet_steps, self.out_of_reach = 0, False
 
     def unchanged(self, optimizer: Optimizer) -> bool:
@@ -98,7 +98,7 @@ class Watch:
         return True
 
     def _is_out_of_reach(self, attributes: dict[str, Any]) -> bool:
-        """Then nothing can change the state without first asking for `optimizer.state`."""
+        """Tell whether no code can change the state without first asking for `optimizer.state`."""
         in_members = (member.state for member in self.members)
         return (
             not self.state_placement.addressed  # a subclass's memory may lie anywhere

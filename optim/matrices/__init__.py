@@ -1,4 +1,4 @@
-"""Work on whole tensors, which stays in torch: the functions that a rule's `MatrixWork` names.
+"""Does the work on whole tensors that a rule's `MatrixWork` names, with torch's own operators.
 
 Each takes the operands of one bundle, and overwrites every `buffer` with its result.
 """

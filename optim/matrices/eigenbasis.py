@@ -1,4 +1,4 @@
-"""SOAP's rotations.
+"""Rotates tensors into and out of the eigenbases that SOAP keeps.
 
 Dimension k of a parameter has `gram_k`, a running average of the gradient's product with itself
 over the other dimensions, and `basis_k`, an estimate of that matrix's eigenvectors. Both of
@@ -16,7 +16,7 @@ from optim.matrices.operand import Operand
 
 
 def rotate_in(operands: Sequence[Operand]) -> None:
-    """Rotates each gradient into bases that know only earlier ones, and adds it to the averages."""
+    """Rotate each gradient into the bases of earlier ones, and add it to their averages."""
     counts = torch.stack([state["step"] for _, state, _ in operands]).tolist()  # one wait for all
     for (buffer, state, group), count in zip(operands, counts, strict=True):
         if count == 0:
@@ -43,7 +43,10 @@ def _dimensions(tensor: Tensor, state: Mapping[str, Any]) -> list[int]:
 
 
 def _rotated(x: Tensor, state: Mapping[str, Any], back: bool = False) -> Tensor:
-    """Each turn takes the first dimension to the end, so the last leaves them in order."""
+    """Multiply each dimension of `x` by its basis, or with `back` by the transpose.
+
+    Each turn moves the first dimension to the end, so the last turn leaves them in order.
+    """
     shape = x.shape
     for k, size in enumerate(shape):
         x = x.reshape(size, -1).T
@@ -56,7 +59,8 @@ def _average(gram: Tensor, grad: Tensor, k: int, group: Mapping[str, Any]) -> No
     beta = group["betas"][1] if group["shampoo_beta"] is None else group["shampoo_beta"]
     rows = grad.movedim(k, 0).reshape(len(gram), -1)
     gram.addmm_(rows, rows.T, beta=float(beta), alpha=1 - float(beta))
-    torch.hardshrink(gram, torch.finfo(gram.dtype).tiny, out=gram)  # a dead unit's row decays
+    # Flush subnormals, to which a dead unit's row decays.
+    torch.hardshrink(gram, torch.finfo(gram.dtype).tiny, out=gram)
 
 
 def _start(grad: Tensor, state: dict[str, Any], group: Mapping[str, Any]) -> None:
@@ -70,7 +74,7 @@ def _start(grad: Tensor, state: dict[str, Any], group: Mapping[str, Any]) -> Non
 
 
 def _eigenvectors(gram: Tensor) -> Tensor:
-    """As columns, that of the largest eigenvalue first."""
+    """Return the eigenvectors as columns, that of the largest eigenvalue first."""
     if not gram.isfinite().all():  # eigh would raise, where a run should diverge
         return torch.full_like(gram, torch.nan)
     shifted = gram.clone()
@@ -83,7 +87,7 @@ def _eigenvectors(gram: Tensor) -> Tensor:
 
 
 def _refresh(state: dict[str, Any], dimensions: list[int]) -> None:
-    """One round of power iteration for each basis, which the averages then follow."""
+    """Improve each basis by one round of power iteration, and move Adam's averages into it."""
     average = _rotated(sharding.whole(state["exp_avg"]), state, back=True)
     squares = sharding.whole(state["exp_avg_sq"])
     for k in dimensions:

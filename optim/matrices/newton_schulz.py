@@ -1,4 +1,4 @@
-"""Muon's matrix products."""
+"""Orthogonalises Muon's updates by Newton–Schulz iteration."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -27,7 +27,7 @@ def orthogonalize(operands: Sequence[Operand]) -> None:
 
 
 def _iterate(matrix: Tensor, group: Mapping[str, Any]) -> Tensor:
-    """Pushes a bfloat16 matrix's singular values towards 1. What a group lacks is as in Muon."""
+    """Push a bfloat16 matrix's singular values towards 1. Missing options take Muon's defaults."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = matrix.T if is_tall else matrix
     x = x / x.norm().clamp(min=group.get("eps", Muon.eps))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 class Operand(NamedTuple):
-    """What matrix work is given for one parameter."""
+    """Holds what matrix work is given for one parameter."""
 
     buffer: Tensor  # in the parameter's shape
     state: dict[str, Any]  # with its counters as they were before this step

@@ -37,7 +37,7 @@ def build(
     decay_biases: bool = True,
     forward: Forward | None = None,
 ) -> Optimizer:
-    """The optimizer for the model's parameters, with float32 masters for 16-bit ones.
+    """Make the optimizer for the model's parameters, with float32 masters for 16-bit ones.
 
     `forward` gives the model's output on a sample batch, in which Muon finds the output layer.
     """
@@ -71,12 +71,12 @@ def build(
 
 
 def notes(recipe: Recipe, model: nn.Module, forward: Forward | None = None) -> list[str]:
-    """What a result must say where this optimizer is not what its name suggests on this model."""
+    """List the notes that a result needs if, on this model, the optimizer is not as it is named."""
     return [ALL_ADAMW] if _is_muon(recipe) and not split_for_muon(model, forward)[0] else []
 
 
 def factory(recipe: Recipe, resolved: Mapping[str, Any], implementation: str) -> Factory:
-    """Takes parameters and gives the bare optimizer, without masters or added clipping."""
+    """Return a function from parameters to the bare optimizer, without masters or clipping."""
     keywords = as_keywords(resolved)
     if isinstance(recipe, Plugin):
         return partial(recipe.plugin, **{name: keywords[name] for name in recipe.defaults})

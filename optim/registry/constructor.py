@@ -23,9 +23,9 @@ ROLES: dict[Role, str] = {
 @dataclass(frozen=True)
 class Constructor:
     optimizer_class: type
-    roles: Mapping[str, Role]  # of the arguments that are no hyperparameters, the first one first
+    roles: Mapping[str, Role]  # of the arguments that are not hyperparameters, in their order
     inner: type | None = None
-    takes_any: bool = False  # keyword, which a wrapper passes on to its inner optimizer
+    takes_any: bool = False  # it has **kwargs, which a wrapper passes on to its inner optimizer
     inner_keywords: Collection[str] = ()
 
     def takes(self, *roles: Role) -> bool:
@@ -34,7 +34,10 @@ class Constructor:
     def __call__(
         self, params: list[Any], values: Mapping[str, Any], model: Any, hidden: Collection[Any] = ()
     ) -> Any:
-        """`params` are the model's, or groups of them. `hidden` are those that Muon is for."""
+        """Make the optimizer from `params`, which are the model's parameters or groups of them.
+
+        `hidden` are the parameters that Muon is for.
+        """
         keywords = as_keywords(values)
         names = {param: name for name, param in model.named_parameters()}
 
@@ -61,7 +64,7 @@ class Constructor:
         return self.optimizer_class(first, **arguments, **keywords)
 
     def attempt(self, values: Mapping[str, Any]) -> Any:
-        """An instance on a tiny model, or the exception that the constructor raised."""
+        """Try the constructor on a tiny model, and return the optimizer or its exception."""
         import torch
 
         model = torch.nn.Module()  # not a layer, which would draw random numbers
@@ -76,7 +79,10 @@ class Constructor:
         return isinstance(self.attempt(values), BaseException)
 
     def working_form(self, values: Mapping[str, Any]) -> "Constructor":
-        """A signature does not say in what form it wants its parameters or inner optimizer."""
+        """Find by trial in what form the class wants its parameters and its inner optimizer.
+
+        Its signature does not say.
+        """
         forms = list(self._forms())
         return next((form for form in forms if not form.fails(values)), forms[0])
 
@@ -91,7 +97,10 @@ class Constructor:
 
 
 def read_constructor(optimizer_class: type, overrides: Mapping[str, Any]) -> Constructor:
-    """The inner optimizer is the one in `overrides`, or the signature's own, or AdamW."""
+    """Work out from a class's signature what each argument that is no hyperparameter needs.
+
+    The inner optimizer is the one in `overrides`, or else the signature's default, or else AdamW.
+    """
     from torch.optim import AdamW, Optimizer
 
     def is_optimizer(value: object) -> bool:
@@ -116,7 +125,7 @@ def read_constructor(optimizer_class: type, overrides: Mapping[str, Any]) -> Con
 
 
 def constructors(optimizer_class: type) -> Iterator[tuple[type, list[inspect.Parameter]]]:
-    """The class and its bases that have an `__init__`, with its arguments after `self`."""
+    """Yield the class and each base that has an `__init__`, with its arguments after `self`."""
     for base in optimizer_class.__mro__:
         if "__init__" in vars(base):
             signature = inspect.signature(undecorated(vars(base)["__init__"]))
@@ -124,7 +133,7 @@ def constructors(optimizer_class: type) -> Iterator[tuple[type, list[inspect.Par
 
 
 def _arguments(optimizer_class: type) -> list[inspect.Parameter]:
-    """Of the nearest constructor that does not just pass on *args."""
+    """List the arguments of the nearest constructor that does not just pass on *args."""
     for _, arguments in constructors(optimizer_class):
         if arguments and arguments[0].kind is not arguments[0].VAR_POSITIONAL:
             return arguments

@@ -1,4 +1,4 @@
-"""What an optimizer's class needs of a training loop, read from its code.
+"""Reads an optimizer's code to find what it needs from a training loop.
 
 A trial step would not tell: many ask for a second pass or a Hessian only now and then.
 """
@@ -15,7 +15,8 @@ from typing import Any
 
 # Methods that authors leave to the loop. Without them the optimizer is another one, or none.
 LOOP_CALLS = ("update_hessian", "second_step", "descent_step", "fused_backward", "backward")
-# How most `step`s open, whose gradients may as well be there beforehand.
+# The customary first lines of `step`, which call a closure once. Such an optimizer works just as
+# well if the gradients are computed beforehand.
 CUSTOMARY_CALL = re.compile(
     r"""\A(?:\w+(?::.*)?\ =\ None\n)*
     (?:if\ closure(?:\ is\ not\ None)?:\n(?:\ +with\ torch\.enable_grad\(\):\n)?
@@ -31,25 +32,25 @@ ONLY_TESTED = re.compile(r"\bclosure is (?:not )?None|\b(?:if|not) closure(?=[:,
 
 
 def needs_closure(optimizer_class: type) -> bool:
-    """Whether a `step` of the class or its bases does more with a closure than is customary."""
+    """Tell whether a `step` of the class or its bases does more with a closure than is usual."""
     bases = (base for base in optimizer_class.__mro__ if not base.__module__.startswith("optim."))
     steps = (vars(base).get("step") for base in bases)
     return any(_uses_closure(undecorated(step)) for step in steps if callable(step))
 
 
 def needs_graph(optimizer_class: type) -> bool:
-    """Whether `step` differentiates the gradients, for a product with the Hessian."""
+    """Tell whether `step` differentiates the gradients, for a product with the Hessian."""
     return any(map(_differentiates_gradients, _reachable(optimizer_class, "step")))
 
 
 def reads_names(optimizer_class: type) -> bool:
-    """torch gives a group `param_names` only if its parameters come with names."""
+    """Tell whether the class reads `param_names`, which torch sets only for named parameters."""
     functions = _reachable(optimizer_class, "__init__", "step")
     return any("param_names" in code.co_consts for f in functions for code in _codes(f.__code__))
 
 
 def left_to_the_loop(optimizer_class: type) -> str | None:
-    """A method that training depends on, and that the class never calls itself."""
+    """Name a method that training depends on, and that the class never calls itself."""
     functions = _reachable(optimizer_class, "__init__", "step")
     called = {name for f in functions for code in _codes(f.__code__) for name in code.co_names}
     uncalled = (name for name in LOOP_CALLS if name not in called)
@@ -57,7 +58,10 @@ def left_to_the_loop(optimizer_class: type) -> str | None:
 
 
 def undecorated(method: Any) -> Any:
-    """Also from behind a decorator that passes on `*args` and omits `functools.wraps`."""
+    """Find the function behind its decorators, even one without `functools.wraps`.
+
+    Such a decorator is recognised by passing on `*args`.
+    """
     function = inspect.unwrap(getattr(method, "__func__", method))
     if not (inspect.isfunction(function) and function.__code__.co_flags & inspect.CO_VARARGS):
         return function
@@ -67,7 +71,7 @@ def undecorated(method: Any) -> Any:
 
 
 def _is_method(function: Any) -> bool:
-    """A class's body defined it, so it is no helper of the decorator's."""
+    """Tell whether a class's body defined the function, so that it is no decorator's helper."""
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     return bool(owner) and not owner.endswith("<locals>")
 
@@ -94,13 +98,13 @@ def _uses_closure(step: Any) -> bool:
     text = re.sub(rf"\b{closure.name}\b", "closure", text)
     losses = re.findall(r"(\w+)(?::.*)? = .*\bclosure\b", text)
     rest = ONLY_TESTED.sub("", PASSED_ON.sub("", CUSTOMARY_CALL.sub("", text)))
-    for loss in losses:  # which may be set and returned, but not read
+    for loss in losses:  # only setting or returning the loss does not count as using it
         rest = re.sub(rf"\b{loss}(?::.*)? = |return {loss}\n", "", rest)
     return any(re.search(rf"\b{name}\b", rest) for name in ("closure", *losses))
 
 
 def _is_preamble(statement: ast.stmt) -> bool:
-    """A docstring, or a check that changes nothing and does not concern the closure."""
+    """Tell whether this is a docstring, or a check that changes nothing and ignores the closure."""
     match statement:
         case ast.If(test, body, otherwise):
             return "closure" not in ast.unparse(test) and all(map(_is_preamble, body + otherwise))
@@ -112,7 +116,7 @@ def _is_preamble(statement: ast.stmt) -> bool:
 
 
 def _differentiates_gradients(function: FunctionType) -> bool:
-    """It calls `autograd.grad`, and on gradients or with a vector rather than on a loss alone."""
+    """Tell whether it calls `autograd.grad` on gradients or with a vector, not on a loss alone."""
     from torch.autograd import grad
 
     codes = list(_codes(function.__code__))
@@ -132,7 +136,7 @@ def _differentiates_gradients(function: FunctionType) -> bool:
 
 
 def _reachable(optimizer_class: type, *names: str) -> list[FunctionType]:
-    """Those methods, and the methods and functions that they name, however indirectly."""
+    """List the named methods, and all the methods and functions that they lead to."""
     found: list[FunctionType] = []
     waiting: list[tuple[str, dict[str, Any]]] = [(name, {}) for name in names]
     while waiting:

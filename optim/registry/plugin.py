@@ -14,7 +14,9 @@ from optim.rules.base import TORCH_SWITCHES
 from optim.rules.checks import HyperparameterError
 
 FALLBACK_RATE = 1e-3  # for a class that requires `lr`
-BELOW, ABOVE = 20, 50  # three decades like every built-in's range, placed as Adam's is
+# The default range of rates is from the default rate over BELOW to that rate times ABOVE: three
+# decades like every built-in's, placed as Adam's is.
+BELOW, ABOVE = 20, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,7 @@ class Plugin(Recipe):
         return resolved
 
     def _needs_the_real_model(self) -> bool:
-        """It may look for certain layers. Then only the job can try its values."""
+        """Tell whether the class needs certain layers, so that only a job can try its values."""
         sees_layers = self.constructor.takes("model", "named", "names")
         return sees_layers and self.constructor.fails(self.defaults)
 
@@ -119,7 +121,10 @@ def describe(
 
 
 def default_rates(optimizer_class: type, rate: float) -> tuple[float, float]:
-    """One of torch's or our own classes, at its own default rate, is searched as the built-in."""
+    """Choose the range of rates to search around a default `rate`.
+
+    One of torch's or our own classes, at its own default rate, gets the built-in's range.
+    """
     rule = all_rules().get(optimizer_class.__name__)
     is_built_in = optimizer_class.__module__.partition(".")[0] in ("torch", "optim")
     if rule and is_built_in and rate == rule().validated()["lr"]:
@@ -141,7 +146,7 @@ def checked_range(name: str, bounds: object, known: list[str]) -> tuple[float, f
 
 
 def _parameters(optimizer_class: type) -> tuple[dict[str, inspect.Parameter], bool]:
-    """The keywords after `params`, following **kwargs upwards, and whether any others pass."""
+    """Find the keywords after `params`, following **kwargs upwards, and whether others pass too."""
     found: dict[str, inspect.Parameter] = {}
     is_parent = False
     for ancestor, listed in constructors(optimizer_class):

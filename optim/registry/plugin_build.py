@@ -24,7 +24,7 @@ def build_plugin(
     grouped: Callable[[Make], Make],
     forward: Forward | None,
 ) -> Optimizer:
-    """`grouped` wraps a maker of optimizers, so that it gets groups in place of parameters."""
+    """Build the plug-in. `grouped` wraps a maker of optimizers, to give it parameter groups."""
     constructor = recipe.constructor
     params: list[Tensor] = list(model.parameters())
     values = {name: resolved[name] for name in recipe.defaults}
@@ -55,7 +55,10 @@ def build_plugin(
 
 
 def _put_closure_first(optimizer: Optimizer) -> None:
-    """GradScaler passes one on only by its position, and some have `step(loss, closure)`."""
+    """Make `step` take its closure as the first argument.
+
+    GradScaler passes a closure on only by position, and some classes have `step(loss, closure)`.
+    """
     step: Callable[..., Any] = optimizer.step
     if wanted := closure_of(step):
         arguments = inspect.signature(undecorated(step)).parameters
@@ -65,7 +68,7 @@ def _put_closure_first(optimizer: Optimizer) -> None:
 
 
 def _twin(module: nn.Module, stand_in: Mapping[Tensor, Any]) -> nn.Module:
-    """The same layers, names and buffers, around the masters."""
+    """Copy a model's layers, names and buffers, with the masters in place of its parameters."""
     twin = copy.copy(module)
     parameters, children = module._parameters.items(), module._modules.items()
     vars(twin).update(
@@ -77,7 +80,10 @@ def _twin(module: nn.Module, stand_in: Mapping[Tensor, Any]) -> nn.Module:
 
 
 def count_hooks(model: nn.Module) -> int:
-    """Some optimizers work through them, and only the modules and autograd call them."""
+    """Count the hooks on a model and its parameters, through which some optimizers work.
+
+    Only the modules and autograd call them, so hooks on masters would never run.
+    """
     tables = [getattr(module, kind) for module in model.modules() for kind in MODULE_HOOKS]
     for param in model.parameters():
         tables += [param._backward_hooks, param._post_accumulate_grad_hooks]

@@ -1,4 +1,4 @@
-"""Someone's rule as a recipe: run as the built-ins are, and told apart as a plug-in is."""
+"""Makes a recipe of a user's rule, which runs like a built-in and is identified like a plug-in."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class PluginRule(BuiltIn):
 
 
 def rule_behind(plugin: object) -> type[Rule] | None:
-    """For a rule, and for the class that `fuse` made of someone's rule."""
+    """Return the rule if `plugin` is one, or is the class that `fuse` made of a user's rule."""
     if not isinstance(plugin, type):
         return None
     rule = plugin if issubclass(plugin, Rule) else vars(plugin).get("rule")

@@ -13,7 +13,7 @@ FRACTIONAL = ("lr", "weight_decay", "momentum", "dampening", "eps", "lr_decay")
 
 
 def canonical(name: str, value: Any, default: Any, parameter: inspect.Parameter | None) -> Any:
-    """`value` in the form of `default`, which is the only dependable guide to its type."""
+    """Check `value` and convert it to the form of `default`, the only sure guide to its type."""
     annotation = str(parameter.annotation) if parameter else ""
     if value is None and (default is None or "None" in annotation or "Optional" in annotation):
         return None

@@ -1,4 +1,4 @@
-"""A named optimizer that a job can ask for: its hyperparameters, and their checks."""
+"""Defines a recipe: a named optimizer that a job can ask for, with its checked hyperparameters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ from optim.rules.checks import HyperparameterError, refusal
 
 
 def as_keywords(resolved: Mapping[str, Any]) -> dict[str, Any]:
-    """With JSON's lists as the tuples that constructors expect."""
+    """Turn JSON's lists into the tuples that constructors expect."""
     return {name: tuple(v) if isinstance(v, list) else v for name, v in resolved.items()}
 
 
 def job_defaults(rule: type[Rule], preset: Mapping[str, Any]) -> dict[str, Any]:
-    """Without `use_muon`, which `build` sets for each group."""
+    """Return a rule's defaults for jobs, without `use_muon`, which `build` sets for each group."""
     return {name: v for name, v in rule(**preset).validated().items() if name != "use_muon"}
 
 
@@ -34,11 +34,11 @@ class Recipe(ABC):
 
     @property
     def capturable(self) -> bool:
-        """Whether a CUDA graph can replay the step of its `fused` implementation."""
+        """Tell whether a CUDA graph can replay the step of its `fused` implementation."""
         return False
 
     def resolve(self, hyperparameters: Mapping[str, Any], implementation: str) -> dict[str, Any]:
-        """Every hyperparameter in canonical form, or a `HyperparameterError`."""
+        """Return every hyperparameter in canonical form, or raise `HyperparameterError`."""
         if implementation not in self.implementations:
             expected = f"one of {', '.join(self.implementations)} for {self.name}"
             raise refusal("implementation", expected, implementation)
@@ -59,7 +59,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def added_clipping(self, resolved: Mapping[str, Any], implementation: str) -> float | None:
-        """The `max_grad_norm` that is asked for and that the optimizer does not apply itself."""
+        """Return the `max_grad_norm` that is asked for, if the optimizer does not apply it."""
 
 
 @dataclass(frozen=True, kw_only=True)

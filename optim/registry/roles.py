@@ -17,7 +17,7 @@ PRODUCT_NODE = re.compile(r"(Mm|Addmm|Bmm|Baddbmm|Mv|Addmv|Linear|Convolution)Ba
 
 
 def split_for_muon(model: nn.Module, forward: Forward | None) -> tuple[list[Tensor], list[Tensor]]:
-    """The hidden matrices and filters, and all the rest, each in the model's order."""
+    """Return the hidden matrices and filters, and then all the rest, each in the model's order."""
     weights = _weights_of(model, LAYERS)
     hidden = weights - _weights_of(model, EMBEDDINGS) - _output_layer(model, weights, forward)
     return (
@@ -47,7 +47,7 @@ def _output_layer(model: nn.Module, weights: set[Tensor], forward: Forward | Non
 
 
 def _nearest_weights(output: Tensor, weights: set[Tensor]) -> set[Tensor]:
-    """Searches the autograd graph breadth first, from the output.
+    """Find the weights nearest to the output, searching the autograd graph breadth first.
 
     A matrix outside `weights` counts only behind a product: a table that is merely added to the
     output is no output layer.

@@ -1,4 +1,4 @@
-"""One module per algorithm, and the names to write another in. Nothing here imports torch."""
+"""Holds one module per algorithm, and the names to write another with. None imports torch."""
 
 import functools
 import importlib
@@ -52,7 +52,7 @@ __all__ = [
 
 @functools.cache
 def all_rules() -> dict[str, type[Rule]]:
-    """Each rule that has its module's name, such as `NAdam` in nadam.py, by class name."""
+    """Map class names to the rules that are named after their modules, as `NAdam` is."""
     rules = {}
     for found in pkgutil.iter_modules(__path__):
         for name, value in vars(importlib.import_module(f"{__name__}.{found.name}")).items():

@@ -1,4 +1,4 @@
-"""What every rule has: the keywords common to all optimizers, and their checks."""
+"""Defines what every rule has: the keywords common to all optimizers, and their checks."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -26,7 +26,7 @@ class State:
     def __init__(self, per_element: Collection[str]) -> None:
         vars(self).update(_per_element=per_element, _values={}, _assigned=set())
 
-    _per_element: Collection[str]  # the rest is taken for one number a tensor
+    _per_element: Collection[str]  # any other state is one number for the whole tensor
     _values: dict[str, Value]
     _assigned: set[str]
 
@@ -70,7 +70,8 @@ class Rule:
 
     revision: ClassVar[int] = 1  # a rule raises its own when its results change
     lr_range: ClassVar[tuple[float, float]]  # where studies search
-    counters: ClassVar[Mapping[str, float]] = {"step": 0.0}  # starts, of one number for a tensor
+    # The initial values of state that is one number for the whole tensor.
+    counters: ClassVar[Mapping[str, float]] = {"step": 0.0}
     counter_dtype: ClassVar[str] = "float32"  # as torch's, unless there are undeclared ones
     weight_copies: ClassVar[tuple[str, ...]] = ()  # state that starts as the weight, not at zero
     schedule_free: ClassVar[bool] = False  # then its class has `train()` and `eval()`
@@ -82,7 +83,7 @@ class Rule:
     __hash__: ClassVar[Any] = object.__hash__  # tells mypy that rule classes can be cache keys
 
     def update(self, w: Value, g: Value, s: State) -> Value:
-        """The new weight. Numeric fields are symbols here, and a switch at zero is None."""
+        """Return the new weight. Numeric fields are symbols here, and a switch at zero is None."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -94,25 +95,25 @@ class Rule:
 
     @classmethod
     def start(cls, name: str, group: Mapping[str, Any], state: Mapping[str, Any]) -> float:
-        """What the entry `name` holds when it joins `state`."""
+        """Return the value with which the entry `name` joins `state`."""
         return cls.declared_counters().get(name, 0.0)
 
     @classmethod
     def declared_counters(cls) -> dict[str, float]:
-        """Its own `counters`, and its bases'."""
+        """Merge its own `counters` with those of its bases."""
         declared = (vars(base).get("counters", {}) for base in reversed(cls.__mro__))
         return {name: start for counters in declared for name, start in counters.items()}
 
     @classmethod
     def keywords(cls) -> list[Field[Any]]:
-        """The fields that a caller may set, the rule's own first."""
+        """List the fields that a caller may set, the rule's own first."""
         common = {field.name for field in fields(Rule)}
         return sorted(
             (f for f in fields(cls) if f.init), key=lambda f: (f.name in common, f.kw_only)
         )
 
     def validated(self) -> dict[str, Any]:
-        """The hyperparameters as plain floats, lists and so on, or a `HyperparameterError`."""
+        """Return the hyperparameters as plain floats and lists, or raise `HyperparameterError`."""
         if self.differentiable:
             message = "differentiable=True needs autograd inside the step: use torch.optim for it"
             raise HyperparameterError("differentiable", message)
@@ -129,7 +130,7 @@ class Rule:
 
 
 def kind_of(field: Field[Any]) -> Kind:
-    """From its default, and the text of its annotation, which may be all there is of that."""
+    """Tell a field's kind from its default and its annotation, which may be only a string."""
     annotation = set(re.findall(r"\w+", str(field.type)))
     if isinstance(field.default, tuple) or annotation & {"tuple", "Tuple"}:
         return "numbers"

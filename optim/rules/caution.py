@@ -14,7 +14,7 @@ class WithCaution(Rule):
     not_in_torch = (*Rule.not_in_torch, "cautious")
 
     def masked(self, direction: Value, g: Value) -> Value:
-        """If `cautious`, only where it agrees with the gradient, and scaled up to make good."""
+        """If `cautious`, zero the elements that oppose the gradient, and scale up the rest."""
         if not self.cautious:
             return direction
         agrees = direction * g > 0

@@ -1,4 +1,4 @@
-"""Checks on hyperparameters, shared by the classes and the registry."""
+"""Checks hyperparameters, for both the optimizer classes and the registry."""
 
 import math
 import reprlib
@@ -27,7 +27,7 @@ def refusal(name: str, expected: str, value: object) -> HyperparameterError:
 
 
 def as_finite(value: Any) -> float | None:
-    """The value of a number or one-element tensor; None for anything else, booleans included."""
+    """Convert a finite number or one-element tensor to a float; a bool or the rest to None."""
     if isinstance(value, bool) or not hasattr(value, "__float__"):
         return None
     try:

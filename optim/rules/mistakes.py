@@ -1,4 +1,4 @@
-"""What the author of a rule is told about a mistake in it."""
+"""Explains a mistake in a rule to its author."""
 
 import re
 import traceback
@@ -44,7 +44,7 @@ def not_an_operand(operand: object) -> str:
 
 @contextmanager
 def located(rule: type) -> Iterator[None]:
-    """Gives any error of `update` the rule's name, and the line that it came from."""
+    """Add the rule's name, and the line at fault, to any error that `update` raises."""
     try:
         yield
     except Exception as error:

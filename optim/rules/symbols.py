@@ -1,4 +1,4 @@
-"""The functions that rules are written in, beside Python's operators."""
+"""Defines the functions that rules are written in, besides Python's operators."""
 
 from typing import NamedTuple
 
@@ -46,12 +46,12 @@ def differs(a: Operand, b: Operand) -> Value:
 
 
 def rounded(x: Value, dtype: str) -> Value:
-    """The nearest number that the narrower `dtype` can hold."""
+    """Round to the nearest number that the narrower `dtype` can hold."""
     return apply("rounded", x, detail=dtype)
 
 
 def total(x: Value) -> Value:
-    """The sum over the whole tensor, which costs the step another pass."""
+    """Sum over the whole tensor, which costs the step another pass."""
     return Value("sum", (as_number(x, per_element=True),))
 
 
@@ -76,26 +76,26 @@ def at_most(x: Operand, bound: Operand) -> Value:
 
 
 def maximum(a: Operand, b: Operand) -> Value:
-    """NaN if either is."""
+    """Return the larger of the two, or NaN if either is NaN."""
     return where(differs(b, b), b, at_least(a, b))
 
 
 def minimum(a: Operand, b: Operand) -> Value:
-    """NaN if either is."""
+    """Return the smaller of the two, or NaN if either is NaN."""
     return where(differs(b, b), b, at_most(a, b))
 
 
 def sign(x: Value) -> Value:
-    """Zero for NaN, like `torch.sign`."""
+    """Return 1, −1 or 0. NaN gives 0, as in `torch.sign`."""
     return where(x > 0, 1, where(x < 0, -1, 0))
 
 
 def lerp(start: Value, end: Value, weight: Operand) -> Value:
-    """Measured from the nearer end, like `torch.lerp`, so that weights 0 and 1 are exact."""
+    """Interpolate from the nearer end, like `torch.lerp`, so that weights 0 and 1 are exact."""
     near_start = less(weight, 0.5)
     return where(near_start, start, end) + where(near_start, weight, weight - 1) * (end - start)
 
 
 def plus_decay(g: Value, w: Value, weight_decay: Operand) -> Value:
-    """Without decay an infinite weight must not turn the gradient into NaN."""
+    """Add weight decay to the gradient. With none, an infinite weight does not make it NaN."""
     return where(differs(weight_decay, 0), g + weight_decay * w, g)

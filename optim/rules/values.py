@@ -1,4 +1,4 @@
-"""The symbols that a rule runs on, and what Python's operators do with them.
+"""Defines the symbols that a rule runs on, and what Python's operators do with them.
 
 A rule runs once, on symbols, and each back end replays what it did. As in torch, a value is
 either one double-precision number for the whole tensor (a hyperparameter, a step count, a norm)
@@ -133,7 +133,7 @@ def _per_element(operand: Operand) -> bool:
 
 
 def as_number(operand: Operand, per_element: bool) -> Value:
-    """A symbol of the wanted kind. A comparison counts as 1 or 0."""
+    """Convert an operand to a symbol of the wanted kind. A comparison counts as 1 or 0."""
     if not isinstance(operand, Value):
         if not isinstance(operand, Real):
             raise RuleError(mistakes.not_an_operand(operand))
@@ -150,7 +150,7 @@ def apply(op: str, *operands: Operand, detail: str | None = None) -> Value:
 
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Value:
-    """`chosen` where the condition holds, or is not zero. Both sides are worked out."""
+    """Pick `chosen` where the condition is true or not zero. Both sides are always computed."""
     per_element = any(map(_per_element, (condition, chosen, otherwise)))
     is_comparison = isinstance(condition, Value) and condition.op in COMPARISONS
     if not (is_comparison and _per_element(condition) == per_element):
