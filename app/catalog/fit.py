@@ -1,4 +1,4 @@
-"""Which data each model can train on, and in how many steps."""
+"""Checks that a model can train on a data set, and counts the examples in a pass."""
 
 from app.catalog.info import ProblemError
 from app.catalog.plugins import models, tasks
@@ -10,7 +10,7 @@ RESNET_STRIDE = 8
 
 
 def count_examples(model: ModelInfo, train_size: int) -> int:
-    """In one pass. Of a text these are windows, with room to shift them from pass to pass."""
+    """Count the examples in one pass. A text's are windows, less one to leave room to shift."""
     return max(1, train_size // model.context - 1) if model.context else train_size
 
 

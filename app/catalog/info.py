@@ -61,7 +61,7 @@ class ProblemError(ValueError):
 
 
 def text_info(name: str, alphabet: int, length: int) -> DatasetInfo:
-    """The last tenth is the test set, as it is nanoGPT's validation set."""
+    """Describe a text. Its last tenth is the test set, which is nanoGPT's validation set."""
     train_size = length * 9 // 10
     return DatasetInfo(
         name=name,
@@ -103,5 +103,5 @@ STANDARD_DATASETS = {
 
 
 def legible(text: str) -> str:
-    """Spells out a file name's bytes that are not UTF-8, which JSON and databases refuse."""
+    """Escape a file name's bytes that are not UTF-8, which JSON and databases refuse."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

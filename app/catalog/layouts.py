@@ -22,11 +22,11 @@ ADVICE = (
     "NAME/test/CLASS/IMAGE."
 )
 
-Classes = dict[str, list[str]]  # the paths of each one's images
+Classes = dict[str, list[str]]  # each class's image paths
 
 
 def read_layout(root: Listing) -> tuple[Classes, Classes]:
-    """The training images and the test images."""
+    """Return the training images and the test images."""
     if _is_split(root):
         return _read_splits(root)
     if root.name.lower() in PART_NAMES:
@@ -51,7 +51,7 @@ def _role(folder: Listing) -> str | None:
 
 
 def _is_split(root: Listing) -> bool:
-    """A `train` that only holds images, beside `bus` and `car`, is a class."""
+    """Tell whether a folder holds splits. A `train` of images beside `bus` is a class instead."""
     named = [folder for folder in root.all_folders if _role(folder)]
     if len(set(map(_role, named))) > 1 or any(folder.folders for folder in named):
         return True
@@ -59,7 +59,7 @@ def _is_split(root: Listing) -> bool:
 
 
 def _wrapped(root: Listing) -> Listing | None:
-    """The folder that unpacking has put inside this one, if any, perhaps beside a second copy."""
+    """Return the folder that unpacking has put inside this one, perhaps beside a second copy."""
     for inner in root.folders:
         if len(root.folders) == 1 and inner.all_folders:
             return inner
@@ -103,7 +103,7 @@ def _split(root: Listing, role: str) -> Listing | None:
 
 
 def _unwrapped(split: Listing, train: Classes) -> Listing:
-    """Looks through the likes of test/test and test/unknown."""
+    """Descend through wrappers such as test/test and test/unknown."""
     if len(split.folders) == 1 and (inner := split.folders[0]).name not in train:
         is_wrapper = _role(inner) or inner.name.lower() in NO_CLASS
         if is_wrapper and not split.loose_files:
@@ -132,7 +132,7 @@ def _training_classes(split: Listing) -> Classes:
 
 
 def _test_classes(root: Listing, split: Listing, train: Classes) -> Classes:
-    """Under the training set's spelling of each class."""
+    """Return the test images, under the training set's spelling of each class."""
     classes: Classes = {}
     for name, paths in _classes(split).items():
         same = [name] if name in train else [c for c in train if c.casefold() == name.casefold()]
@@ -145,16 +145,16 @@ def _test_classes(root: Listing, split: Listing, train: Classes) -> Classes:
 
 
 def _hold_out(root: Listing, classes: Classes) -> tuple[Classes, Classes]:
-    """Chosen by the images' names, so that every copy of the folder is split alike."""
+    """Set test images aside by a hash of their names, so that every copy is split alike."""
 
-    def lot(path: str) -> bytes:
+    def name_hash(path: str) -> bytes:
         name = unicodedata.normalize("NFC", path.removeprefix(root.path))
         return hashlib.sha256(os.fsencode(name)).digest()
 
     train, test = {}, {}
     for name, paths in classes.items():
         count = max(1, len(paths) // HELD_OUT) if len(paths) > 1 else 0
-        drawn = sorted(paths, key=lot)
+        drawn = sorted(paths, key=name_hash)
         train[name], test[name] = drawn[count:], drawn[:count]
     if not any(test.values()):
         raise ProblemError(f"{root.path} has one image of each class, so none is left to test on.")

@@ -1,4 +1,4 @@
-"""What is in a folder, without the clutter, and whether that has changed."""
+"""Lists a folder without its clutter, and notices when files change."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -16,13 +16,13 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".heic", ".ppm", ".pgm", ".pbm", ".jp2", ".tga"),
 )
-GLANCED_FILES = 100
+SAMPLED_FILES = 100
 
 Stamp = tuple[int, int, int]
 
 
 def file_stamps(paths: Iterable[str | Path]) -> list[Stamp]:
-    """Values that change when a file is written, replaced, created or removed."""
+    """Return values that change when a file is written, replaced, created or removed."""
     stamps = []
     for path in paths:
         try:
@@ -34,13 +34,13 @@ def file_stamps(paths: Iterable[str | Path]) -> list[Stamp]:
 
 
 class Watch:
-    """The files and folders that something was read from."""
+    """Notices changes to the files and folders that something was read from."""
 
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp] = {}
 
     def add(self, *paths: str) -> None:
-        """Call it before reading them, so that a file copied in meanwhile shows as a change."""
+        """Watch these paths. Call it before reading them, so that no change is missed."""
         self._stamps.update(zip(paths, file_stamps(paths), strict=True))
 
     def has_changed(self) -> bool:
@@ -48,7 +48,7 @@ class Watch:
 
 
 class Listing:
-    """A folder, read only as far as it is looked at."""
+    """A folder's contents, read only when they are needed."""
 
     def __init__(self, path: str, watch: Watch) -> None:
         self.path, self.name, self._watch = path, Path(path).name, watch
@@ -69,7 +69,7 @@ class Listing:
 
     @cached_property
     def folders(self) -> list["Listing"]:
-        """Those with a file in them, at any depth."""
+        """The folders that hold a file, at any depth."""
         return [folder for folder in self.all_folders if any(folder.files())]
 
     def files(self) -> Iterator[str]:
@@ -77,8 +77,8 @@ class Listing:
             yield from [entry] if isinstance(entry, str) else entry.files()
 
     def shows_images(self) -> bool:
-        """At a glance, since a data folder may also hold anything else, of any size."""
-        return any(map(is_named_as_image, islice(self.files(), GLANCED_FILES)))
+        """Tell whether the first few files include an image. The folder may be of any size."""
+        return any(map(is_named_as_image, islice(self.files(), SAMPLED_FILES)))
 
 
 def is_named_as_image(path: str) -> bool:

@@ -10,8 +10,7 @@ from workers.training.cpu import products, winograd
 from workers.training.cpu.dense import DensePasses
 from workers.training.data.images import gather
 from workers.training.models import layers
-from workers.training.models.dense import Perceptron
-from workers.training.models.layers import Conv, ConvPool
+from workers.training.models.layers import Conv, ConvPool, Perceptron
 
 
 @pytest.fixture(autouse=True, params=[1, 2])

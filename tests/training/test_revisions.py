@@ -6,7 +6,7 @@ from app.catalog import register_model
 from app.catalog.info import STANDARD_MODELS, STANDARD_TASKS
 from optim.registry import recipes
 from tests.training.support import noise, prose
-from workers.training.models.dense import mlp
+from workers.training.models import mlp
 
 # By model, its revision and its task's: the training and validation losses of a short run.
 PINNED = {

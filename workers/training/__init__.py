@@ -1,1 +1,1 @@
-"""A spec goes in and epochs come out: no database, queue or HTTP."""
+"""Trains one job, from its spec to its epochs. It needs no database and no queue."""

@@ -1,4 +1,4 @@
-"""How training fails."""
+"""The ways in which training fails."""
 
 import re
 from collections.abc import Iterator
@@ -25,19 +25,22 @@ class TrainingError(Exception):
 
 
 class Obstacle(TrainingError):
-    """The data or the machine stands in the job's way, which says nothing about its optimizer."""
+    """The job cannot run because of its data or the machine, and not because of its optimizer."""
 
 
 class Unavailable(Obstacle):
-    """What the job needs is out of reach for now. That is no fault of the job, which can wait."""
+    """Something that the job needs is out of reach for now, so the job should wait and retry."""
 
 
 class ReplayError(Exception):
-    """This kind of job must run eagerly. The process may be unable to capture again."""
+    """Steps of this kind cannot be replayed, and must run eagerly.
+
+    After this error, the process may be unable to capture another graph.
+    """
 
 
 def first_line(error: object) -> str:
-    """To quote inside a sentence. CUDA's errors go on with advice on debugging."""
+    """Shorten an error to quote in a sentence. CUDA's errors go on with advice on debugging."""
     return str(error).strip().partition("\n")[0].rstrip(".")[:300]
 
 
@@ -50,7 +53,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def blamed_on_replay() -> Iterator[None]:
-    """For work that has already succeeded eagerly."""
+    """Turn errors into `ReplayError`, around work that has already succeeded eagerly."""
     try:
         yield
     except Exception as error:

@@ -25,11 +25,12 @@ PRODUCTS = {
 
 @functools.cache
 def cpu_multiplies(dtype: torch.dtype) -> bool:
-    """Whether this processor can train in a 16-bit type. Without kernels, torch is 10× slower.
+    """Tell whether this processor has kernels to train in a 16-bit type.
 
-    What torch calls supported is the forward pass. oneDNN's kernels for a convolution's weight
-    gradient need AVX-512's bf16 or AMX's fp16: elsewhere it raises, as on `avx2_vnni_2`, or falls
-    back to its reference loops, as on ARM, or emulates the type itself.
+    Without them torch is 10× slower. torch's own check covers only the forward pass: oneDNN's
+    kernels for a convolution's weight gradient need AVX-512's bf16 or AMX's fp16. Elsewhere oneDNN
+    raises, as on `avx2_vnni_2`, falls back to its reference loops, as on ARM, or emulates the type
+    itself.
     """
     if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         return False
@@ -39,7 +40,7 @@ def cpu_multiplies(dtype: torch.dtype) -> bool:
 
 
 def is_emulated(dtype: torch.dtype) -> bool:
-    """On this machine's CPU."""
+    """Tell whether this machine's CPU must emulate the type in fp32."""
     return dtype in SIXTEEN_BIT.values() and not cpu_multiplies(dtype)
 
 
@@ -61,6 +62,8 @@ class EmulatedProducts(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
 
 class Arithmetic:
+    """Runs a model on a device, in a job's precision."""
+
     def __init__(
         self, precision: Precision, device: torch.device, has_attention: bool = False
     ) -> None:
@@ -77,7 +80,10 @@ class Arithmetic:
             )
 
     def place(self, model: nn.Module) -> nn.Module:
-        """Batch normalisation stays in fp32, where its running averages do not stall."""
+        """Move a model to the device, and cast its weights.
+
+        Batch normalisation stays in fp32, because its running averages would stall in 16 bits.
+        """
         model.to(self.device)
         if self.weight_dtype != torch.float32:
             for module in model.modules():
@@ -86,7 +92,7 @@ class Arithmetic:
         return model
 
     def products(self) -> AbstractContextManager[Any]:
-        """Surrounds the forward and the backward pass."""
+        """Return the context in which to run a forward or a backward pass."""
         if self._must_choose_kernels:
             return repeatable_kernels()
         return EmulatedProducts() if self.emulated else contextlib.nullcontext()  # type: ignore[no-untyped-call]
@@ -108,6 +114,7 @@ in_second_order_pass = ContextVar("second_order", default=False)
 
 @contextmanager
 def twice_differentiable() -> Iterator[None]:
+    """Use only operators whose gradients can be differentiated again."""
     token = in_second_order_pass.set(True)
     try:
         with sdpa_kernel(SDPBackend.MATH):

@@ -13,7 +13,7 @@ from torch.optim import optimizer as torch_optimizer
 
 
 def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
-    """Undoes whatever an earlier job or a plug-in has set."""
+    """Reset torch's global settings, which an earlier job or a plug-in may have changed."""
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
     torch.set_default_dtype(torch.float32)
@@ -44,7 +44,7 @@ def _first_blas_library() -> Any:
 
 
 def global_hooks() -> list[dict[int, object]]:
-    """torch's tables of the hooks that apply to every module or optimizer."""
+    """Return torch's tables of the hooks that apply to every module or optimizer."""
     return [
         hooks
         for owner in (torch_module, torch_optimizer)
@@ -66,7 +66,7 @@ def set_fp32_products(tf32: bool) -> None:
 
 
 def seed_everything(seed: int, epoch: int, device: torch.device) -> None:
-    """Each epoch has its own seeds, so a checkpoint needs no generator's state."""
+    """Seed all generators for one epoch, so that a checkpoint need not save their state."""
     for_torch, for_numpy, for_python = _seeds(seed, epoch, 0).generate_state(3).tolist()
     torch.default_generator.manual_seed(for_torch)
     if device.type == "cuda":
@@ -76,13 +76,17 @@ def seed_everything(seed: int, epoch: int, device: torch.device) -> None:
 
 
 def data_generator(seed: int, number: int) -> np.random.Generator:
-    """For one pass. It is apart, so what a model or an optimizer draws cannot change the data."""
+    """Return the generator for one pass over the data.
+
+    It is separate from the global ones, so a model's or an optimizer's draws cannot change the
+    data.
+    """
     return np.random.default_rng(_seeds(seed, number, 1))
 
 
 @contextmanager
 def repeatable_kernels() -> Iterator[None]:
-    """Only for our own passes: the switch would make some of a plug-in's operators raise."""
+    """Use deterministic kernels. Wrap only our own passes, as a plug-in's operators may raise."""
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     torch.set_deterministic_debug_mode("error")
     try:

@@ -1,4 +1,4 @@
-"""One job's training: a spec goes in and epochs come out."""
+"""Runs one job's training, epoch by epoch."""
 
 import gc
 import io
@@ -57,10 +57,11 @@ class Run:
         data: Dataset | None = None,
         is_trial: bool = False,
     ) -> None:
-        """Without a `lane_number` the steps are eager, even where they could be replayed.
+        """Load the data, and build the model and the optimizer.
 
-        `data` is that of a run beside this one, which spares a look at each of a folder's files.
-        A tuning trial stops as soon as it has plainly diverged.
+        Without a `lane_number` the steps are eager, even where they could be replayed. Pass another
+        run's `data` to avoid checking each of a folder's files again. With `is_trial`, the run
+        stops as soon as it has plainly diverged.
         """
         self.spec = spec
         self.device = torch.device(device)
@@ -71,7 +72,7 @@ class Run:
         self._resumed = False
         self.lane = None if lane_number is None else lanes.lane_of(self.device, lane_number)
 
-        self._start_afresh(seed=0)  # a plug-in's loader may draw numbers: the same for every job
+        self._start_afresh(seed=0)  # so that a plug-in's loader draws the same numbers for each job
         try:
             self.data = data or load_dataset(
                 spec.dataset, self.device, data_dir, cache_dir, on_stage, tick
@@ -117,23 +118,23 @@ class Run:
 
     @property
     def can_share(self) -> bool:
-        """Whether its whole step is captured, so that it can run beside others that are."""
+        """Whether the whole step is captured, so that this run can share a GPU with others."""
         return self.lane is not None and self.learner.optimizer_is_capturable
 
     def share(self) -> None:
-        """Call it before `progress()`, if other runs will be on the device."""
+        """Note that other runs will be on the device. Call it before `progress()`."""
         self.environment.launch = "shared"
 
     def epochs(self) -> Iterator[Epoch]:
-        """The remaining epochs. One whose loss is not finite is the last, and sets `diverged`."""
+        """Yield the remaining epochs. A loss that is not finite ends them, and sets `diverged`."""
         return (epoch for epoch in self.progress() if epoch)
 
     def progress(self) -> Iterator[Epoch | None]:
-        """Those epochs, with None at each point where a run that shares the device may go on."""
+        """Yield the remaining epochs, and None wherever another run may take a turn."""
         while self.finished_epochs < self.spec.epochs and not self.diverged:
             yield from self.take_steps()
             epoch = self.describe_epoch()
-            self._take_process_back()
+            self._restore_process_state()
             scores = evaluate(self.learner, self.tick) if epoch.train_loss is not None else None
             epoch = epoch.model_copy(update=scores)
             self.diverged = scores is None or (self._is_trial and self._has_exploded(epoch))
@@ -142,7 +143,7 @@ class Run:
             yield epoch
 
     def _has_exploded(self, epoch: Epoch) -> bool:
-        """Tell whether both losses are far above the first, with no accuracy to show for it."""
+        """Tell whether both losses are far above the first, and the accuracy shows no learning."""
         job = self.environment
         limit = EXPLODED * max(job.untrained_loss, job.initial_loss or 0)
         problem = Problem.of(self.spec, job)
@@ -150,7 +151,7 @@ class Run:
         return 0 < limit < min(epoch.train_loss or 0, epoch.val_loss or 0) and not has_learnt
 
     def checkpoint(self) -> bytes:
-        """Call it between epochs."""
+        """Return the state from which `restore` can resume. Call it between epochs."""
         buffer = io.BytesIO()
         state = {
             "job": self._identity(),
@@ -162,7 +163,7 @@ class Run:
         return buffer.getvalue()
 
     def restore(self, blob: bytes) -> None:
-        """Call it before `epochs()`. If it raises, this run is spoilt: build another."""
+        """Resume from a checkpoint, before `epochs()`. If it raises, build a new run."""
         state = torch.load(io.BytesIO(blob), map_location="cpu", weights_only=True)
         if state["job"] != self._identity():
             raise TrainingError("The checkpoint comes from another job, or from other data.")
@@ -171,7 +172,7 @@ class Run:
         self._resumed = True
 
     def weights(self) -> bytes:
-        """The model as it was last evaluated, as a safetensors file."""
+        """Return the model as it was last evaluated, as a safetensors file."""
         tensors = {  # copies, since the format refuses tied weights
             name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
             for name, value in self.learner.model.state_dict().items()
@@ -191,14 +192,17 @@ class Run:
         process.reset_flags(self.device, self.threads, tf32=self.spec.precision == "tf32")
         process.seed_everything(seed, 0, self.device)
 
-    def _take_process_back(self) -> None:
-        """From the runs that share it, which have random states and precisions of their own."""
+    def _restore_process_state(self) -> None:
+        """Restore this run's random state and precision, which a run beside it may have set."""
         if self.lane and self.environment.launch == "shared":
             self.lane.use_own_random_state()
             process.set_fp32_products(tf32=self.spec.precision == "tf32")
 
     def _kind(self) -> Hashable:
-        """What decides which kernels a job needs. Of a number, only whether it is zero does."""
+        """Return a key that is equal for jobs that need the same kernels.
+
+        For a numeric setting, all that matters is whether it is zero.
+        """
         spec = self.spec
         options = frozenset(
             (name, value if isinstance(value, str) else bool(value))
@@ -220,8 +224,8 @@ class Run:
         return rehearsed
 
     def take_steps(self) -> Iterator[None]:
-        """The next epoch's steps."""
-        self._take_process_back()
+        """Take the next epoch's steps, and yield now and then."""
+        self._restore_process_state()
         first, steps = self.finished_epochs * self.batches.steps, self.batches.steps
         process.seed_everything(self.spec.seed, self.finished_epochs + 1, self.device)
         picks = self.batches.epoch(self.spec.seed, self.finished_epochs + 1)
@@ -234,10 +238,10 @@ class Run:
                 yield
 
     def describe_epoch(self) -> Epoch:
-        """The times and evidence of the steps just taken, without an evaluation."""
+        """Return the times and evidence of the steps just taken, without evaluating the model."""
         learner, seconds = self.learner, self.stepper.seconds
         readings = {}
-        if self.environment.launch != "shared":  # or they would be of all the runs together
+        if self.environment.launch != "shared":  # shared runs cannot be measured apart
             readings = self.instruments.stop() | step_quantiles(seconds)
             readings["subnormal_weights"] = subnormal_share(learner.model.parameters())
             readings["subnormal_state"] = subnormal_share(learner.optimizer.state.values())
@@ -258,7 +262,7 @@ class Run:
 
 
 def warm_up(device: str, threads: int) -> None:
-    """Pays a new process's imports and first calls, so that its first job starts at once."""
+    """Run a tiny job, so that a new process's first real job does not wait for imports."""
     spec = JobSpec(
         dataset="mnist-mini",
         model="mlp",
@@ -276,10 +280,10 @@ def warm_up(device: str, threads: int) -> None:
             cache_dir=Path(name),
             on_stage=lambda stage: None,
             tick=lambda: None,
-            lane_number=None,  # a device that cannot replay must still get to its jobs
+            lane_number=None,  # eager, so that a worker starts even if its device cannot replay
         )
         list(run.epochs())
     del run
-    # A full collection over torch's modules takes a tenth of a second, which would land in epochs.
+    # A full collection over torch's modules takes a tenth of a second, and would slow some epoch.
     gc.collect()
     gc.freeze()

@@ -21,7 +21,7 @@ from workers.training.models import architecture_of
 
 
 class Task(ABC):
-    """Made for each job. The outputs that it is given are in float32."""
+    """A job's batches, its loss and its scores. Its methods get the model's outputs in float32."""
 
     info: ClassVar[TaskInfo]
 
@@ -36,7 +36,7 @@ class Task(ABC):
     @property
     @abstractmethod
     def untrained_loss(self) -> float:
-        """What a model that has learnt nothing scores, and so what a diverged run is charged."""
+        """The loss of a model that has learnt nothing. A diverged run counts as having it."""
 
     @abstractmethod
     def make_batches(self) -> Batches: ...
@@ -46,22 +46,24 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The batch's mean, which training lowers."""
+        """Return the batch's mean loss, which training lowers."""
 
     def total_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """For evaluation, summed over the batch's examples."""
+        """Return the loss for evaluation, summed over the batch's examples."""
         return self.loss(outputs, targets) * len(targets)
 
     def correct(self, outputs: Tensor, targets: Tensor) -> Tensor | int:
-        """How many examples are right, if the task has an accuracy."""
+        """Count the examples that are right, if the task has an accuracy."""
         return 0
 
     def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
-        """The one output that best fits all these batches' targets, if it is known."""
+        """Return the single output that best fits all these targets, or None if it is unknown."""
         return None
 
 
 class OnImages(Task):
+    """A task whose data set is images."""
+
     scaling: ClassVar[Scaling | None] = None  # the model's own, if None
     data: Images
 
@@ -71,11 +73,11 @@ class OnImages(Task):
 
     @abstractmethod
     def pair(self, images: Tensor, labels: Tensor) -> Batch:
-        """Inputs and targets, from a batch that has been augmented and scaled."""
+        """Make inputs and targets from a batch that has been augmented and scaled."""
 
 
 class WithLabels(Task):
-    """Cross-entropy over the last dimension. Evaluation never smooths the labels."""
+    """A task whose loss is cross-entropy over the last dimension. Only training smooths labels."""
 
     @property
     def untrained_loss(self) -> float:
@@ -93,7 +95,7 @@ class WithLabels(Task):
         return total / targets[0].numel()
 
     def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
-        """The logarithms of the labels' counts."""
+        """Return the logarithms of the labels' counts."""
         labels = torch.cat(list(targets))
         if labels.is_floating_point() or self.output_shape(labels)[:-1] != labels.shape:
             return None
@@ -102,7 +104,7 @@ class WithLabels(Task):
 
 
 class Classification(OnImages, WithLabels):
-    """From N images to N × `classes` logits."""
+    """Maps N images to N × `classes` logits."""
 
     info = STANDARD_TASKS["classification"]
 
@@ -114,14 +116,14 @@ class Classification(OnImages, WithLabels):
 
 
 class Reconstruction(OnImages):
-    """From images, with pixels from 0 to 1, to the same. The loss is a pixel's squared error."""
+    """Maps images, with pixels from 0 to 1, to themselves. The loss is the mean squared error."""
 
     info = STANDARD_TASKS["reconstruction"]
     scaling = "unit"
 
     @property
     def untrained_loss(self) -> float:
-        """That of a grey image, which is what a sigmoid gives at first."""
+        """The loss of a grey image, which is what a sigmoid gives at first."""
         mean, deviation = self.data.mean / 255, self.data.deviation / 255
         return float(((mean - 0.5).square() + deviation.square()).mean())
 
@@ -135,7 +137,7 @@ class Reconstruction(OnImages):
         return functional.mse_loss(outputs, targets)
 
     def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
-        """The mean image."""
+        """Return the mean image."""
         sums, count = [], 0
         for images in targets:
             if not images.is_floating_point() or self.output_shape(images) != images.shape:
@@ -146,7 +148,7 @@ class Reconstruction(OnImages):
 
 
 class Language(WithLabels):
-    """From N × T characters to N × T × `classes` logits of the next ones, in nats a character."""
+    """Maps N × T characters to N × T × `classes` logits of the next. The loss is in nats."""
 
     info = STANDARD_TASKS["language"]
     data: Text

@@ -1,1 +1,1 @@
-"""From a data set's name to batches on the device."""
+"""Loads a data set onto the device, and cuts it into batches."""

@@ -1,4 +1,4 @@
-"""Augmentation of whole batches, from numbers that were drawn beforehand."""
+"""Augments whole batches of images, with random numbers that were drawn beforehand."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ def crop_flip(images: Tensor, draws: Tensor, padding: int = 4) -> Tensor:
 
 
 def deepobs(images: Tensor, draws: Tensor) -> Tensor:
-    """DeepOBS's recipe for CIFAR, with TensorFlow's definition of each step."""
+    """Apply DeepOBS's augmentation for CIFAR, with TensorFlow's definition of each step."""
     images = crop_flip(images, draws, padding=2).float()
     brightness, saturation, contrast = draws[:, 3:, None, None, None].unbind(1)
     images += (2 * brightness - 1) * BRIGHTNESS
@@ -52,7 +52,7 @@ def _between(bounds: tuple[float, float], uniform: Tensor) -> Tensor:
 
 
 def _saturate(images: Tensor, factor: Tensor) -> Tensor:
-    """Multiplies HSV's saturation, spread / value, up to 1. Hue and value stay."""
+    """Multiply HSV's saturation, spread / value, up to a limit of 1. Hue and value are kept."""
     value = images.amax(1, keepdim=True)
     spread = (value - images.amin(1, keepdim=True)).clamp_(min=1e-6)
     return value.lerp(images, torch.minimum(factor, value.clamp(min=0) / spread))

@@ -19,22 +19,22 @@ Batch = tuple[Tensor, Tensor]  # inputs and targets
 
 
 class Picks(NamedTuple):
-    """What chance decides about a step's batch, or with one more dimension about many steps'."""
+    """The random choices for one step's batch or, with one more dimension, for many steps'."""
 
-    examples: Tensor  # facts × size: images' rows and labels, or where windows of text start
+    examples: Tensor  # 2 × size for images' rows and labels, or 1 × size for windows' starts
     draws: Tensor | None = None  # size × DRAWS, for augmentation
 
     def each_step(self) -> Iterator["Picks"]:
         return map(Picks, self.examples, repeat(None) if self.draws is None else self.draws)
 
     def select(self, steps: slice | list[int], size: int | None = None) -> "Picks":
-        """The first `size` examples of those steps."""
+        """Keep the first `size` examples of those steps."""
         draws = None if self.draws is None else self.draws[steps, :size]
         return Picks(self.examples[steps, :, :size], draws)
 
 
 class Batches(ABC):
-    pixels: int  # in an example, or as many as would take its memory
+    pixels: int  # in an example; for text, the number that would take as much memory
 
     def __init__(self, info: DatasetInfo, spec: JobSpec) -> None:
         if spec.train_size + spec.validation_size > info.train_size:
@@ -44,14 +44,14 @@ class Batches(ABC):
             )
         self.count = count_examples(models()[spec.model], spec.train_size)
         self.size = min(spec.batch_size, self.count)
-        # As in DeepOBS, the few examples left over sit the pass out: a step on a small last
-        # batch would add noise just before each evaluation.
+        # As in DeepOBS, the few examples left over are skipped in this pass: a step on a small
+        # last batch would add noise just before each evaluation.
         self.steps_per_pass = self.count // self.size
         self.steps = spec.steps_per_epoch or self.steps_per_pass
 
     @abstractmethod
     def shuffle(self, random: np.random.Generator) -> Picks:
-        """One pass. The numbers are drawn on the host, so every device gets the same batches."""
+        """Draw one pass. The numbers come from the host, so every device gets the same batches."""
 
     @abstractmethod
     def batch(self, picks: Picks) -> Batch: ...
@@ -63,7 +63,7 @@ class Batches(ABC):
     def test(self, size: int) -> Iterator[Batch]: ...
 
     def epoch(self, seed: int, number: int) -> Picks:
-        """The passes run on across epochs, so the steps do not depend on where those end."""
+        """Draw an epoch's steps. Passes continue across epochs, whatever an epoch's length."""
         first, length = (number - 1) * self.steps, self.steps_per_pass
         parts = []
         for at in range(first // length, (first + self.steps - 1) // length + 1):
@@ -77,10 +77,10 @@ class Batches(ABC):
         )
 
     def training(self, random: np.random.Generator) -> Iterator[Batch]:
-        """One pass."""
+        """Yield the batches of one pass."""
         return map(self.batch, self.shuffle(random).each_step())
 
     def _order(self, random: np.random.Generator, device: torch.device) -> Tensor:
-        """The examples' numbers, steps × size."""
+        """Return the examples' numbers in a random order, as steps × size."""
         order = random.permutation(self.count)[: self.steps_per_pass * self.size]
         return torch.as_tensor(order, device=device).view(self.steps_per_pass, self.size)

@@ -22,7 +22,7 @@ class ImageBatches(Batches):
     def __init__(
         self, data: Images, spec: JobSpec, scaling: Scaling, pair: Callable[[Tensor, Tensor], Batch]
     ) -> None:
-        """`pair` makes inputs and targets of scaled images and their labels."""
+        """Split the data. `pair` makes inputs and targets from scaled images and their labels."""
         super().__init__(data.info, spec)
         self.data, self.scaling, self._pair = data, scaling, pair
         self.pixels = data.info.height * data.info.width
@@ -67,7 +67,7 @@ class ImageBatches(Batches):
 
 
 def gather(images: Tensor, rows: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-    """(images[rows] − shift) · scale, with one shift and scale for each channel."""
+    """Return (images[rows] − shift) · scale in one pass on a CPU. Both are given per channel."""
     batch = torch.empty(len(rows), *images.shape[1:])
     _gather(images.numpy(), rows.numpy(), shift.numpy(), scale.numpy(), batch.numpy())
     return batch

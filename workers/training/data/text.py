@@ -10,7 +10,7 @@ from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches, Picks
 from workers.training.data.resident import Text
 
-# An evaluation reads at most this many, evenly spread: all of a text could outlast the epoch.
+# An evaluation reads at most this many, evenly spread. A whole text could outlast the epoch.
 EVALUATED_WINDOWS = 2048
 
 
@@ -24,7 +24,7 @@ class TextBatches(Batches):
         self._offsets = torch.arange(context + 1, device=data.train.device)
 
     def shuffle(self, random: np.random.Generator) -> Picks:
-        """Windows that do not overlap, and that start elsewhere in each pass."""
+        """Draw windows that do not overlap, from an offset that differs in each pass."""
         shift = int(random.integers(len(self._train) - self.count * self._context))
         starts = shift + self._context * self._order(random, self._train.device)
         return Picks(starts[:, None])

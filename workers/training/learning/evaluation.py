@@ -7,7 +7,7 @@ from collections.abc import Callable
 from app.catalog import plugin_of
 from workers.training import cpu, process
 from workers.training.learning.learner import Learner
-from workers.training.models.dense import Perceptron
+from workers.training.models.layers import Perceptron
 
 NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
 # In a batch that a GPU evaluates: 1,024 CIFAR images, or all of MNIST's test set for a dense model.
@@ -15,7 +15,7 @@ GPU_PIXELS, GPU_DENSE_PIXELS = 1 << 20, 1 << 23
 
 
 def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | None:
-    """The metrics that the task has, or None if a loss is not finite."""
+    """Return the task's metrics, or None if a loss is not finite."""
     task, size = learner.task, _batch_size(learner)
     learner.set_training(False)
     if learner.evaluates_other_weights:
@@ -36,7 +36,10 @@ def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | N
 
 
 def _batch_size(learner: Learner) -> int:
-    """Batches that fit a CPU's caches, or keep a GPU busy. A plug-in's needs are unknown."""
+    """Choose a size that fits a CPU's caches, or keeps a GPU busy.
+
+    A plug-in model gets no larger batches on a GPU, since its need for memory is unknown.
+    """
     batches, is_dense = learner.task.batches, isinstance(learner.model, Perceptron)
     size = 512 if is_dense else max(batches.size, 32)
     if cpu.has_kernels(learner.arithmetic.device) or plugin_of("model", learner.task.spec.model):

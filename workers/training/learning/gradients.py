@@ -1,4 +1,4 @@
-"""The loss of a batch and its gradients."""
+"""Computes a batch's loss and its gradients."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from optim.registry.plugin_build import count_hooks
 from workers.training import cpu
 from workers.training.cpu.dense import DensePasses
-from workers.training.models.dense import Perceptron
+from workers.training.models.layers import Perceptron
 from workers.training.precision import Arithmetic, twice_differentiable
 from workers.training.tasks import Classification, Task
 
@@ -18,10 +18,10 @@ class Passes(Protocol):
     def outputs(self, inputs: Tensor) -> Tensor: ...
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor | float:
-        """The task's loss."""
+        """Return the task's loss."""
 
     def backward(self, scale: Tensor | None) -> None:
-        """Replaces each parameter's gradient with that of the last loss, times `scale`."""
+        """Replace each parameter's gradient with that of the last loss, times `scale`."""
 
 
 class Autograd:
@@ -45,7 +45,7 @@ class Autograd:
 
 
 class WithGraph(Autograd):
-    """Leaves gradients that can be differentiated, with the penalty's among them."""
+    """Computes gradients that can be differentiated again. They include the L2 penalty's."""
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         with twice_differentiable():
@@ -63,19 +63,19 @@ class WithGraph(Autograd):
             param.grad = None if grad is None else torch.empty_like(param).copy_(grad)
 
     def on_each_product(self, count: Callable[[], None]) -> None:
-        """Calls `count` at each backward pass through the present gradients."""
+        """Call `count` at each backward pass through the present gradients."""
         grads = [param.grad for param in self.parameters if param.grad is not None]
         torch.autograd.graph.register_multi_grad_hook(grads, lambda _: count(), mode="any")
 
     def release(self) -> None:
-        """A parameter and its gradient's graph hold each other, out of the collector's sight."""
+        """Free the graph. It forms a cycle with the parameters that the collector cannot see."""
         for param in self.parameters:
             param.grad = None
         del self.loss
 
 
 class Penalty:
-    """½·l2·‖weights‖², over the matrices and filters: biases and norms' gains are vectors."""
+    """The L2 penalty, ½·l2·‖weights‖², on matrices and filters but not on vectors."""
 
     def __init__(self, model: nn.Module, l2: float) -> None:
         self.l2 = l2

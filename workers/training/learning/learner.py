@@ -56,7 +56,10 @@ class Learner:
 
     @property
     def optimizer_is_capturable(self) -> bool:
-        """Any other may count its steps in Python, and would replay wrongly without an error."""
+        """Whether a graph can record the optimizer's step.
+
+        Other optimizers may count their steps in Python, and would replay wrongly without an error.
+        """
         return self.implementation == "fused" and self._recipe_is_capturable
 
     @property
@@ -66,7 +69,7 @@ class Learner:
 
     @property
     def evaluates_other_weights(self) -> bool:
-        """Schedule-Free optimizers swap averaged weights into the model in `eval()`."""
+        """Whether `eval()` swaps other weights into the model, as Schedule-Free's does."""
         optimizer = unwrapped(self.optimizer)[0]
         return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
 
@@ -89,7 +92,7 @@ class Learner:
     def differentiate(
         self, inputs: Tensor, targets: Tensor, mark: Callable[[], None]
     ) -> Tensor | float:
-        """Returns the loss. Calls `mark` after the forward pass and after the backward."""
+        """Compute the gradients and return the loss. Calls `mark` after each of the two passes."""
         self._batch = inputs, targets
         loss = self.passes.forward(inputs, targets)
         if self.penalty:
@@ -107,7 +110,7 @@ class Learner:
         return loss
 
     def update(self) -> None:
-        """The optimizer's step, on the gradients that the parameters have."""
+        """Take the optimizer's step, on the gradients that the parameters have."""
         if self.implementation != "plugin":
             self._step()
             return
@@ -122,7 +125,7 @@ class Learner:
             if not is_divergence(error, self._loss):
                 explain_missing_graph(error, self.task.spec.optimizer)
                 raise
-            for param in self.model.parameters():  # as an optimizer without that check leaves them
+            for param in self.model.parameters():  # as an optimizer that does not raise would
                 param.detach().fill_(torch.nan)
         finally:
             if isinstance(self.passes, WithGraph):
@@ -139,7 +142,7 @@ class Learner:
             self.optimizer.step(*closure)
 
     def _repeat(self) -> Tensor:
-        """Another pass over this step's batch, for a closure."""
+        """Compute this step's loss and gradients again, for a closure."""
         if self.scaler.is_enabled():
             raise TrainingError(
                 f"{self.task.spec.optimizer} evaluates the loss again through a closure, "
@@ -158,7 +161,7 @@ class Learner:
         self._extra_evaluations += 1
 
     def take_readings(self) -> dict[str, Any]:
-        """The optimizer's part of the evidence for the steps since the last call."""
+        """Return the optimizer's part of the evidence, for the steps since the last call."""
         steps, extra = self._steps, self._extra_evaluations
         self._steps = self._extra_evaluations = 0
         return {
@@ -168,7 +171,7 @@ class Learner:
         }
 
     def take_skipped_steps(self) -> int | None:
-        """How many steps fp16 has skipped since the last call."""
+        """Count the steps that fp16 has skipped since the last call."""
         if not self.scaler.is_enabled():
             return None
         skipped = int(self._skipped)
@@ -177,7 +180,7 @@ class Learner:
 
     @torch.no_grad()
     def score(self, batches: Iterable[Batch], tick: Callable[[], None]) -> Tensor:
-        """Mean loss and accuracy, still on the device."""
+        """Return the mean loss and accuracy, as a tensor on the device."""
         totals = torch.zeros(2, dtype=torch.float64, device=self.arithmetic.device)
         loss, correct = totals
         count = 0
@@ -192,7 +195,7 @@ class Learner:
 
     @torch.no_grad()
     def refresh_norms(self, batches: Iterable[Batch], tick: Callable[[], None]) -> None:
-        """Fits batch normalisation's running averages to the weights now in the model."""
+        """Fit batch normalisation's running averages to the weights now in the model."""
         if any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self.model.modules()):
             self.model.train()
             self.score(batches, tick)
@@ -219,6 +222,6 @@ class Learner:
             raise TrainingError(f"{spec.optimizer} cannot be built: {error}") from error
 
     def _sample_output(self) -> Tensor:
-        """In which Muon finds the output layer. It leaves normalisation's statistics alone."""
+        """Run the model in eval mode on two examples, so that Muon can find its output layer."""
         inputs, _ = next(self.task.batches.test(2))
         return self.arithmetic.outputs(self.model.eval(), inputs)

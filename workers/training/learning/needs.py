@@ -41,13 +41,13 @@ def needs_of(optimizer: Optimizer, model: nn.Module, spec: JobSpec) -> Needs:
 
 
 def is_divergence(error: RuntimeError, loss: Tensor | float) -> bool:
-    """Shampoo's decompositions raise when the numbers overflow. That is a result, not a fault."""
+    """Tell whether an error only means that the numbers overflowed, as Shampoo's can."""
     is_linear_algebra = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
     return is_linear_algebra and ("non-finite" in str(error) or not math.isfinite(loss))
 
 
 def explain_missing_graph(error: RuntimeError, name: str) -> None:
-    """Raises a better error, if that is what a step's is about."""
+    """Raise a clearer error if the step failed because its gradients have no graph."""
     if "does not require grad" in str(error):
         raise TrainingError(
             f"{name} differentiates what has no graph ({first_line(error)}). "
@@ -56,10 +56,13 @@ def explain_missing_graph(error: RuntimeError, name: str) -> None:
 
 
 class Closures:
-    """Each step's first pass is taken before the optimizer is called, since SAM expects that."""
+    """Makes the closure for an optimizer that evaluates the loss itself, such as SAM or L-BFGS.
+
+    Each step's first pass is taken before the optimizer is called, since SAM expects that.
+    """
 
     def __init__(self, model: nn.Module, unscaled_later: bool) -> None:
-        """Gradients that are `unscaled_later`, in place, must not be replaced by copies."""
+        """Pass `unscaled_later` if the gradients will be unscaled in place, and so not copied."""
         self._copies_grads = not unscaled_later
         self._params = list(model.parameters())
         self._with_buffers = [module for module in model.modules() if module._buffers]
@@ -68,7 +71,7 @@ class Closures:
     def after_first_pass(
         self, loss: Tensor, evaluate: Callable[[], Tensor]
     ) -> Iterator[Callable[[], Tensor]]:
-        """Most closures are first called where that pass was taken, and get its results."""
+        """Yield the closure. Its first call reuses the first pass if no weight has changed."""
         params, is_first = self._params, True
         weights = [param.detach().clone() for param in params]
         grads = [
@@ -90,7 +93,7 @@ class Closures:
 
     @contextmanager
     def _statistics_kept(self) -> Iterator[None]:
-        """Further passes update copies of the buffers, so normalisation sees each batch once."""
+        """Let further passes update only copies of the buffers, so each batch counts once."""
         kept = [(m, dict(m._buffers), vars(m).get("momentum")) for m in self._with_buffers]
         for module, buffers, _ in kept:
             module._buffers.update({n: b.clone() for n, b in buffers.items() if b is not None})

@@ -1,4 +1,4 @@
-"""What findings measure a run against: its own first weights, and a model that ignores inputs."""
+"""Measures what findings compare a run with: its first weights, and a model that ignores inputs."""
 
 from collections.abc import Callable, Hashable
 from itertools import islice
@@ -19,13 +19,16 @@ FEWEST_TARGETS = 100  # on fewer, one answer for all scores well by luck
 BLIND_BATCH = 256
 OPTIMIZATION = {*RECIPE, *BOOKKEEPING, "epochs"} - {"precision"}
 
-# Of the last job, since a study's trials come one after another and differ only in the optimizer.
+# The last job's results are kept, since a study's next trial differs only in its optimizer.
 _last: dict[Hashable, dict[str, Any]] = {}
 
 
 @torch.no_grad()
 def references(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> dict[str, Any]:
-    """Fields of the `Environment`. Call it in the job's first random state, which it uses up."""
+    """Return these measurements, as fields of the `Environment`.
+
+    Call it in the job's first random state, and seed again afterwards.
+    """
     spec = task.spec
     problem = spec.model_dump_json(exclude=OPTIMIZATION), task.data.fingerprint, arithmetic.device
     if problem not in _last or plugin_of("model", spec.model):  # whose code may have been edited
@@ -36,7 +39,7 @@ def references(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> 
 
 
 def _initial_loss(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> float:
-    """Of a twin, because a pass can change a model's statistics or a plug-in's own state."""
+    """Measure the first loss on a second model, because a pass can change a model's state."""
     spec, batches = task.spec, task.batches
     model = arithmetic.place(architecture_of(spec.model).build(task.data.info))
     model.train()
@@ -50,7 +53,7 @@ def _initial_loss(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) 
 
 
 def _blind_scores(task: Task, tick: Callable[[], None]) -> dict[str, float]:
-    """Of the best single answer to all held-out examples: the commonest class, the mean image."""
+    """Score the best single answer to all held-out examples, such as the commonest class."""
     held_out = task.batches.validation if task.spec.validation_size else task.batches.test
     answer = task.blind_output(targets for _, targets in held_out(BLIND_BATCH))
     if answer is None:

@@ -24,7 +24,7 @@ THROTTLE_REASONS = {
 
 
 def gpu_problem(device: str) -> str | None:
-    """Tries the real thing: an operator of torch's, then a fused step."""
+    """Try one of torch's operators and a fused step. If one fails, say how to mend it."""
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         if not torch.cuda.is_available():
@@ -80,6 +80,7 @@ def _why_no_kernel(device: str, error: RuntimeError) -> str:
 
 
 def clock_mhz(device: torch.device) -> int | None:
+    """Return the GPU's clock. Like the other readings, it is None if NVML lacks it."""
     mhz: int | None = _read("nvmlDeviceGetClockInfo", device, pynvml.NVML_CLOCK_SM)
     return mhz
 
@@ -92,7 +93,7 @@ def throttle_reasons(device: torch.device) -> list[str] | None:
 
 
 def other_processes(device: torch.device) -> int | None:
-    """Counted and not matched by id, which NVML gives as the host sees it, not the container."""
+    """Count the GPU's other processes. A container cannot match NVML's ids with its own."""
     processes = _read("nvmlDeviceGetComputeRunningProcesses", device)
     return len(processes) - 1 if processes else None
 

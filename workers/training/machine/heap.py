@@ -22,7 +22,7 @@ if _mallinfo:
 
 
 def reset_heap() -> None:
-    """Returns the last job's memory to the system, and has glibc keep what this job frees.
+    """Return the last job's memory to the system, and have glibc keep what this job frees.
 
     By default it unmaps large blocks at once, and every step faults its activations in again.
     """
@@ -34,14 +34,14 @@ def reset_heap() -> None:
 
 
 def in_use() -> int:
-    """The resident bytes, once glibc has given back what earlier jobs freed."""
+    """Return the resident bytes, after glibc has given back what earlier jobs freed."""
     if _glibc:
         _glibc.malloc_trim(0)
     return psutil.Process().memory_info().rss
 
 
 class MemoryGauge:
-    """Create it after `reset_heap`, when all resident memory is in use."""
+    """Measures the process's memory. Create it after `reset_heap`, when none of it is idle."""
 
     def __init__(self) -> None:
         self._process = psutil.Process()
@@ -49,9 +49,10 @@ class MemoryGauge:
         self._offset = self._peak - allocated
 
     def read(self) -> tuple[int, int]:
-        """The bytes in use now, and the most that were resident, as the heap never shrinks.
+        """Return the bytes in use now, and the peak of resident memory.
 
-        Resident memory itself creeps up for many steps as the heap fragments, like a leak.
+        Resident memory is no measure of the first: it creeps up for many steps as the heap
+        fragments, which looks like a leak.
         """
         resident, allocated = self._sample()
         in_use = self._offset + allocated
@@ -67,9 +68,9 @@ _last_job: dict[Hashable, MemoryGauge] = {}
 
 
 def gauge_for(kind: Hashable | None) -> MemoryGauge:
-    """Resets the heap for a new job, unless the last was of the same kind and so of its size.
+    """Return a new job's gauge, and reset the heap unless the last job was of the same kind.
 
-    Faulting the same pages in again would be a fifth of a short trial.
+    Such a job needs the same memory, and faulting it in again would take a fifth of a short trial.
     """
     if kind is None or kind not in _last_job:
         reset_heap()

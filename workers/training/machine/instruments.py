@@ -1,4 +1,4 @@
-"""Readings of the machine, taken before and after an epoch. What it lacks is left out."""
+"""Takes readings of the machine before and after an epoch. Unavailable ones are left out."""
 
 import contextlib
 import functools
@@ -112,7 +112,10 @@ def _cpu_stat_files() -> list[Path]:
 
 
 def subnormal_share(values: Iterable[Any]) -> float | None:
-    """Over the floating-point tensors in `values`, however nested. None if there are none."""
+    """Return the share of subnormal numbers, which slow some processors down.
+
+    It covers the floating-point tensors in `values`, however nested, and is None if there are none.
+    """
     tensors = list(_tensors(values))
     total = sum(tensor.numel() for tensor in tensors)
     return float(sum(map(_count, tensors))) / total if total else None  # a GPU is asked once

@@ -1,4 +1,4 @@
-"""The name of this machine's processor. Times are compared only under one name."""
+"""Names this machine's processor. Times are compared only between processors of one name."""
 
 import platform
 import re

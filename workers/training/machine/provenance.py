@@ -1,4 +1,4 @@
-"""The hardware and the software that a job runs on."""
+"""Describes the hardware and the software that a job runs on."""
 
 import contextlib
 import hashlib
@@ -50,7 +50,7 @@ def hardware(device: torch.device, threads: int) -> Hardware:
 
 
 def revisions(spec: JobSpec) -> dict[str, str]:
-    """Of the job's built-in parts whose results have changed since their first."""
+    """Return the revisions of the job's built-in parts, except those still at their first."""
     model = models()[spec.model]
     found = {
         "model": model.revision,

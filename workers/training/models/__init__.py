@@ -10,14 +10,22 @@ from app.catalog import plugin_of
 from optbench.schema.catalog import DatasetInfo
 from workers.training.data.images import Scaling
 from workers.training.models.convolutional import Autoencoder, ResNet18, net_2c2d, net_3c3d
-from workers.training.models.dense import logreg, mlp
+from workers.training.models.layers import Perceptron
 from workers.training.models.transformers import Gpt, VisionTransformer
 
 
 class Architecture(NamedTuple):
     build: Callable[[DatasetInfo], nn.Module]
     scaling: Scaling = "standardised"
-    has_attention: bool = False  # whose usual kernels on a GPU do not repeat exactly
+    has_attention: bool = False  # attention's usual GPU kernels do not repeat exactly
+
+
+def logreg(data: DatasetInfo) -> nn.Module:
+    return Perceptron(data.channels * data.height * data.width, data.classes)
+
+
+def mlp(data: DatasetInfo) -> nn.Module:
+    return Perceptron(data.channels * data.height * data.width, 256, 128, data.classes)
 
 
 ARCHITECTURES = {

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from optbench.schema.catalog import DatasetInfo
-from workers.training.models.dense import Perceptron
-from workers.training.models.layers import Conv, ConvPool, in_fastest_order
+from workers.training.models.layers import Conv, ConvPool, Perceptron, in_fastest_order
 
 # The deviation of a standard normal distribution that is cut at two deviations.
 TRUNCATED_DEVIATION = 0.8796256610342398
@@ -33,6 +32,7 @@ class ConvNet(nn.Module):
 
 
 def net_2c2d(data: DatasetInfo) -> nn.Module:
+    """Build DeepOBS's 2c2d, with TensorFlow's initialisation."""
     blocks = [ConvPool(data.channels, 32, 5, 2, window=2), ConvPool(32, 64, 5, 2, window=2)]
     model = ConvNet(data, blocks, 1024)
     for parameter in model.parameters():
@@ -44,6 +44,7 @@ def net_2c2d(data: DatasetInfo) -> nn.Module:
 
 
 def net_3c3d(data: DatasetInfo) -> nn.Module:
+    """Build DeepOBS's 3c3d, with TensorFlow's initialisation."""
     blocks = [
         ConvPool(data.channels, 64, 5, 0, window=3),
         ConvPool(64, 96, 3, 0, window=3),
@@ -62,7 +63,7 @@ def net_3c3d(data: DatasetInfo) -> nn.Module:
 
 
 def _truncated_normal(weight: Tensor, deviation: float) -> None:
-    """By the inverse of the distribution function, which is quicker than torch's rejection."""
+    """Fill a weight by inverting the distribution function, which is quicker than torch's way."""
     bound = math.erf(2 / math.sqrt(2))
     weight.detach().uniform_(-bound, bound).erfinv_().mul_(deviation * math.sqrt(2))
 
@@ -81,6 +82,8 @@ class Residual(nn.Module):
 
 
 class ResNet18(nn.Module):
+    """ResNet-18 (He et al., 2016), with the stem that is usual for 32-pixel images."""
+
     def __init__(self, data: DatasetInfo) -> None:
         super().__init__()
         widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
@@ -104,6 +107,8 @@ CODE, HIDDEN, CHANNELS = 16, 128, (16, 32)
 
 
 class Autoencoder(nn.Module):
+    """A convolutional autoencoder, with the 16-number code of NAdam's paper (Dozat, 2016)."""
+
     def __init__(self, data: DatasetInfo) -> None:
         super().__init__()
         outer, inner = CHANNELS

@@ -1,6 +1,7 @@
-"""Convolutional layers of the built-in models: plain torch, and our kernels on a CPU."""
+"""The layers of the built-in models: plain torch, and our convolution kernels on a CPU."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, MaxPool, pooled
 from workers.training.cpu.winograd import Convolution
 from workers.training.precision import in_second_order_pass, is_emulated
 
-FEWEST_TILED_PIXELS = 400  # in a batch; fewer do not repay transforming large filters
+FEWEST_TILED_PIXELS = 400  # in a batch; with fewer, transforming large filters costs too much
 
 
 class Conv(nn.Conv2d):
@@ -47,7 +48,7 @@ class ConvPool(nn.Conv2d):
             if self.in_channels <= 3 and self.kernel_size[0] == FIRST_SIZE and not x.requires_grad:
                 return _in_fp32(self._first, x, *self.parameters())
         # ReLU and the bias commute with the maximum, and after it have a quarter of the values.
-        if cpu.has_kernels(x.device):  # whose convolutions add the bias for nothing
+        if cpu.has_kernels(x.device):  # a CPU's convolutions add the bias at no cost
             return self._pool(_convolve(self, x, self.bias)).relu()
         assert self.bias is not None
         x = self._pool(_convolve(self, x, None))
@@ -83,7 +84,7 @@ class ChannelsLastFilters(torch.autograd.Function):
 
 
 def in_fastest_order(images: Tensor) -> Tensor:
-    """Channels come last, except for a GPU's plain fp32, which has no matrix units to feed."""
+    """Put the channels last, except in a GPU's plain fp32, which uses no matrix units."""
     is_plain = images.is_cuda and not _uses_matrix_units(images)
     order = torch.contiguous_format if is_plain else torch.channels_last
     return images.contiguous(memory_format=order)
@@ -114,8 +115,23 @@ def _suits_kernels(x: Tensor) -> bool:
 
 
 def _in_fp32(function: Callable[..., Tensor], x: Tensor, *parameters: Tensor) -> Tensor:
-    """Runs a function of N×H×W×C images. Emulates 16 bits by rounding what goes in and out."""
+    """Run a function of N×H×W×C images. 16 bits are emulated by rounding its inputs and output."""
     dtype = _compute_dtype(x)
     operands = (tensor.to(dtype).float().contiguous() for tensor in (x.movedim(1, 3), *parameters))
     with torch.autocast("cpu", enabled=False):
         return function(*operands).to(dtype).movedim(3, 1)
+
+
+class Perceptron(nn.Sequential):
+    """Dense layers with ReLU between them."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__(*(nn.Linear(*pair) for pair in pairwise(widths)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, output = self
+        x = x.flatten(1)
+        for layer in hidden:
+            x = layer(x).relu_()
+        logits: Tensor = output(x)
+        return logits

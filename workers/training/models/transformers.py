@@ -52,7 +52,7 @@ class Stack(nn.Module):
 
 
 class Gpt(nn.Module):
-    """As in nanoGPT, the embedding is also the output layer."""
+    """A transformer for text. As in nanoGPT, its embedding is also its output layer."""
 
     def __init__(self, data: DatasetInfo, name: str, layers: int, heads: int, width: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A learner's state, as nothing but what `torch.load(weights_only=True)` reads back."""
+"""Saves and restores a learner's state, in a form that `torch.load(weights_only=True)` reads."""
 
 import io
 import weakref
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from optim.masters import MasterWeights
 from workers.training.errors import TrainingError
 from workers.training.state.holdings import attributes, held_by, unwrapped
-from workers.training.state.packing import Unlisted, Unpackable, can_pack, pack, unpack
+from workers.training.state.packing import OpaqueArray, Unpackable, can_pack, pack, unpack
 
 
 class Checkpoints:
@@ -60,11 +60,18 @@ class Checkpoints:
 
 
 class PluginState:
-    def __init__(self, optimizer: Optimizer, model: nn.Module, device: torch.device) -> None:
-        """Create it before the first step.
+    """Saves and restores all of a plug-in optimizer's state.
 
-        What the constructor made, a resumed job's makes again. Such objects are saved by number,
-        and filled in where they are, so a checkpoint never has to create one.
+    Its own `state_dict` is not enough. That leaves out attributes, and often an inner optimizer,
+    and torch's `load_state_dict` casts every tensor to its parameter's type. So each object's
+    attributes are saved as well, and restored after the optimizer has loaded its own state.
+    """
+
+    def __init__(self, optimizer: Optimizer, model: nn.Module, device: torch.device) -> None:
+        """Note the objects that the optimizer's constructor made. Call it before the first step.
+
+        A resumed job's constructor makes them again. So they are saved by number and filled in
+        place, and a checkpoint never has to create one.
         """
         self._optimizer, self._device = optimizer, device
         masters = optimizer.masters.values() if isinstance(optimizer, MasterWeights) else ()
@@ -74,7 +81,7 @@ class PluginState:
         self._made = [_reference(value) for value in made]
 
     def state_dict(self) -> dict[str, Any]:
-        """Raises `Unpackable`."""
+        """Return the state, or raise `Unpackable` if a checkpoint cannot hold a part of it."""
         own, made = self._optimizer.state_dict(), [reference() for reference in self._made]
         known = self._known(made)
         held = [self._storable(owner, known) for owner in (*self._params, *made)]
@@ -94,7 +101,7 @@ class PluginState:
                 tensor.detach().copy_(value)  # others may be views of it
             else:
                 tensor.data = value.to(tensor.device)
-        self._optimizer.load_state_dict(unpack(state["own"], self._device, known, Unlisted))
+        self._optimizer.load_state_dict(unpack(state["own"], self._device, known, OpaqueArray))
         held = unpack(state["held"], self._device, known)
         for owner, named in zip((*self._params, *made), held, strict=True):
             if named:
@@ -103,20 +110,20 @@ class PluginState:
             self._optimizer.read_back()
 
     def _known(self, made: list[object]) -> list[object]:
-        """With the numbers by which some optimizers look up a parameter's state."""
+        """List what a resumed job has its own of, including the ids that may key a state."""
         addresses = [number for param in self._params for number in (id(param), param.data_ptr())]
         return [*self._given, *made, *addresses]
 
     def _storable(self, owner: object, known: list[object]) -> dict[str, Any]:
-        """Its attributes, less functions and what a `state_dict` of its own is there to save."""
+        """Return an object's attributes, except functions and what its own `state_dict` saves."""
         saves_itself = getattr(type(owner), "state_dict", None) not in (None, Optimizer.state_dict)
         storable = {}
         for name, value in attributes(owner).items():
-            strangers = [part for part in held_by([value], known) if not can_pack(part)]
-            if not strangers:
+            unpackable = [part for part in held_by([value], known) if not can_pack(part)]
+            if not unpackable:
                 storable[name] = value
-            elif not (saves_itself or (strangers[0] is value and callable(value))):
-                raise Unpackable(type(strangers[0]).__qualname__)
+            elif not (saves_itself or (unpackable[0] is value and callable(value))):
+                raise Unpackable(type(unpackable[0]).__qualname__)
         return storable
 
 
@@ -126,5 +133,5 @@ def _is_made_again(value: object) -> bool:
 
 
 def _reference(value: object) -> Callable[[], Any]:
-    """A tensor that the optimizer drops must be freed."""
+    """Refer to a value, weakly if it is a tensor, so that the optimizer can free it."""
     return weakref.ref(value) if isinstance(value, Tensor) else lambda: value

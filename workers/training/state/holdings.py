@@ -21,8 +21,10 @@ def unwrapped(optimizer: Optimizer) -> list[Optimizer]:
 
 
 def attributes(owner: object) -> dict[str, Any]:
-    """Those that may hold state. Classes, functions and the standard library's have none."""
-    if isinstance(owner, Optimizer) and _is_ours(owner):  # whose plan is rebuilt from these
+    """Return the attributes that may hold state. Classes and standard objects have none."""
+    if isinstance(owner, Optimizer) and _is_ours(
+        owner
+    ):  # their private attributes are rebuilt from these
         return {name: v for name, v in vars(owner).items() if not name.startswith("_")}
     package = type(owner).__module__.partition(".")[0]
     is_standard = package in sys.stdlib_module_names and type(owner) is not SimpleNamespace
@@ -33,7 +35,7 @@ def attributes(owner: object) -> dict[str, Any]:
 
 
 def held_by(roots: Iterable[object], skipping: Iterable[object] = ()) -> Iterator[Any]:
-    """The roots and each container, tensor or object behind them, once and in a fixed order."""
+    """Yield the roots and all that they refer to, each once and in a fixed order."""
     waiting, seen = deque(roots), set(map(id, skipping))
     while waiting:
         value = waiting.popleft()
@@ -50,7 +52,7 @@ def held_by(roots: Iterable[object], skipping: Iterable[object] = ()) -> Iterato
 
 
 def state_bytes(optimizer: Optimizer, model: nn.Module) -> int:
-    """Of its tensors and arrays, and float32 masters. Memory that several share counts once."""
+    """Count the bytes of an optimizer's tensors, arrays and masters. Shared ones count once."""
     weights = {_address(tensor) for tensor in (*model.parameters(), *model.buffers())}
     spans = []
     for value in held_by(unwrapped(optimizer), skipping=[model]):

@@ -26,17 +26,17 @@ GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.Ran
 
 
 class Unpackable(Exception):
-    """Its message is the name of a class."""
+    """An object cannot be packed. The message is the name of its class."""
 
 
-class Unlisted(np.ndarray):
-    """An array that torch's `load_state_dict` leaves whole. It fails to rebuild any other."""
+class OpaqueArray(np.ndarray):
+    """An array that cannot be iterated, so that torch's `load_state_dict` does not rebuild it."""
 
     __iter__ = None  # type: ignore[assignment]
 
 
 def can_pack(value: object) -> bool:
-    """Apart from what it contains."""
+    """Tell whether a value itself can be packed, whatever it contains."""
     if isinstance(value, np.ndarray | np.generic):
         return isinstance(value, np.generic) or (type(value) is np.ndarray and value.dtype != "O")
     if isinstance(value, type):  # as a defaultdict's factory
@@ -46,7 +46,10 @@ def can_pack(value: object) -> bool:
 
 
 def pack(value: object, known: Sequence[object] = ()) -> dict[str, Any]:
-    """`known` are objects and addresses for which the reader has its own. Raises `Unpackable`."""
+    """Pack a value, or raise `Unpackable`.
+
+    `known` lists objects and addresses that are saved by number, as the reader has its own.
+    """
     objects = {id(part): number for number, part in enumerate(known)}
     addresses = {part: number for number, part in enumerate(known) if type(part) is int and part}
     leaves: list[tuple[str, Any]] = []
@@ -119,7 +122,7 @@ def _leaf(value: Any) -> tuple[str, Any]:
 
 
 def _revived(kind: str, saved: Any, device: torch.device, array_class: type[Any]) -> object:
-    """What was on a GPU goes to this job's, which may be another."""
+    """Rebuild a leaf. What was on a GPU goes to this job's device, which may be another GPU."""
 
     def place(on_cpu: bool) -> torch.device:
         return torch.device("cpu") if on_cpu else device

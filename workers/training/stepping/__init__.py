@@ -1,1 +1,1 @@
-"""One training step, written once, and run eagerly or recorded and replayed."""
+"""Takes training steps, eagerly or by replaying a graph, and tries them out before a job starts."""

@@ -14,7 +14,7 @@ QUANTILES = (10, 50, 90, 99)
 
 
 class Clock:
-    """`mark()` is called once at the start, and then at the end of each phase of each step."""
+    """Times phases. Call `mark()` once at the start, and then at the end of each phase."""
 
     def __init__(self) -> None:
         self._marks: list[Any] = []
@@ -23,7 +23,7 @@ class Clock:
         self._marks.append(time.perf_counter())
 
     def seconds(self) -> NDArray[np.float64]:
-        """Between the marks, steps × phases."""
+        """Return the time between the marks, as steps × phases."""
         return np.diff(self._times()).reshape(-1, len(PHASES))
 
     def _times(self) -> list[float]:

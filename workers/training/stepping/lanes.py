@@ -1,4 +1,4 @@
-"""All that replaying asks of CUDA. Jobs that run side by side have a lane each."""
+"""The CUDA calls that replaying needs. Jobs that run side by side have a lane each."""
 
 import functools
 import gc
@@ -13,7 +13,10 @@ MEMORY_SHARE = 0.8  # of what is free: estimates are rough, and evaluation needs
 
 
 class Lane:
-    """A stream, since graphs that are captured on one stream share its cuBLAS workspace."""
+    """One job's CUDA stream and random state.
+
+    Each job needs its own stream, since graphs that are captured on one share its cuBLAS workspace.
+    """
 
     def __init__(self, device: torch.device) -> None:
         cuda: Any = torch.cuda
@@ -24,7 +27,7 @@ class Lane:
         self.device = device
 
     def use_own_random_state(self) -> None:
-        """Until another lane does. A graph draws from the state that it was captured with."""
+        """Switch to this lane's random state. A graph draws from the one it was captured with."""
         self._generator.graphsafe_set_state(self._random_state)
 
     def current(self) -> AbstractContextManager[Any]:
@@ -34,7 +37,7 @@ class Lane:
         self._stream.wait_stream(torch.cuda.default_stream(self.device))
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Records `work` without running it. `torch.cuda.graph` would wait for every lane."""
+        """Record `work` without running it. `torch.cuda.graph` would wait for every lane."""
         # A graph has memory of its own, and cannot reclaim the first step's while it is captured.
         if self.spare_bytes() < self.reserved_bytes():
             torch.cuda.empty_cache()
@@ -70,7 +73,7 @@ class Lane:
         return int(MEMORY_SHARE * torch.cuda.mem_get_info(self.device)[0])
 
     def release_memory(self) -> None:
-        """Gives back what finished graphs and streams hold. No lane may have a graph in use."""
+        """Free what finished graphs and streams hold. No lane may have a graph in use."""
         gc.collect()
         torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
@@ -78,5 +81,5 @@ class Lane:
 
 @functools.cache
 def lane_of(device: torch.device, number: int) -> Lane | None:
-    """None where steps cannot be replayed. Lanes are kept, as torch has only 32 streams."""
+    """Return a lane, or None off a GPU. Lanes are reused, as torch has only 32 streams."""
     return Lane(device) if device.type == "cuda" else None

@@ -19,28 +19,31 @@ from workers.training.learning.learner import Learner
 from workers.training.machine.heap import in_use
 
 USABLE_SHARE = 0.9  # the system and the service need the rest
-# The heap's gaps, on a CPU. The built-in models took 1.3 to 1.6 times their tensors' bytes.
+# Allows for gaps in a CPU's heap. The built-in models took 1.3 to 1.6 times their tensors' bytes.
 HEAP_FACTOR = 1.3
 ADVISED_SHARE = 0.6  # of the room: the gaps may be larger, and other workers need some
-TELLING_BYTES = 400e6  # in a smaller step, the kernels' workspaces still grow
+RELIABLE_BYTES = 400e6  # in a smaller step, the kernels' workspaces still grow
 
 _refusals: dict[Hashable, str | None] = {}  # by kind of step; None where it fits
 
 
 class Need(NamedTuple):
     fixed: float
-    each: float  # example
+    each: float  # for each example
 
     def at(self, size: int) -> float:
         return self.fixed + self.each * size
 
 
 def check(learner: Learner, tick: Callable[[], None]) -> None:
-    """Raises `Obstacle` if a step would not fit even on an idle machine. Spoils `learner`."""
+    """Raise `Obstacle` if a step would not fit even on an idle machine.
+
+    It runs passes through `learner`, so do not train that one afterwards.
+    """
     spec, device, size = learner.task.spec, learner.arithmetic.device, learner.task.batches.size
     step = device, spec.model, spec.precision, spec.augment, learner.task.data.info, size
     refusal = _refusals[step] if step in _refusals else _why_too_large(learner, tick)
-    if not plugin_of("model", spec.model):  # which may be edited
+    if not plugin_of("model", spec.model):  # a plug-in may be edited, so measure it each time
         _refusals[step] = refusal
     if refusal:
         raise Obstacle(refusal)
@@ -66,21 +69,21 @@ def _why_too_large(learner: Learner, tick: Callable[[], None]) -> str | None:
 
 
 @contextmanager
-def checked_if_short(
+def checked_on_out_of_memory(
     new_learner: Callable[[], Learner], tick: Callable[[], None]
 ) -> Iterator[None]:
-    """A GPU raises as soon as it runs out, so only such a job pays for a check."""
+    """Run `check` if the block runs out of memory. A GPU raises then, so it needs none before."""
     try:
         yield
     except Exception as error:
         if is_out_of_memory(error):
-            traceback.clear_frames(error.__traceback__)  # which hold the step's tensors
+            traceback.clear_frames(error.__traceback__)  # the frames hold the step's tensors
             check(new_learner(), tick)
         raise
 
 
 def room_on(device: torch.device) -> float:
-    """What other processes hold does not count: they may be gone by the next try."""
+    """Return the bytes that a job may use. Other processes may end, so theirs count as free."""
     if device.type == "cuda":
         total, held = torch.cuda.mem_get_info(device)[1], torch.cuda.memory_allocated(device)
     else:
@@ -89,7 +92,10 @@ def room_on(device: torch.device) -> float:
 
 
 def _estimate(learner: Learner, room: float, tick: Callable[[], None]) -> Need | None:
-    """From steps on ever more examples. None once the job is seen to fit, as most are at two."""
+    """Estimate a step's memory from steps on 2, 4, 8... examples.
+
+    Returns None as soon as the job is seen to fit, which for most jobs is at two.
+    """
     batches = learner.task.batches
     picks = batches.shuffle(process.data_generator(0, 0))
     learner.set_training(True)
@@ -113,15 +119,15 @@ def _estimate(learner: Learner, room: float, tick: Callable[[], None]) -> Need |
             # One growth alone may be the jump to a kernel that keeps more, such as Winograd's.
             least, most = min(growths[-2:]), max(growths[-2:])
             is_steady = len(growths) > 1 and most < 1.25 * least
-            is_telling = is_steady and peak >= max(TELLING_BYTES, 1.5 * last)
-            if is_telling or 2 * peak > room or 2 * size >= batches.size:
+            is_reliable = is_steady and peak >= max(RELIABLE_BYTES, 1.5 * last)
+            if is_reliable or 2 * peak > room or 2 * size >= batches.size:
                 return Need(peak - least * size, least)
         size, last = 2 * size, peak
     return None
 
 
 class PeakBytes(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """The most memory that the tensors made inside it have held at once."""
+    """Measures the most memory that the tensors made inside it hold at once."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Steps with a throwaway model, so that no epoch pays for compilation and no graph goes untried."""
+"""Takes a few steps with a throwaway model, to compile the kernels and to test the replay."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,8 +11,7 @@ from workers.training import process
 from workers.training.data.batches import Picks
 from workers.training.errors import ReplayError, blamed_on_replay
 from workers.training.learning.learner import Learner
-from workers.training.models.dense import Perceptron
-from workers.training.models.layers import FEWEST_TILED_PIXELS
+from workers.training.models.layers import FEWEST_TILED_PIXELS, Perceptron
 from workers.training.precision import Arithmetic
 from workers.training.stepping import memory
 from workers.training.stepping.lanes import Lane
@@ -33,13 +32,14 @@ class Rehearsal:
         self._task, self._arithmetic, self._tick = task, arithmetic, tick
 
     def run(self, lane: Lane | None) -> Rehearsed:
-        """Raises `ReplayError` if steps that should replay cannot, or give other results."""
-        with memory.checked_if_short(self._new_learner, self._tick):
+        """Rehearse the job. Raises `ReplayError` if replay fails, or changes the results."""
+        with memory.checked_on_out_of_memory(self._new_learner, self._tick):
             return self._run(lane)
 
     def _run(self, lane: Lane | None) -> Rehearsed:
         learner, batches = self._new_learner(), self._task.batches
-        if lane is None and self._arithmetic.device.type == "cpu":  # which is killed, not told
+        # A process that runs out of main memory is killed without an error, so check first.
+        if lane is None and self._arithmetic.device.type == "cpu":
             memory.check(learner, self._tick)
         picks = batches.shuffle(process.data_generator(0, 0))
         # cuDNN plans for each shape, and the dense layers choose their kernels by it.
@@ -74,7 +74,7 @@ class Rehearsal:
         return Learner(self._task, self._arithmetic)
 
     def _train(self, stepper: Stepper, picks: Picks) -> list[Tensor]:
-        """The summed loss, and the model as it ends."""
+        """Take the steps, and return the summed loss and the model's final tensors."""
         stepper.learner.set_training(True)
         total_steps = stepper.scheduler.total_steps
         for _ in stepper.take(picks, [step % total_steps for step in range(len(picks.examples))]):

@@ -20,7 +20,7 @@ LONGEST_BURST = 8
 
 
 class ReplayedStepper(Stepper):
-    """All that changes from step to step is in tables on the device, read through a cursor."""
+    """Replays a captured step, which reads all that varies from tables on the device."""
 
     loss: Tensor
 
@@ -33,7 +33,7 @@ class ReplayedStepper(Stepper):
         self._burst = 1
 
     def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
-        """Every call must have as many steps as the first."""
+        """Take the steps. Every call must have as many as the first."""
         lane, records = self._lane, self._replay is None
         self._load(picks, numbers)
         lane.wait_for_default_stream()
@@ -74,7 +74,7 @@ class ReplayedStepper(Stepper):
         self.loss = zeros((), dtype=torch.float64)
 
     def _first_step(self, number: int) -> None:
-        """A real step, which makes the optimizer's state and loads every kernel. Then capture."""
+        """Take a real step, to make the optimizer's state and load the kernels. Then capture."""
         rates = self.scheduler.rates_at(number)
         self.scheduler.set_rates(rates)
         self._handover = Handover(self.learner)
@@ -128,16 +128,19 @@ class ReplayedStepper(Stepper):
 
 
 class Handover:
-    """A graph works at fixed addresses, while optimizers clear, keep and rebind their tensors."""
+    """Lets an optimizer step from Python between replays of the forward and backward passes.
+
+    A graph works at fixed addresses, while optimizers clear, keep and rebind their tensors.
+    """
 
     def __init__(self, learner: Learner) -> None:
-        """Create it before the first step."""
+        """Note the weights' tensors. Call it before the first step."""
         self._learner = learner
         self._params = list(learner.model.parameters())
         self._weights = [param.data for param in self._params]
 
     def note_graph(self) -> None:
-        """Call it just after capture."""
+        """Note the tensors that the graph uses. Call it just after capture."""
         rebinds = self._rebound()
         self._weights = [param.data for param in self._params]
         self._trained = [param for param in self._params if param.grad is not None]
@@ -161,7 +164,7 @@ class Handover:
         self._learner.update()
 
     def check(self) -> None:
-        """Raises if the optimizer has done what the recorded passes cannot follow."""
+        """Raise if the optimizer has done something that the recorded passes cannot follow."""
         required = [param.requires_grad for param in self._params]
         if self._learner.needs_python or required != self._required:
             raise ReplayError("the optimizer added a hook or froze a weight after capture")

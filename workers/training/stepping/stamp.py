@@ -8,7 +8,7 @@ import triton.language as tl
 
 @triton.jit
 def append_time(stamps):
-    """stamps[0] counts the others, which are the GPU's clock in nanoseconds."""
+    """Append the GPU's clock, in nanoseconds, to `stamps`. stamps[0] counts the entries."""
     count = tl.load(stamps) + 1
     tl.store(stamps + count, tl.extra.cuda.globaltimer())
     tl.store(stamps, count)

@@ -25,18 +25,18 @@ class Stepper(ABC):
 
     @abstractmethod
     def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
-        """A step for each row of `picks`, at the rate of its number. Yields now and then."""
+        """Take a step for each row of `picks`, at its number's rate. Yields now and then."""
 
     @abstractmethod
     def _next_picks(self) -> Picks:
-        """One step's."""
+        """Return the next step's picks."""
 
     @abstractmethod
     def _mark(self) -> None:
-        """Notes the time at the border of two phases."""
+        """Note the time at the border of two phases."""
 
     def _differentiate(self) -> None:
-        """The data, forward and backward phases. `learner.update()` is the fourth."""
+        """Run the data, forward and backward phases. `learner.update()` is the fourth."""
         inputs, targets = self.batches.batch(self._next_picks())
         self._mark()
         self.loss += self.learner.differentiate(inputs, targets, self._mark)
