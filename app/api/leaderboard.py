@@ -9,8 +9,8 @@ from app.errors import ConflictError
 from app.service import CurrentService, Service
 from optbench.schema.fields import IgnoreCase
 from optbench.schema.leaderboard import BoardFilter, Leaderboard
-from optbench.views.csv_tables import leaderboard_csv
 from optbench.views.ranking import board_tables
+from optbench.views.sheets import boards_sheet, to_csv
 
 MAX_EXPORTED = 20_000  # boards, and entries on each
 router = APIRouter(tags=["leaderboard"])
@@ -32,17 +32,18 @@ def leaderboard(
     if wanted.format == "json":
         return service.leaderboards.read(wanted)
     found = _read_whole(service, wanted, {"limit", "entry_limit"} - set(request.query_params))
+    plain = found.model_dump(mode="json")
     if wanted.format == "csv":
-        text = leaderboard_csv(found)
+        text = to_csv(boards_sheet(plain["boards"]))
     else:
         catalog = read_catalog(service.settings, service.plugins)
-        tables = board_tables(found.model_dump(mode="json"), catalog.model_dump(mode="json"))
+        tables = board_tables(plain, catalog.model_dump(mode="json"))
         text = typeset(tables, wanted.format)
     return download(text, "leaderboard", wanted.format)
 
 
 def _read_whole(service: Service, wanted: BoardQuery, lifted: set[str]) -> Leaderboard:
-    """One large page, because pages read in turn could miss or repeat entries as jobs end."""
+    """Read one large page, because pages read in turn could miss or repeat entries as jobs end."""
     found = service.leaderboards.read(wanted.model_copy(update=dict.fromkeys(lifted, MAX_EXPORTED)))
     is_cut = {
         "limit": found.next_offset,

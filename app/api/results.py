@@ -9,7 +9,7 @@ from app.logs.posted import LoggedEpochs
 from app.service import CurrentService, JobId
 from optbench.schema.fields import IgnoreCase
 from optbench.schema.job_results import Diagnosis, Results
-from optbench.views.csv_tables import epochs_csv
+from optbench.views.sheets import epochs_sheet, to_csv
 
 router = APIRouter(tags=["results"])
 
@@ -28,7 +28,9 @@ def results(
     found = read_results(service, job_id, parse_id("job", baseline) if baseline else None)
     if format == "json":
         return found
-    return download(epochs_csv(read_job(service, job_id), found), f"job-{job_id}", format)
+    spec = read_job(service, job_id).spec.model_dump(mode="json")
+    sheet = epochs_sheet(found.model_dump(mode="json"), spec)
+    return download(to_csv(sheet), f"job-{job_id}", format)
 
 
 @router.post("/diagnose")

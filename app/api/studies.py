@@ -13,8 +13,8 @@ from optbench.schema.fields import IgnoreCase
 from optbench.schema.leaderboard import Scoring
 from optbench.schema.study import Extension, StudyRequest
 from optbench.schema.study_results import EnvironmentList, Study, StudyFilter, StudyList, TrialList
-from optbench.views.csv_tables import pairs_csv, study_csv
 from optbench.views.names import defaults_in
+from optbench.views.sheets import pairs_sheet, ranking_sheet, to_csv
 from optbench.views.study import concluded_tables
 
 router = APIRouter(prefix="/studies", tags=["studies"])
@@ -54,11 +54,12 @@ def read_study(
     study, name = reading.read_study(service, study_id, wanted), f"study-{study_id}"
     if wanted.format == "json":
         return study
+    plain = study.model_dump(mode="json")
     if wanted.format == "csv":
-        write = pairs_csv if wanted.table == "pairs" else study_csv
-        return download(write(study), f"{name}-{wanted.table}", "csv")
+        sheet = pairs_sheet(plain) if wanted.table == "pairs" else ranking_sheet(plain)
+        return download(to_csv(sheet), f"{name}-{wanted.table}", "csv")
     defaults = defaults_in(read_catalog(service.settings, service.plugins).model_dump(mode="json"))
-    tables = concluded_tables(study.model_dump(mode="json"), defaults)
+    tables = concluded_tables(plain, defaults)
     return download(typeset(tables, wanted.format), name, wanted.format)
 
 

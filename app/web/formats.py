@@ -1,4 +1,4 @@
-"""The templates' filters: times, and `app.presentation` for response models."""
+"""The templates' filters: times, and the views' names for response models."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from app.web.messages import in_page_words
+from optbench.schema.names import version_of
 from optbench.schema.typed import assignments, literal
 from optbench.views import names, numbers, wording
 
@@ -44,15 +45,17 @@ def details(problem: BaseModel) -> str:
     return " · ".join(names.problem_details(dict(problem)))
 
 
-def examples(dataset: BaseModel) -> str:
-    return names.examples(dict(dataset))
+def error(text: str) -> str:
+    """Put a job's error in the pages' words, and leave any traceback under it as it is."""
+    message, newline, rest = text.partition("\n")
+    return in_page_words(message) + newline + rest
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
-        *(ago, details, duration, examples, name, settings, variant),
-        *(numbers.quantity, numbers.reading),
+        *(ago, details, duration, error, name, settings, variant),
+        *(numbers.quantity, numbers.reading, names.code_versions, version_of),
         *(assignments, literal, wording.sentence, wording.words, in_page_words),
     )
 } | {"counted": wording.count}  # Jinja has a `count` of its own

@@ -16,7 +16,7 @@ from app.database.engine import UNAVAILABLE
 from app.errors import QueryError, RequestError
 from app.web import formats, marks, messages
 from optbench.schema.measures import METRICS
-from optbench.views import names, study
+from optbench.views import study
 from optbench.views.wording import sentence
 
 PLOTLY_FOLDER = f"/static/plotly-{version('plotly')}"
@@ -47,7 +47,6 @@ templates.globals |= {
     "mark_of": marks.mark_of,
     "METRICS": METRICS,
     "UNDECIDED": study.UNDECIDED,
-    "TEXT_NOTE": names.TEXT_NOTE,
     "PLOTLY_FOLDER": PLOTLY_FOLDER,
 }
 
@@ -69,7 +68,7 @@ class PageRoute(APIRoute):
                 return await _forgiving(handle, request)
             except RequestError as error:
                 status, title = error.status, HTTPStatus(error.status).phrase.capitalize()
-                reason = f"{sentence(str(error))}."
+                reason = f"{sentence(messages.in_page_words(str(error)))}."
             except UNAVAILABLE:
                 status, title = 503, "The database is unavailable"
                 reason = "This page will come back by itself when the database does."

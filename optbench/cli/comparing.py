@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from optbench import hosting
 from optbench.cli import exits, terminal
 from optbench.cli.exits import CommandError, ExitCode, UsageError, describe_option
-from optbench.cli.reports.studies import show_study
+from optbench.cli.reports.rankings import show_study
 from optbench.client.client import Client
 from optbench.client.study import Study
 from optbench.client.study_file import StudyFile

@@ -2,24 +2,26 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from datetime import datetime
 from itertools import zip_longest
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from optbench.views.wording import printable
+from optbench.views.render.text import lay_out
+from optbench.views.table import Table
+from optbench.views.wording import Json, printable
 
-GAP = "  "
-MIN_WRAPPED_WIDTH = 30
+STATUS_STYLES = {"running": "cyan", "diverged": "yellow", "failed": "red", "cancelled": "dim"}
 
 out = Console()
 err = Console(stderr=True)
 
 
 def say(line: str = "", style: str = "", console: Console = out) -> None:
-    """A line of the result. It is wrapped only for a terminal."""
+    """Print a line of the result, which is wrapped only for a terminal."""
     shown = Text(printable(line), style)
     for part in shown.wrap(console, console.width) if console.is_terminal else [shown]:
         part.rstrip()
@@ -27,7 +29,7 @@ def say(line: str = "", style: str = "", console: Console = out) -> None:
 
 
 def tell(line: str, style: str = "") -> None:
-    """A line of progress or advice, which stays out of the result."""
+    """Print a line of progress or advice, which stays out of the result."""
     say(line, style, err)
 
 
@@ -40,41 +42,21 @@ def show_export(content: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def show_table(
-    headings: Iterable[str],
-    rows: Iterable[Sequence[str]],
-    *,
-    numeric: Sequence[bool] = (),
-    styles: Sequence[str] = (),
-) -> None:
-    """In a pipe, each row is one whole line. In a terminal, only the last column gives way.
-
-    Rich's tables would squeeze every column, and break numbers in two.
-    """
-    lines = [[printable(cell) for cell in line] for line in (headings, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        cells = []
-        for cell, width, is_numeric in zip_longest(line, widths, numeric):
-            padding = " " * (width - cell_len(cell))
-            cells.append(padding + cell if is_numeric else cell + padding)
-        style = "bold" if not number else styles[number - 1] if styles else ""
-        for part in _fold(cells):
-            out.print(Text(part, style), soft_wrap=True)
-        if not number:
-            length = sum(widths) + len(GAP) * (len(widths) - 1)
-            rule = "-" if out.options.ascii_only else "─"
-            say(rule * (min(length, out.width) if out.is_terminal else length), "dim")
+def show_table(table: Table, styles: Sequence[str] = ()) -> None:
+    """Print a table's headings and rows. In a pipe, each row is one whole line."""
+    headings, *rows = lay_out(table, out.width if out.is_terminal else None)
+    length = max(cell_len(line) for lines in (headings, *rows) for line in lines)
+    rule = "-" if out.options.ascii_only else "─"
+    ruled = [rule * (min(length, out.width) if out.is_terminal else length)]
+    for lines, style in zip_longest([headings, ruled, *rows], ["bold", "dim", *styles]):
+        for line in lines:
+            out.print(Text(line.rstrip(), style or ""), soft_wrap=True)
 
 
-def _fold(cells: list[str]) -> list[str]:
-    """A row's lines. A long last cell wraps in its column or, if that is narrow, under the row."""
-    lead, last = GAP.join([*cells[:-1], ""]), cells[-1].rstrip()
-    room = out.width - cell_len(lead)
-    if not out.is_terminal or cell_len(last) <= room:
-        return [(lead + last).rstrip()]
-    in_column = room >= MIN_WRAPPED_WIDTH
-    indent = " " * cell_len(lead if in_column else cells[0] + GAP + GAP)
-    wrapped = Text(last).wrap(out, max(out.width - len(indent), MIN_WRAPPED_WIDTH))
-    parts = [(indent + part.plain).rstrip() for part in wrapped if part]
-    return [lead + parts[0].lstrip(), *parts[1:]] if in_column else [lead.rstrip(), *parts]
+def local_time(timestamp: str) -> str:
+    return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def mention_next_page(page: Json) -> None:
+    if page["next_offset"]:
+        tell(f"There are more: add --offset {page['next_offset']}.", "dim")

@@ -18,15 +18,18 @@ if TYPE_CHECKING:
 
     from optbench.schema.job_results import Finding
     from optbench.schema.measures import Epoch
+    from optbench.views.sheets import Sheet
     from optbench.views.table import Table
 
 
 class Results(Shown, Record, records.Results):
     """A job's epochs so far, and what got worse."""
 
+    _spec: Json
+
     @property
     def epochs(self) -> "Rows[Epoch]":
-        return Rows(wrap("Epoch", self["epochs"]), self._epochs_table)
+        return Rows(wrap("Epoch", self["epochs"]), self._epochs_table, self._epochs_sheet)
 
     @property
     def findings(self) -> "Rows[Finding]":
@@ -37,13 +40,18 @@ class Results(Shown, Record, records.Results):
 
         return epochs_table(epochs, self["objective"])
 
+    def _epochs_sheet(self, epochs: list[Json]) -> "Sheet":
+        from optbench.views.sheets import epochs_sheet
+
+        return epochs_sheet(self | {"epochs": epochs}, self._spec)
+
     def _findings_table(self, findings: list[Json]) -> "Table":
         from optbench.views.listings import findings_table
 
         return findings_table(findings, self)
 
     def _tables(self) -> list["Table"]:
-        return [self._epochs_table(self["epochs"]), self._findings_table(self["findings"])]
+        return [*self.epochs._tables(), *self.findings._tables()]
 
 
 class Job(Work, records.Job):
@@ -70,6 +78,7 @@ class Job(Work, records.Job):
             return self._final
         other = baseline.id if isinstance(baseline, Job) else baseline
         found = Results(self._session.get(f"{self._path}/results", baseline=other))
+        found._spec = self["spec"]
         if baseline is None and not is_active(found):
             self._final = found
         return found

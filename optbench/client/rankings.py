@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from optbench.schema.leaderboard import Entry
     from optbench.schema.study_results import Pair, StudyEntry
     from optbench.views.names import Defaults
+    from optbench.views.sheets import Sheet
     from optbench.views.table import Table
 
 
 class Ranked(Shown, Record):
-    """`catalog` gives the optimizers' defaults, which a table leaves unsaid."""
+    """Ranked entries. `catalog` gives the optimizers' defaults, which a table leaves unsaid."""
 
     def __init__(self, found: Mapping[str, Any], catalog: Callable[[], Json]) -> None:
         super().__init__(found)
@@ -36,8 +37,10 @@ class Ranked(Shown, Record):
         from optbench.views.ranking import ranked_table
         from optbench.views.study import overall_table
 
-        table = overall_table if self.get("problems") else ranked_table
-        return table(self | {"entries": entries}, self._defaults()).plain()
+        ranked, defaults = self | {"entries": entries}, self._defaults()
+        if self.get("problems"):
+            return overall_table(ranked, defaults)
+        return ranked_table(ranked, defaults, narrow=True)
 
     def _tables(self) -> list["Table"]:
         return [self._ranking(self["entries"])]
@@ -46,28 +49,42 @@ class Ranked(Shown, Record):
 class Board(Ranked, records.Board):
     @property
     def entries(self) -> "Rows[Entry]":
-        return Rows(wrap("Entry", self["entries"]), self._ranking)
+        return Rows(wrap("Entry", self["entries"]), self._ranking, self._entries_sheet)
 
     def to_pandas(self) -> "DataFrame":
         return self.entries.to_pandas()
+
+    def _entries_sheet(self, entries: list[Json]) -> "Sheet":
+        from optbench.views.sheets import boards_sheet
+
+        return boards_sheet([self | {"entries": entries}])
 
 
 class StudyRanking(Ranked):
     @property
     def entries(self) -> "Rows[StudyEntry]":
-        """The best first."""
-        return Rows(wrap("StudyEntry", self["entries"]), self._ranking)
+        """List the entries, the best first."""
+        return Rows(wrap("StudyEntry", self["entries"]), self._ranking, self._entries_sheet)
 
     @property
     def pairs(self) -> "Rows[Pair]":
-        return Rows(wrap("Pair", self["pairs"]), self._pairs)
+        return Rows(wrap("Pair", self["pairs"]), self._pairs, self._pairs_sheet)
 
     def to_pandas(self) -> "DataFrame":
-        """A row for each entry. A suite has each `problem`'s rows, then the overall ones."""
-        named = [({"problem": each["name"]}, each) for each in self.get("problems", ())]
-        named.append(({"problem": "overall"} if named else {}, self))
-        rows = (own | {"name": e["name"]} | e for own, table in named for e in table["entries"])
-        return to_frame(rows).drop(columns=["progress", "tuning_curves"])
+        """Give a row for each entry. A suite has each `problem`'s rows, then the overall ones."""
+        from optbench.views.sheets import ranking_sheet
+
+        return to_frame(ranking_sheet(self))
+
+    def _entries_sheet(self, entries: list[Json]) -> "Sheet":
+        from optbench.views.sheets import ranking_sheet
+
+        return ranking_sheet(self | {"entries": entries}, overall_only=True)
+
+    def _pairs_sheet(self, pairs: list[Json]) -> "Sheet":
+        from optbench.views.sheets import pairs_sheet
+
+        return pairs_sheet(self | {"pairs": pairs}, overall_only=True)
 
     def _pairs(self, pairs: list[Json]) -> "Table":
         from optbench.views.study import pairs_table
@@ -89,13 +106,10 @@ class Leaderboard(Shown, Record, records.Leaderboard):
         return [Board(each, self._catalog.copy) for each in self["boards"]]
 
     def to_pandas(self) -> "DataFrame":
-        """A row for each entry of each board."""
-        shared = ("dataset", "model", "epochs", "batch_size")
-        return to_frame(
-            {"board": board["key"]} | {name: board[name] for name in shared} | entry
-            for board in self["boards"]
-            for entry in board["entries"]
-        )
+        """Give a row for each entry of each board."""
+        from optbench.views.sheets import boards_sheet
+
+        return to_frame(boards_sheet(self["boards"]))
 
     def _tables(self) -> list["Table"]:
         return [table for board in self.boards for table in board._tables()]

@@ -1,6 +1,6 @@
 """Results as tables in a terminal and a notebook, and as DataFrames."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from optbench.views.wording import Json
@@ -8,17 +8,10 @@ from optbench.views.wording import Json
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from optbench.views.sheets import Sheet
     from optbench.views.table import Table
 
 Row = TypeVar("Row")
-INTERVAL = {"mean": "", "low": "_low", "high": "_high"}
-# The columns that these spread into are named as in the CSV exports.
-SPREAD = {
-    "hyperparameters": "hp_{}",
-    "phases": "{}_seconds",
-    "spec": "{}",
-    "values": "hp_{}",
-}
 
 
 class Shown:
@@ -39,42 +32,36 @@ class Shown:
 
 
 class Rows(Shown, list[Row]):
-    """A list of records that displays as a table."""
+    """A list of records that displays as a table. `sheet` flattens them as their CSV does."""
 
-    def __init__(self, rows: Iterable[Row], table: Callable[[list[Any]], "Table"]) -> None:
+    def __init__(
+        self,
+        rows: Iterable[Row],
+        table: Callable[[list[Any]], "Table"],
+        sheet: Callable[[list[Any]], "Sheet"] | None = None,
+    ) -> None:
         super().__init__(rows)
-        self._table = table
+        self._table, self._sheet = table, sheet
 
     def _tables(self) -> list["Table"]:
-        return [self._table(self)]
+        table = self._table(self)
+        return [table if table.columns[0].kind == "rank" else table.shortened()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
     def to_pandas(self) -> "DataFrame":
-        return to_frame(cast(list[Json], self))
+        from optbench.views.sheets import records_sheet
+
+        return to_frame((self._sheet or records_sheet)(cast(list[Json], self)))
 
 
-def to_frame(rows: Iterable[Json]) -> "DataFrame":
-    """An interval becomes `NAME`, `NAME_low` and `NAME_high`, and a hyperparameter `hp_NAME`."""
+def to_frame(sheet: "Sheet") -> "DataFrame":
     try:
         import pandas
     except ImportError as error:
         message = "to_pandas() needs pandas: install it with `pip install pandas`"
         raise ImportError(message, name="pandas") from error
-    return pandas.DataFrame([dict(_columns(row)) for row in rows])
-
-
-def _columns(row: Json) -> Iterator[tuple[str, Any]]:
-    for name, value in row.items():
-        if isinstance(value, dict) and value.keys() == INTERVAL.keys():
-            for bound, suffix in INTERVAL.items():
-                yield name + suffix, float("nan") if value[bound] is None else value[bound]
-        elif name in SPREAD:
-            yield from _columns({SPREAD[name].format(k): v for k, v in (value or {}).items()})
-        elif name == "evidence" and "epoch" in row:
-            yield from value.items()
-        elif name.startswith("hp_") and isinstance(value, list):
-            yield from ((f"{name}.{index}", item) for index, item in enumerate(value))
-        else:
-            yield name, value
+    # A missing value is NaN, as when pandas reads the CSV.
+    rows = [{name: cell for name, cell in row.items() if cell is not None} for row in sheet.rows]
+    return pandas.DataFrame(rows, columns=sheet.columns)

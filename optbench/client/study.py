@@ -112,6 +112,6 @@ class Study(Work, StudyRanking, records.Study):
         return self
 
     def _tables(self) -> list["Table"]:
-        from optbench.views.study import MAX_PRINTED_PAIRS, concluded_tables
+        from optbench.views.study import concluded_tables
 
-        return concluded_tables(self, self._defaults(), MAX_PRINTED_PAIRS)
+        return concluded_tables(self, self._defaults(), narrow=True)

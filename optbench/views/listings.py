@@ -1,14 +1,19 @@
-"""Jobs, studies, trials, epochs and findings as tables."""
+"""Jobs, studies, trials, epochs, findings and the catalog as tables."""
 
 from collections.abc import Sequence
 
 from optbench.schema.measures import METRICS, Objective
+from optbench.schema.names import choices
 from optbench.schema.typed import assignments
 from optbench.views import names, numbers
-from optbench.views.table import Table
+from optbench.views.table import Column, Table, figures, texts
 from optbench.views.wording import Json, count, sentence, words
 
-MAX_ROWS = 60
+MAX_EXPLAINED_JOBS = 5
+
+
+def last_epoch(job: Json) -> int:
+    return int(job["stop_after"] or job["spec"]["epochs"])
 
 
 def jobs_table(jobs: Sequence[Json]) -> Table:
@@ -16,33 +21,42 @@ def jobs_table(jobs: Sequence[Json]) -> Table:
         [
             job["id"],
             job["status"],
-            names.variant(job["spec"]),
-            f"{job['spec']['model']} on {job['spec']['dataset']}",
-            f"{job['epochs_done']}/{job['stop_after'] or job['spec']['epochs']}",
-            job["spec"]["label"] or "",
+            names.short_name(job["spec"]),
+            job["spec"]["dataset"],
+            job["spec"]["model"],
+            f"{job['epochs_done']}/{last_epoch(job)}",
+            _remarks(job),
         ]
         for job in jobs
     ]
-    notes = [f"Job {j['id']}: {why}" for j in jobs[:5] if (why := j["error"] or j["waiting"])]
-    headings = ["ID", "Status", "Optimizer", "Problem", "Epochs", "Label"]
-    return _table(count(len(jobs), "job"), headings, ["ID", "Epochs"], rows, notes)
+    what = texts("Status", "Optimizer", "Data set", "Model")
+    notes = [
+        f"Job {job['id']}: {reason}"
+        for job in jobs[:MAX_EXPLAINED_JOBS]
+        if (reason := job["error"] or job["waiting"])
+    ]
+    columns = [*figures("ID"), *what, *figures("Epochs"), Column("Notes")]
+    return Table(count(len(jobs), "job"), columns, rows, notes)
 
 
-def studies_table(studies: Sequence[Json], *, whole: bool = False) -> Table:
+def _remarks(job: Json) -> str:
+    study, spec = job["study_id"] and f"study {job['study_id']}", job["spec"]
+    remarks = [assignments(choices(spec)), *job["finding_kinds"], study, spec["label"]]
+    return ", ".join(filter(None, remarks))
+
+
+def studies_table(studies: Sequence[Json]) -> Table:
+    fields = ("id", "status", "dataset", "epochs", "trials", "seeds")
     rows = [
         [
-            *(
-                str(study[name])
-                for name in ("id", "status", "dataset", "epochs", "trials", "seeds")
-            ),
+            *(str(study[name]) for name in fields),
             " ".join(study["optimizers"]) + (f" ({study['label']})" if study["label"] else ""),
         ]
         for study in studies
     ]
-    headings = ["ID", "Status", "Data set", "Epochs", "Trials", "Seeds", "Optimizers"]
-    title = count(len(studies), "study", "studies")
-    table = _table(title, headings, ["ID", "Epochs", "Trials", "Seeds"], rows, [])
-    return table._replace(rows=rows) if whole else table
+    budget = figures("Epochs", "Trials", "Seeds")
+    columns = [*figures("ID"), *texts("Status", "Data set"), *budget, Column("Optimizers")]
+    return Table(count(len(studies), "study", "studies"), columns, rows)
 
 
 def trials_table(trials: Sequence[Json]) -> Table:
@@ -57,9 +71,9 @@ def trials_table(trials: Sequence[Json]) -> Table:
         ]
         for trial in trials
     ]
-    scores = list(map(numbers.heading, scored))
-    headings = ["Job", "Entry", "Status", *scores, "Values"]
-    return _table(count(len(trials), "trial"), headings, ["Job", *scores], rows, [])
+    scores = figures(*map(numbers.heading, scored))
+    columns = [*figures("Job"), *texts("Entry", "Status"), *scores, Column("Values")]
+    return Table(count(len(trials), "trial"), columns, rows)
 
 
 def epochs_table(epochs: Sequence[Json], objective: Objective | None) -> Table:
@@ -68,12 +82,12 @@ def epochs_table(epochs: Sequence[Json], objective: Objective | None) -> Table:
         [
             str(epoch["epoch"]),
             numbers.number(epoch["seconds"], METRICS["seconds_per_epoch"]),
-            *(numbers.number(epoch[metric.name], metric) for metric in metrics),
+            *(numbers.number(epoch.get(metric.name), metric) for metric in metrics),
         ]
         for epoch in epochs
     ]
-    headings = ["Epoch", "Seconds", *map(numbers.heading, metrics)]
-    return _table(count(len(epochs), "epoch"), headings, headings, rows, [])
+    columns = figures("Epoch", "Seconds", *map(numbers.heading, metrics))
+    return Table(count(len(epochs), "epoch"), columns, rows)
 
 
 def findings_table(findings: Sequence[Json], diagnosis: Json) -> Table:
@@ -81,15 +95,36 @@ def findings_table(findings: Sequence[Json], diagnosis: Json) -> Table:
         [sentence(words(each["kind"])), str(each["first_epoch"]), each["blame"], each["message"]]
         for each in findings
     ]
-    headings = ["Finding", "From epoch", "Blame", "Message"]
+    columns = [Column("Finding"), *figures("From epoch"), *texts("Blame", "Message")]
     title = count(len(findings), "finding") if diagnosis["judged"] else "Too few epochs to judge"
-    return _table(title, headings, ["From epoch"], rows, diagnosis["notes"])
+    return Table(title, columns, rows, diagnosis["notes"])
 
 
-def _table(
-    title: str, headings: list[str], numeric: list[str], rows: list[list[str]], notes: list[str]
-) -> Table:
-    """A long one keeps its first and last rows."""
-    if len(rows) > MAX_ROWS:
-        rows = [*rows[: MAX_ROWS // 2], ["..."] * len(headings), *rows[-MAX_ROWS // 2 :]]
-    return Table(title, headings, [heading in numeric for heading in headings], rows, notes)
+def models_table(catalog: Json) -> Table:
+    rows = [[each["name"], each["task"], each["description"]] for each in catalog["models"]]
+    return Table("Models", [Column("Model", "name"), *texts("Task", "Description")], rows)
+
+
+def tasks_table(catalog: Json, *, in_words: bool = False) -> Table:
+    """List the tasks. `in_words` spells out each objective, whose name a command would take."""
+    rows = []
+    for task in catalog["tasks"]:
+        objective = METRICS[task["objective"]]
+        shown = objective.label if in_words else objective.name
+        rows.append([task["name"], shown, task["description"]])
+    return Table("Tasks", [Column("Task", "name"), *texts("Objective", "Description")], rows)
+
+
+def datasets_table(catalog: Json) -> Table:
+    rows = [
+        [
+            each["name"],
+            names.examples(each),
+            *(f"{each[name]:,}" for name in ("classes", "train_size", "test_size")),
+            each["default_model"],
+        ]
+        for each in catalog["datasets"]
+    ]
+    sizes = figures("Classes", "Training", "Test")
+    columns = [Column("Data set", "name"), Column("Examples"), *sizes, Column("Default model")]
+    return Table("Data sets", columns, rows, [names.TEXT_NOTE])

@@ -1,4 +1,4 @@
-"""What jobs, entries and problems are called. Only what is not as usual is said."""
+"""Names jobs, entries and problems, by the settings in which they are unusual."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,19 +27,19 @@ def defaults_in(catalog: Json) -> Defaults:
 
 
 def short_name(run: Json) -> str:
-    """A study's name for an entry, or else the optimizer, with its precision unless it is fp32."""
+    """Give an entry's own name, or else its optimizer with any precision other than fp32."""
     return run.get("name") or f"{run['optimizer']} {run['precision']}".removesuffix(" fp32")
 
 
 def entry_names(entries: Sequence[Json], defaults: Defaults) -> list[str]:
-    """One for each, which says what sets it apart from the others of its optimizer."""
+    """Name each entry by what sets it apart from the others of its optimizer."""
     return distinct_names(
         [(short_name(e), traits(e, defaults.get(e["optimizer"], {}))) for e in entries]
     )
 
 
 def hidden_optimizer(entry: Json) -> str:
-    """Its optimizer, if it has a label that does not say that."""
+    """Give an entry's optimizer if its label does not name it, and otherwise nothing."""
     word = rf"(?<![a-z]){re.escape(entry['optimizer'].lower())}(?![a-z])"
     return "" if re.search(word, short_name(entry).lower()) else str(entry["optimizer"])
 
@@ -49,7 +49,7 @@ def variant(run: Json) -> str:
 
 
 def settings(run: Json, defaults: Defaults) -> Json:
-    """The rate, what was tuned, whatever differs from the optimizer's defaults, and `choices`."""
+    """Pick the settings to show: the rate, what was tuned, and what differs from the defaults."""
     usual = defaults.get(run["optimizer"], {})
     tuned = [path.partition(".")[0] for path in run.get("chosen", ())]
     shown = {
@@ -61,6 +61,17 @@ def settings(run: Json, defaults: Defaults) -> Json:
     return shown | searched | choices(run)
 
 
+def code_versions(fingerprints: Mapping[str, str], *, short: bool = False) -> dict[str, str]:
+    """Name a job's fingerprints, as in `{"data hash": "3fa9c01", "model revision": "2"}`."""
+    found = {}
+    for part, fingerprint in fingerprints.items():
+        kind, version = version_of(fingerprint)
+        if kind == "code":
+            kind, version = "hash", version if short else fingerprint
+        found[f"{part} {kind}"] = version
+    return found
+
+
 def examples(dataset: Json) -> str:
     """The shape of a data set's images, or that it is text."""
     if dataset["kind"] == "text":
@@ -69,12 +80,12 @@ def examples(dataset: Json) -> str:
 
 
 def problem(fields: Json) -> str:
-    """What a job, a study or a board trains."""
+    """Say what a job, a study or a board trains."""
     return ", ".join([f"{fields['model']} on {fields['dataset']}", *problem_details(fields)])
 
 
 def problem_details(fields: Json) -> list[str]:
-    """All but the model and the data set. A listed study has only epochs and a batch size."""
+    """List a problem's other fields. A study in a list has only epochs and a batch size."""
     epochs, batch_size = count(fields["epochs"], "epoch"), fields["batch_size"]
     if "train_size" not in fields:
         return [epochs, f"batch {batch_size}"]

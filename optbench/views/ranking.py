@@ -1,14 +1,13 @@
 """A board or a study as one table: its ranks, names, numbers and notes."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from optbench.schema.measures import FEW_SEEDS, METRICS, ON_TEST, Metric
 from optbench.schema.typed import assignments
 from optbench.views import names, numbers
 from optbench.views.names import Defaults
-from optbench.views.table import Table
+from optbench.views.table import Column, Table
 from optbench.views.wording import MISSING, Json, count, words
 
 NO_BOARDS = "No finished job matches."
@@ -19,35 +18,9 @@ WHEN_REACHED = {
 }
 
 
-class Row(NamedTuple):
-    rank: str
-    name: str
-    marks: str  # of its notes
-    seeds: str
-    scores: list[str]
-    settings: str
-
-
-class RankedTable(NamedTuple):
-    title: str
-    score_headings: list[str]
-    lead: int  # which of the scores ranks
-    entries: list[Row]
-    notes: list[str]
-
-    def plain(self) -> Table:
-        headings = ["Rank", "Optimizer", "Seeds", *self.score_headings, "Settings"]
-        numeric = [False, False, True, *(True for _ in self.score_headings), False]
-        rows = [
-            [row.rank, f"{row.name} {row.marks}".rstrip(), row.seeds, *row.scores, row.settings]
-            for row in self.entries
-        ]
-        return Table(self.title, headings, numeric, rows, self.notes)
-
-
-def board_tables(leaderboard: Json, catalog: Json) -> list[Table]:
+def board_tables(leaderboard: Json, catalog: Json, *, narrow: bool = False) -> list[Table]:
     defaults = names.defaults_in(catalog)
-    return [ranked_table(board, defaults).plain() for board in leaderboard["boards"]]
+    return [ranked_table(board, defaults, narrow=narrow) for board in leaderboard["boards"]]
 
 
 def profile_note(leaderboard: Json) -> str:
@@ -57,36 +30,40 @@ def profile_note(leaderboard: Json) -> str:
     )
 
 
-def ranked_table(board: Json, defaults: Defaults, *, wide: bool = False) -> RankedTable:
-    """`wide` adds the costs that 80 columns have no room for, after the other scores."""
+def ranking_columns(scores: Iterable[Column]) -> list[Column]:
+    first = Column("Rank", "rank"), Column("Optimizer", "name"), Column("Seeds", "number")
+    return [*first, *scores, Column("Settings", "settings")]
+
+
+def ranked_table(board: Json, defaults: Defaults, *, narrow: bool = False) -> Table:
+    """Rank a board's or a study's entries. `narrow` omits the costs that 80 columns cannot hold."""
     entries, rank_by = board["entries"], METRICS[board["rank_by"]]
-    columns = _scores(board, rank_by)
-    if wide:
-        columns |= {head: cells for head, cells in _costs(board).items() if head not in columns}
+    scores = _scores(board, rank_by)
+    costs = {} if narrow else {h: cells for h, cells in _costs(board).items() if h not in scores}
     remarks = [list(_remarks(entry, rank_by)) for entry in entries]
     distinct = dict.fromkeys(text for own in remarks for text in own)
     marks = {text: f"[{number}]" for number, text in enumerate(distinct, 1)}
     ranks, entry_names = ranks_of(board), names.entry_names(entries, defaults)
     rows = [
-        Row(
-            rank=ranks[index],
-            name=entry_names[index],
-            marks="".join(marks[text] for text in remarks[index]),
-            seeds=str(entry["seeds"]),
-            scores=[cells[index] for cells in columns.values()],
-            settings=f"{names.hidden_optimizer(entry)} {_settings(entry, defaults)}".strip(),
-        )
+        [
+            ranks[index],
+            f"{entry_names[index]} {''.join(marks[text] for text in remarks[index])}".rstrip(),
+            str(entry["seeds"]),
+            *(cells[index] for cells in (scores | costs).values()),
+            f"{names.hidden_optimizer(entry)} {_settings(entry, defaults)}".strip(),
+        ]
         for index, entry in enumerate(entries)
     ]
     notes = [" ".join(_legend(board, rank_by, ranks))]
-    if board["target"] and (wide or rank_by.needs_target):
+    if board["target"] and (rank_by.needs_target or not narrow):
         notes.append(_target(board))
     notes += [f"{mark} {text}" for text, mark in marks.items()]
-    lead = list(columns).index(numbers.heading(rank_by))
+    columns = [Column(h, "lead" if h == numbers.heading(rank_by) else "score") for h in scores]
+    columns += [Column(heading, "cost") for heading in costs]
     title = names.problem(board)
     if board.get("name") and not board["name"].startswith(title.partition(",")[0]):
         title = f"{board['name']}: {title}"
-    return RankedTable(title, list(columns), lead, rows, notes)
+    return Table(title, ranking_columns(columns), rows, notes)
 
 
 def _scores(board: Json, rank_by: Metric) -> dict[str, list[str]]:
@@ -116,7 +93,7 @@ def _mebibytes(size: int | None) -> str:
 
 
 def shown_interval(entry: Json, metric: Metric) -> Json:
-    """A cost to the target is shown without the penalties by which misses are ranked."""
+    """Give the interval to show, which for a cost leaves out the penalties that rank misses."""
     found: Json = entry[WHEN_REACHED.get(metric.name, metric.name)]
     return found
 
@@ -142,7 +119,8 @@ def ranks_of(board: Json) -> list[str]:
         rank = entry["rank"]
         # A rank ahead of its place is shared, also with an entry on an earlier page.
         is_tied = bool(rank) and (holders[rank] > 1 or rank < place)
-        ranks.append(f"{rank}{'=' * is_tied}{'?' * entry['provisional']}" if rank else MISSING)
+        signs = ("=" if is_tied else "") + ("?" if entry["provisional"] else "")
+        ranks.append(f"{rank}{signs}" if rank else MISSING)
     return ranks
 
 
@@ -172,7 +150,7 @@ def rank_legend(entries: list[Json], ranks: list[str]) -> Iterator[str]:
     if any(entry["seeds"] > 1 for entry in entries):
         yield "± gives the 95% interval of the mean over seeds."
     if tied := [entry["seeds"] for entry, rank in zip(entries, ranks, strict=True) if "=" in rank]:
-        too_few = ", and so few seeds show only large gaps" * (min(tied) <= FEW_SEEDS)
+        too_few = ", and so few seeds show only large gaps" if min(tied) <= FEW_SEEDS else ""
         yield f"Entries marked = cannot be told apart{too_few}."
     if any("?" in rank for rank in ranks):
         yield "A rank marked ? rests on one seed, and may be luck."

@@ -6,13 +6,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from optbench.schema.study_results import Study
 from optbench.views.charts import Chart
-from optbench.views.csv_tables import pairs_csv, rows_csv, study_csv
 from optbench.views.method import describe_method
 from optbench.views.names import Defaults
-from optbench.views.render import latex, latex_text, markdown
+from optbench.views.render import latex, markdown
 from optbench.views.render.figures import WIDTH, draw, render
+from optbench.views.sheets import pairs_sheet, ranking_sheet, records_sheet, to_csv
 from optbench.views.study import concluded_tables
 from optbench.views.wording import Json
 
@@ -27,11 +26,11 @@ def report_files(
     trials: Sequence[Json],
     charts: Mapping[str, Chart],
 ) -> dict[str, bytes]:
-    """By name, the one to read first at the front."""
+    """Make a report's files, by name, beginning with the one to read first."""
     tables = concluded_tables(study, defaults)
     method = describe_method(study, environments, defaults)
     title = f"Study {study['id']}" + (f": {study['label']}" if study["label"] else "")
-    typed, tables_text = Study(**study), markdown.to_markdown(tables)
+    tables_text = markdown.to_markdown(tables)
     absent = [
         f"There is no figure {name}. {c.caption}" for name, c in charts.items() if not c.lines
     ]
@@ -41,20 +40,20 @@ def report_files(
         "report.tex": "\n".join(_latex(title, charts)) + "\n",
         "tables.md": tables_text,
         "tables.tex": latex.to_latex(tables),
-        "method.tex": latex_text.escape(method) + "\n",
-        "ranking.csv": study_csv(typed),
-        "pairs.csv": pairs_csv(typed),
+        "method.tex": latex.escape(method) + "\n",
+        "ranking.csv": to_csv(ranking_sheet(study)),
+        "pairs.csv": to_csv(pairs_sheet(study)),
         "study.json": json.dumps(study, indent=1) + "\n",
     }
     if trials:
-        texts["trials.csv"] = rows_csv(trials)
+        texts["trials.csv"] = to_csv(records_sheet(trials))
     files = {name: text.encode() for name, text in texts.items()}
     for name, chart in charts.items():
         figure = draw(chart)
         files[f"{name}.pdf"] = render(figure, "pdf")
         figure.set_layout_engine("none")  # laying it out again would take longer than drawing it
         files[f"{name}.svg"] = render(figure, "svg")
-        files[f"{name}.csv"] = rows_csv(list(_data(chart))).encode()
+        files[f"{name}.csv"] = to_csv(records_sheet(_data(chart))).encode()
     return files
 
 
@@ -83,20 +82,20 @@ def _latex(title: str, charts: Mapping[str, Chart]) -> Iterator[str]:
     yield r"\usepackage[margin=1in]{geometry}"
     yield r"\usepackage{booktabs,graphicx}"
     yield r"\begin{document}"
-    yield rf"\section*{{{latex_text.escape(title)}}}"
+    yield rf"\section*{{{latex.escape(title)}}}"
     yield r"{\sloppy\input{method}\par}"
     yield r"\input{tables}"
     for name, chart in charts.items():
         # No floats: LaTeX stops when too many of them wait for a place.
         yield r"\begin{center}"
         yield rf"\includegraphics[width={WIDTH}in]{{{name}.pdf}}\par\nopagebreak"
-        yield rf"{{\small {latex_text.escape(chart.full_caption)}\par}}"
+        yield rf"{{\small {latex.escape(chart.full_caption)}\par}}"
         yield r"\end{center}"
     yield r"\end{document}"
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Replaces an earlier report. Raises `OSError`, before any write if a file is in the way."""
+    """Write a report over an earlier one. A user's file in the way raises before any write."""
     folder.mkdir(parents=True, exist_ok=True)
     manifest = folder / MANIFEST
     earlier = manifest.read_text(errors="replace").splitlines() if manifest.exists() else []

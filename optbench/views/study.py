@@ -7,42 +7,45 @@ from optbench.schema.measures import METRICS, ON_TEST, Metric
 from optbench.schema.typed import assignments, span
 from optbench.views import names, numbers
 from optbench.views.names import Defaults
-from optbench.views.ranking import RankedTable, Row, rank_legend, ranked_table, ranks_of
-from optbench.views.table import Table
+from optbench.views.ranking import rank_legend, ranked_table, ranking_columns, ranks_of
+from optbench.views.table import Column, Table, figures
 from optbench.views.wording import Json, count
 
 UNDECIDED = "too close to call"
-MAX_PRINTED_PAIRS = 15  # in a terminal or a notebook
+MAX_PRINTED_PAIRS = 15
 
 
-def study_tables(
-    study: Json, defaults: Defaults, *, wide: bool = False, most_pairs: int | None = None
-) -> list[Table]:
-    """Each ranking, followed by its pairs if it has any. A suite's overall ranking comes last."""
-    tables = []
+def study_tables(study: Json, defaults: Defaults, *, narrow: bool = False) -> list[Table]:
+    """List each ranking, followed by its pairs. A suite's overall ranking comes last.
+
+    `narrow` is for a terminal or a notebook, which have room for fewer columns and pairs.
+    """
+    tables, most_pairs = [], MAX_PRINTED_PAIRS if narrow else None
     for problem in study["problems"] or [study]:
-        tables += [
-            ranked_table(problem, defaults, wide=wide).plain(),
-            pairs_table(problem, most_pairs),
-        ]
+        tables += [ranked_table(problem, defaults, narrow=narrow), pairs_table(problem, most_pairs)]
     if study["problems"]:
-        tables += [overall_table(study, defaults).plain(), pairs_table(study, most_pairs)]
+        tables += [overall_table(study, defaults), pairs_table(study, most_pairs)]
     return [table for table in tables if table.rows]
 
 
-def overall_table(suite: Json, defaults: Defaults) -> RankedTable:
+def concluded_tables(study: Json, defaults: Defaults, *, narrow: bool = False) -> list[Table]:
+    """List a study's tables, with its warnings and its verdict under the last."""
+    *tables, last = study_tables(study, defaults, narrow=narrow)
+    return [*tables, last._replace(notes=[*last.notes, *study["warnings"], study["verdict"]])]
+
+
+def overall_table(suite: Json, defaults: Defaults) -> Table:
     ranks = ranks_of(suite)
     rows = [
-        Row(
-            rank=rank,
-            name=entry["name"],
-            marks="",
-            seeds=str(entry["seeds"]),
-            scores=[numbers.interval(entry["score"], numbers.SUITE_SCORE)],
-            settings=assignments(
+        [
+            rank,
+            entry["name"],
+            str(entry["seeds"]),
+            numbers.interval(entry["score"], numbers.SUITE_SCORE),
+            assignments(
                 names.settings(entry, defaults) | {n: span(r) for n, r in entry["ranges"].items()}
             ),
-        )
+        ]
         for rank, entry in zip(ranks, suite["entries"], strict=True)
     ]
     counted = [problem["name"] for problem in suite["problems"] if problem["counted"]]
@@ -56,15 +59,15 @@ def overall_table(suite: Json, defaults: Defaults) -> RankedTable:
         notes.append(f"The score is the mean over: {'; '.join(counted)}.")
     notes += [f"Left out, as {why}: {'; '.join(each)}." for why, each in left_out.items()]
     title = f"Overall, on {count(len(counted), 'problem')}"
-    return RankedTable(title, [numbers.SUITE_SCORE.heading], 0, rows, notes)
+    return Table(title, ranking_columns([Column(numbers.SUITE_SCORE.heading, "lead")]), rows, notes)
 
 
 def budget(study: Json) -> str:
-    """What each entry is given."""
+    """Say how many seeds and trials each entry is given."""
     seeds = count(study["seeds"], "seed")
     if not any(entry["ranges"] for entry in study["entries"]):
         return f"{seeds} for each entry, untuned"
-    trials = count(study["trials"], "trial") + " with halving" * study["halving"]
+    trials = count(study["trials"], "trial") + (" with halving" if study["halving"] else "")
     if study["tuning"] == "once":
         given = f"one search of {trials}, then {seeds}, for each entry"
     else:
@@ -74,12 +77,12 @@ def budget(study: Json) -> str:
 
 
 def count_done(progress: Json) -> int:
-    """The jobs that have run to their end. A cancelled one has not."""
+    """Count the jobs that have run to their end, which a cancelled one has not."""
     return int(progress["ended"] - progress["by_status"].get("cancelled", 0))
 
 
 def jobs_done(study: Json) -> tuple[int, str]:
-    """That count, and the same in words."""
+    """Give the number of a study's finished jobs, and the same in words."""
     done = count_done(study["progress"])
     if study["status"] == "cancelled":
         return done, f"Cancelled after {count(done, 'job')}"
@@ -87,7 +90,7 @@ def jobs_done(study: Json) -> tuple[int, str]:
 
 
 def time_left(study: Json) -> str:
-    """Empty until it can be estimated. It is rounded, as it is rough."""
+    """Say roughly how long a study still needs, or nothing until that can be estimated."""
     if not (seconds := study["progress"]["seconds_left"]):
         return ""
     if seconds >= 5400:
@@ -97,13 +100,8 @@ def time_left(study: Json) -> str:
     return f"about {max(1, round(seconds / 5)) * 5} s left"
 
 
-def concluded_tables(study: Json, defaults: Defaults, most_pairs: int | None = None) -> list[Table]:
-    *tables, last = study_tables(study, defaults, most_pairs=most_pairs)
-    return [*tables, last._replace(notes=[*last.notes, *study["warnings"], study["verdict"]])]
-
-
 def pairs_table(ranked: Json, limit: int | None = None) -> Table:
-    """Of a study, or of one of a suite's problems. Beyond `limit`, only the leader's are shown."""
+    """Compare a ranking's entries in pairs. Beyond `limit`, only the leader's pairs are shown."""
     metric = numbers.SUITE_SCORE if ranked.get("problems") else METRICS[ranked["rank_by"]]
     columns = {"gap": ("Validation gap" if metric.name in ON_TEST else "Gap", metric)}
     for objective, on_test in ON_TEST.items():
@@ -130,8 +128,9 @@ def pairs_table(ranked: Json, limit: int | None = None) -> Table:
         ]
         for pair in shown
     ]
-    headings = ["Pair", *(heading for heading, _ in columns.values()), "Better"]
-    return Table("Head to head", headings, [False, *[True] * len(columns), False], rows, notes)
+    gaps = figures(*(heading for heading, _ in columns.values()))
+    heads = [Column("Pair", "name"), *gaps, Column("Better", "verdict")]
+    return Table("Head to head", heads, rows, notes)
 
 
 def _better(pair: Json, untuned: Container[str]) -> str:
@@ -142,7 +141,8 @@ def _better(pair: Json, untuned: Container[str]) -> str:
 
 def _legend(metric: Metric) -> str:
     unit = "points of accuracy" if metric.unit == "fraction" else metric.label
-    misses = " A seed that missed the target counts as two whole runs." * metric.needs_target
+    penalty = " A seed that missed the target counts as two whole runs."
+    misses = penalty if metric.needs_target else ""
     return (
         f"A gap is the first's {unit} minus the second's, seed by seed.{misses} "
         "The intervals allow for the other pairs."

@@ -3,11 +3,11 @@
 from statistics import fmean
 
 from optbench.schema.measures import EPOCH_METRICS, METRICS
-from optbench.schema.names import distinct_names, traits, version_of
+from optbench.schema.names import distinct_names, traits
 from optbench.schema.typed import literal
 from optbench.views import names, numbers
 from optbench.views.names import Defaults
-from optbench.views.table import Table
+from optbench.views.table import Column, Table, figures, texts
 from optbench.views.wording import MISSING, Json, sentence
 
 TIME = METRICS["seconds_per_epoch"]
@@ -25,20 +25,19 @@ def job_names(jobs: list[Json], defaults: Defaults) -> list[str]:
 
 
 def figures_table(jobs: list[Json], epochs: list[list[Json]]) -> Table:
-    """Each job's last epoch, and the first's figure minus the second's."""
+    """Show each job's last epoch, and the first's figure minus the second's."""
     lasts = [own[-1] if own else {} for own in epochs]
     times = [[each["seconds"] for each in own if each["seconds"] is not None] for own in epochs]
-    figures = {METRICS[name]: [last.get(name) for last in lasts] for name in EPOCH_METRICS}
-    figures[TIME] = [fmean(own) if own else None for own in times]
+    values = {METRICS[name]: [last.get(name) for last in lasts] for name in EPOCH_METRICS}
+    values[TIME] = [fmean(own) if own else None for own in times]
     rows = [["Epochs", *(str(len(own)) for own in epochs), ""]]
-    for metric, (first, second) in figures.items():
+    for metric, (first, second) in values.items():
         if (first, second) != (None, None):
             gap = None if first is None or second is None else first - second
             difference = numbers.gap({"mean": gap, "low": None, "high": None}, metric)
             readings = (numbers.reading(value, metric) for value in (first, second))
             rows.append([sentence(metric.label), *readings, difference])
-    headings = ["At the end", *_headings(jobs), "Difference"]
-    return Table("Figures", headings, [False, True, True, True], rows, [])
+    return Table("Figures", [Column("At the end"), *figures(*_headings(jobs), "Difference")], rows)
 
 
 def differences_table(jobs: list[Json]) -> Table:
@@ -48,7 +47,7 @@ def differences_table(jobs: list[Json]) -> Table:
         for name in first | second
         if first.get(name) != second.get(name)
     ]
-    return Table("What differs", ["Setting", *_headings(jobs)], [False] * 3, rows, [])
+    return Table("What differs", texts("Setting", *_headings(jobs)), rows)
 
 
 def _headings(jobs: list[Json]) -> list[str]:
@@ -65,8 +64,5 @@ def _settings(job: Json) -> Json:
     }
     where = job["hardware"] or {}
     ran = {"hardware": where.get("name"), "threads": where.get("threads"), "launch": job["launch"]}
-    versions = {part: version_of(text) for part, text in (job["fingerprints"] or {}).items()}
-    code = {
-        f"{p} {'hash' if kind == 'code' else kind}": text for p, (kind, text) in versions.items()
-    }
+    code = names.code_versions(job["fingerprints"] or {}, short=True)
     return fields | keywords | (ran if where else {}) | (job["versions"] or {}) | code

@@ -41,8 +41,12 @@ def read_markdown(source):
 def read_latex(source):
     source = re.sub(r"& *\\\\\n & \\multicolumn.*?\\quad (.*)\} \\\\", r"& \1 \\\\", source)
     source = re.sub(r"\\([%_])|\{([][])\}", r"\1\2", source).replace(r"$\pm$", "±")
-    headings, *rows = (row.split(" & ") for row in re.findall(r"(.*) \\\\\n", source))
-    return shown(headings, rows, re.findall(r"(.*)\\par\n", source))
+    notes, rows = re.findall(r"(?m)^(?!\\)(.*)\\par\n", source), []
+    for part in source.split(r"\toprule")[1:]:  # the costs may have a table of their own
+        headings, *cells = (row.split(" & ") for row in re.findall(r"(.*) \\\\\n", part))
+        own = shown(headings, cells, notes).rows
+        rows = [first | second for first, second in zip(rows or own, own, strict=True)]
+    return Shown(rows, notes)
 
 
 def read_page(page):
@@ -88,11 +92,11 @@ def test_all_four_agree(run, api, service, dataset, rank_by):
     query = {"rank_by": rank_by} if rank_by else {}
     command = "leaderboard" + (f" --rank-by {rank_by}" if rank_by else "")
     terminal = read_terminal(run(command).out)
-    assert read_markdown(run(f"{command} --format markdown").out) == terminal
-    assert read_latex(run(f"{command} --format latex").out) == terminal
-
-    # The page has room for more costs, and so always names the target.
     page = read_page(api.http.get("/", params=query).text)
+    assert read_markdown(run(f"{command} --format markdown").out) == page
+    assert read_latex(run(f"{command} --format latex").out) == page
+
+    # The terminal has room for fewer costs, and so names the target only if that ranks.
     assert [{name: row[name] for name in terminal.rows[0]} for row in page.rows] == terminal.rows
     assert set(page.rows[0]) - set(terminal.rows[0]) <= {"s/epoch", "s to target", "State MiB"}
     if rank_by != "steps_to_target":

@@ -11,14 +11,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from app.api import leaderboard as route
-from optbench.schema.leaderboard import Leaderboard
 from optbench.schema.measures import METRICS, Epoch
 from optbench.views import numbers, wording
-from optbench.views.csv_tables import leaderboard_csv
 from optbench.views.ranking import board_tables
-from optbench.views.render.latex import to_latex
-from optbench.views.render.latex_text import SPELLINGS
+from optbench.views.render.latex import SPELLINGS, to_latex
 from optbench.views.render.markdown import to_markdown
+from optbench.views.sheets import boards_sheet, to_csv
 from tests.support.loss_runs import finish_at
 from tests.support.studies import run
 
@@ -104,8 +102,8 @@ def test_a_table_has_the_columns_of_its_problems_metrics(api):
     for frame in (epochs, board):
         assert not [name for name in frame if "accuracy" in name]
         assert (frame.val_loss.iloc[-1], frame.test_loss.iloc[-1]) == (2.0, 2.1)
-    assert list(epochs)[-4:-2] == ["label", "test_loss"]
-    assert list(board)[-21].startswith("hp_")
+    assert list(epochs)[:5] == ["epoch", "seconds", "train_loss", "val_loss", "test_loss"]
+    assert list(board)[-1].startswith("hp_")
     assert (board.task[0], board.notes[0]) == ("language", "All AdamW.")
 
     assert "test_loss" not in table(api, f"/jobs/{api.finish(api.submit())}/results")
@@ -140,7 +138,7 @@ def test_no_label_becomes_a_formula(api):
 
 @pytest.mark.parametrize("formula", FORMULAS[:2] + FORMULAS[-2:])
 def test_no_name_or_hyperparameter_becomes_a_formula(api, formula):
-    text = leaderboard_csv(Leaderboard(**board_with(api, formula)))
+    text = to_csv(boards_sheet(board_with(api, formula)["boards"]))
     assert not starts_a_formula(text)
     assert -0.5 in pd.read_csv(io.StringIO(text)).iloc[0].tolist()
 

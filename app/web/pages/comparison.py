@@ -19,7 +19,7 @@ from optbench.schema.fields import AllowPercentage, Text
 from optbench.schema.leaderboard import MAX_CURVES, Board, CurveFilter, Entry, Scoring, Target
 from optbench.schema.measures import METRICS, RankBy
 from optbench.schema.study_results import StudyTable
-from optbench.views.names import Defaults
+from optbench.views.names import Defaults, entry_names
 from optbench.views.numbers import epoch_metrics, own_objective
 from optbench.views.ranking import ranked_table, shown_interval
 from optbench.views.series import describe_series
@@ -66,12 +66,13 @@ def compare(
     """The context of `comparison.html`. `source` holds the board and the study to draw."""
     defaults, entries = optimizer_defaults(service), ranked.entries
     plain = ranked.model_dump(mode="json", exclude={"pairs", "problems"})
-    table, own = ranked_table(plain, defaults, wide=True), own_objective(plain)
+    table, own = ranked_table(plain, defaults), own_objective(plain)
     intervals = [shown_interval(entry, METRICS[ranked.rank_by]) for entry in plain["entries"]]
-    names = {e.key: row.name for e, row in zip(entries, table.entries, strict=True) if e.key}
+    told = entry_names(plain["entries"], defaults)
+    names = {e.key: name for e, name in zip(entries, told, strict=True) if e.key}
     chosen = list(names)[:DEFAULT_CURVES] if view.entry is None else [k for k in view.entry if k]
     measure = view.measure or ranked.objective
-    optimizers = {row.name: e.optimizer for e, row in zip(entries, table.entries, strict=True)}
+    optimizers = {name: e.optimizer for e, name in zip(entries, told, strict=True)}
     chart, metric = Chart([], marks_of(optimizers)), METRICS[measure]
     if chosen and source["board"]:
         wanted = CurveFilter(entry=chosen, measure=measure, hardware=ranked.hardware, **source)
@@ -82,6 +83,7 @@ def compare(
         "ranked": ranked,
         "entries": entries,
         "table": table,
+        "names": told,
         "objective": METRICS[own],
         "target_field": "target",
         "rank_metrics": [METRICS[name] for name in ranked.metrics if name in get_args(RankBy)],

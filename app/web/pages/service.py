@@ -6,13 +6,17 @@ from app.catalog.reading import read_catalog
 from app.errors import NotFoundError
 from app.service import CurrentService
 from app.web.rendering import PageRoute, render
+from optbench.views.listings import datasets_table, models_table, tasks_table
 
 router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/ui/catalog")
 def catalog_page(request: Request, service: CurrentService) -> Response:
-    return render(request, "catalog.html", catalog=read_catalog(service.settings, service.plugins))
+    catalog = read_catalog(service.settings, service.plugins)
+    plain = catalog.model_dump(mode="json")
+    tables = [datasets_table(plain), models_table(plain), tasks_table(plain, in_words=True)]
+    return render(request, "catalog.html", catalog=catalog, tables=tables)
 
 
 @router.get("/login")

@@ -76,7 +76,7 @@ def studies(
     """List studies, newest first, or show one."""
     from optbench.cli import terminal
     from optbench.cli.following import CommandConnection
-    from optbench.cli.reports import studies as report
+    from optbench.cli.reports import rankings as report
 
     chosen, path = o.output_format(format, as_json), f"/studies/{study_id}"
     if study_id is None and chosen not in ("table", "json"):

@@ -14,7 +14,7 @@ def leaderboard(
     """Rank the finished jobs, on boards that compare fairly."""
     from optbench.cli import terminal
     from optbench.cli.following import CommandConnection
-    from optbench.cli.reports.boards import show_leaderboard
+    from optbench.cli.reports.rankings import show_leaderboard
 
     chosen = o.output_format(format, as_json)
     with CommandConnection() as client:

@@ -3,12 +3,12 @@
 from rich.console import Console
 
 from optbench.cli import terminal
-from optbench.cli.reports.listing import STATUS_STYLES, local_time, mention_next_page
-from optbench.schema.measures import METRICS, Objective
-from optbench.schema.names import choices
+from optbench.cli.terminal import STATUS_STYLES, local_time, mention_next_page
+from optbench.schema.measures import Objective
 from optbench.schema.typed import assignments, literal
-from optbench.views import names, numbers
+from optbench.views.listings import epochs_table, jobs_table, last_epoch
 from optbench.views.progress import describe_start
+from optbench.views.table import Table, texts
 from optbench.views.wording import Json
 
 CELL_WIDTH = 8  # as in 3.00e+30
@@ -18,16 +18,13 @@ class EpochLog:
     """A table of fixed widths, so that it can be printed a row at a time."""
 
     def __init__(self, job: Json, console: Console) -> None:
-        self._console, self._total, self._is_empty = console, _last_epoch(job), True
+        self._console, self._total, self._is_empty = console, last_epoch(job), True
         terminal.say(describe_start(job), "bold", console)
 
     def add(self, epoch: Json, objective: Objective | None) -> None:
-        cells = {
-            "Epoch": f"{epoch['epoch']}/{self._total}",
-            "Seconds": numbers.number(epoch["seconds"], METRICS["seconds_per_epoch"]),
-        }
-        for metric in numbers.epoch_metrics(objective):
-            cells[numbers.heading(metric)] = numbers.number(epoch[metric.name], metric)
+        table = epochs_table([epoch], objective)
+        cells = dict(zip(table.headings, table.rows[0], strict=True))
+        cells["Epoch"] += f"/{self._total}"
         if self._is_empty:
             terminal.say(_row({heading: heading for heading in cells}), "bold", self._console)
             self._is_empty = False
@@ -58,7 +55,7 @@ def show_findings(results: Json, *, numbered: bool = False) -> None:
         kind = finding["kind"].replace("_", " ").capitalize()
         blame = "" if is_ours else ", caused by the machine"
         since = f"from {results.get('unit', 'epoch')} {finding['first_epoch']}"
-        heading = f"{number}. " * numbered + f"{kind} {since}{blame}"
+        heading = (f"{number}. " if numbered else "") + f"{kind} {since}{blame}"
         terminal.say(heading, "bold red" if is_ours and results["regression"] else "bold yellow")
         terminal.say(finding["message"])
         terminal.say()
@@ -67,7 +64,7 @@ def show_findings(results: Json, *, numbered: bool = False) -> None:
 
 
 def verdict_of(results: Json, healthy_style: str = "bold green") -> tuple[str, str]:
-    """A sentence and its style."""
+    """Say whether a run got worse, and give the style to print that in."""
     if results["regression"]:
         return "Regression found.", "bold red"
     if results["judged"]:
@@ -96,7 +93,7 @@ def show_job(job: Json, /) -> None:
         "waiting": job["waiting"],
         "error": job["error"],
         "findings": ", ".join(job["finding_kinds"]),
-        "epochs done": f"{job['epochs_done']} of {_last_epoch(job)}",
+        "epochs done": f"{job['epochs_done']} of {last_epoch(job)}",
         "attempt": job["attempt"],
         "study": job["study_id"],
         "task": job["task"],
@@ -110,7 +107,7 @@ def show_job(job: Json, /) -> None:
     for moment in ("created", "started", "finished"):
         facts[moment] = job[f"{moment}_at"] and local_time(job[f"{moment}_at"])
     rows = [(name, literal(value)) for name, value in facts.items() if value not in (None, "")]
-    terminal.show_table(("Job", job["id"]), rows)
+    terminal.show_table(Table("", texts("Job", job["id"]), rows))
 
 
 def show_jobs(page: Json) -> None:
@@ -118,24 +115,8 @@ def show_jobs(page: Json) -> None:
     if not jobs:
         terminal.say("No jobs found. Queue one with `optbench submit adam --dataset mnist-mini`.")
         return
-    rows = [
-        (
-            job["id"],
-            job["status"],
-            names.short_name(job["spec"]),
-            job["spec"]["dataset"],
-            job["spec"]["model"],
-            f"{job['epochs_done']}/{_last_epoch(job)}",
-            _remarks(job),
-        )
-        for job in jobs
-    ]
-    terminal.show_table(
-        ("ID", "Status", "Optimizer", "Data set", "Model", "Epochs", "Notes"),
-        rows,
-        numeric=(True, False, False, False, False, True),
-        styles=[STATUS_STYLES.get(job["status"], "") for job in jobs],
-    )
+    styles = [STATUS_STYLES.get(job["status"], "") for job in jobs]
+    terminal.show_table(jobs_table(jobs), styles)
     for reason in dict.fromkeys(job["waiting"] for job in jobs if job["waiting"]):
         terminal.tell(f"Waiting: {reason}", "yellow")
     mention_next_page(page)
@@ -143,14 +124,3 @@ def show_jobs(page: Json) -> None:
 
 def _status(job: Json) -> str:
     return f"{job['status']} ({job['stage']})" if job["stage"] else str(job["status"])
-
-
-def _last_epoch(job: Json) -> int:
-    return int(job["stop_after"] or job["spec"]["epochs"])
-
-
-def _remarks(job: Json) -> str:
-    study = job["study_id"] and f"study {job['study_id']}"
-    spec = job["spec"]
-    unusual = assignments(choices(spec))
-    return ", ".join(filter(None, [unusual, *job["finding_kinds"], study, spec["label"]]))

@@ -7,6 +7,7 @@ import numpy as np
 from optbench.cli import terminal
 from optbench.cli.reports.jobs import show_findings, verdict_of
 from optbench.views import wording
+from optbench.views.table import Table, texts
 from optbench.views.wording import Json
 
 WIDTH, HEIGHT = 64, 8
@@ -21,7 +22,7 @@ def show_log(path: str, results: Json) -> None:
     length = wording.count(len(results["epochs"]), results["unit"])
     terminal.say(f"{path}: {results['format']}, {length}", "bold")
     terminal.say()
-    terminal.show_table(("Read as", "Column"), results["columns"].items())
+    terminal.show_table(Table("", texts("Read as", "Column"), list(results["columns"].items())))
     marks: dict[str | None, dict[int, int]] = {_first(results, LEARNING): {}}
     for number, finding in enumerate(results["findings"], 1):
         fields = {"slowdown": ("seconds",), "overfitting": HELD_OUT}.get(finding["kind"], LEARNING)
@@ -39,7 +40,7 @@ def _first(results: Json, fields: tuple[str, ...]) -> str | None:
 
 
 def _show_curve(results: Json, field: str, marks: dict[int, int]) -> None:
-    """`marks` has the epoch of each finding, by its number."""
+    """Draw one field in characters. `marks` has the epoch of each finding, by its number."""
     epochs = results["epochs"]
     x, y = np.array([(e["epoch"], e[field]) for e in epochs if e[field] is not None], float).T
     first, last = epochs[0]["epoch"], max([epochs[-1]["epoch"], *marks.values()])
@@ -62,7 +63,8 @@ def _show_curve(results: Json, field: str, marks: dict[int, int]) -> None:
         grid[round((1 - height) * (HEIGHT - 1))][column_of(epoch)] = dot
 
     terminal.say()
-    terminal.say(f"{field} by {results['unit']}{', on a logarithmic scale' * is_wide}", "bold")
+    remark = ", on a logarithmic scale" if is_wide else ""
+    terminal.say(f"{field} by {results['unit']}{remark}", "bold")
     for index, row in enumerate(grid):
         label = {0: f"{high:.3g}", HEIGHT - 1: f"{low:.3g}"}.get(index, "")
         terminal.say(f"{label:>{LABEL_WIDTH}} {side}{''.join(row)}")

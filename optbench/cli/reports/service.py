@@ -3,37 +3,25 @@
 import json
 
 from optbench.cli import terminal
-from optbench.views import names
+from optbench.views import listings
+from optbench.views.table import Column, Table, figures, texts
 from optbench.views.wording import MISSING, Json, count
 
 CHOICES = ("precisions", "implementations", "schedules", "augments", "devices", "rank_by")
 
 
 def show_catalog(catalog: Json, /) -> None:
-    for kind, columns in (
-        ("optimizers", {"Optimizer": "name"}),
-        ("models", {"Model": "name", "Task": "task"}),
-        ("tasks", {"Task": "name", "Objective": "objective"}),
+    optimizers = [[each["name"], each["description"]] for each in catalog["optimizers"]]
+    for table in (
+        Table("Optimizers", texts("Optimizer", "Description"), optimizers),
+        listings.models_table(catalog),
+        listings.tasks_table(catalog),
+        listings.datasets_table(catalog),
     ):
-        fields = (*columns.values(), "description")
-        rows = [[each[field] for field in fields] for each in catalog[kind]]
-        terminal.show_table((*columns, "Description"), rows)
+        terminal.show_table(table)
+        for note in table.notes:
+            terminal.say(note, "dim")
         terminal.say()
-    terminal.show_table(
-        ("Data set", "Examples", "Classes", "Training", "Test", "Default model"),
-        [
-            (
-                each["name"],
-                names.examples(each),
-                *(f"{each[name]:,}" for name in ("classes", "train_size", "test_size")),
-                each["default_model"],
-            )
-            for each in catalog["datasets"]
-        ],
-        numeric=(False, False, True, True, True),
-    )
-    terminal.say(names.TEXT_NOTE, "dim")
-    terminal.say()
     for name in CHOICES:
         terminal.say(f"{name.replace('_', ' ').capitalize()}: {', '.join(catalog[name])}")
     for kind, errors in (("Plug-in", "plugin_errors"), ("Data set", "dataset_errors")):
@@ -51,7 +39,7 @@ def show_optimizer(optimizer: Json) -> None:
         (name, json.dumps(default), ranges.get(name, ""))
         for name, default in optimizer["hyperparameters"].items()
     ]
-    terminal.show_table(("Hyperparameter", "Default", "A study searches"), rows)
+    terminal.show_table(Table("", texts("Hyperparameter", "Default", "A study searches"), rows))
 
 
 def show_workers(found: Json) -> None:
@@ -66,8 +54,8 @@ def show_workers(found: Json) -> None:
         for each in found["workers"]
     ]
     if rows:
-        headings = ("Worker", "Device", "Threads", "Job", "State")
-        terminal.show_table(headings, rows, numeric=(False, False, True, True))
+        columns = [*texts("Worker", "Device"), *figures("Threads", "Job"), Column("State")]
+        terminal.show_table(Table("Workers", columns, rows))
         terminal.say()
         for each in found["workers"]:
             for kind, reason in each["eager"].items():

@@ -27,7 +27,7 @@ def bars_html(lines: Iterable[str], bars: Iterable[Bar]) -> str:
 
 def _section(table: Table) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        sides = ("right" if numeric else "left" for numeric in table.numeric)
+        sides = ("right" if column.is_numeric else "left" for column in table.columns)
         return "".join(
             f'<{tag} style="text-align: {side}">{_escape(cell)}</{tag}>'
             for side, cell in zip(sides, cells, strict=True)

@@ -8,7 +8,7 @@ from matplotlib import font_manager
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from optbench.views.render.latex_text import code_point
+from optbench.views.render.latex import code_point
 from optbench.views.wording import printable
 
 FAMILY = "DejaVu Sans"  # matplotlib brings it along

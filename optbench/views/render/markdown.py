@@ -15,7 +15,7 @@ def to_markdown(tables: Sequence[Table]) -> str:
 
 
 def _section(table: Table) -> str:
-    rule = ["--:" if numeric else ":--" for numeric in table.numeric]
+    rule = ["--:" if column.is_numeric else ":--" for column in table.columns]
     lines = "\n".join(map(_row, [table.headings, rule, *table.rows]))
     return "\n\n".join([f"### {escape(table.title)}", lines, *map(escape, table.notes)])
 
