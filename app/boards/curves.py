@@ -11,6 +11,7 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic_core import from_json
 
+from app.boards.leaderboard import labels_of
 from app.database import tables
 from app.database.backend import Backend
 from app.database.lookups import parse_id
@@ -47,10 +48,12 @@ def read_curves(backend: Backend, wanted: CurveFilter) -> Curves:
             raise QueryError(lacking, "measure")
         pools = _pools(connection, problem, wanted)
         hardware = wanted.hardware or next(iter(Entrants(pools).hardware_by_use()), None)
-        curves = []
-        for pool in pools:
+        latest = [pool.runs[-1].job_id for pool in pools]
+        labels, curves = {} if wanted.study else labels_of(connection, latest), []
+        for pool, job_id in zip(pools, latest, strict=True):
             seeds = min(MAX_SEEDS, max(5, EPOCH_BUDGET // (len(pools) * pool.problem.epochs)))
             curves.append(_curve(connection, pool, measure, hardware, seeds))
+            curves[-1].name = labels.get(job_id)
     return Curves(measure=measure, hardware=hardware, curves=curves)
 
 
@@ -128,7 +131,7 @@ def _interval(
 
 
 def _as_of(run: Summary, history: History, measure: EpochMetric, epoch: int) -> Summary:
-    """The run as if it had ended at `epoch`, so that the board's own scoring applies to it."""
+    """Cut a run short at `epoch`, so that the board's own scoring applies to it there."""
     if epoch >= len(history.values):
         return run
     reading: dict[str, Any] = {measure: history.values[epoch - 1]}

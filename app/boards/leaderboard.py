@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Mapping
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from app.ranking.order import Ranking, Standing
 from app.ranking.overall import Costs, best_costs, profile
 from app.ranking.scores import Conditions, pool_by_entry
 from app.ranking.summary import Algorithm, Problem
+from app.studies import study_rows
 from app.studies.results.searched import searched_fields
 from optbench.schema.job import JobSpec
 from optbench.schema.leaderboard import (
@@ -56,10 +58,21 @@ def rank(
     whole: Entrants | None = None,
     alpha: float = ALPHA,
 ) -> Ranking:
-    """With the scoring's defaults filled in. A filter does not move the `whole` board's target."""
+    """Rank with the scoring's defaults. A filter does not move the `whole` board's target."""
     hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
     conditions = Conditions(scoring.target or (whole or entrants).default_target(), hardware)
     return Ranking(entrants, scoring.rank_by or objective, conditions, alpha)
+
+
+def labels_of(connection: sa.Connection, job_ids: Collection[int]) -> dict[int, str]:
+    """Name the jobs whose studies gave their entries a label, with any unusual precision."""
+    jobs, plan_of = tables.jobs.c, cache(partial(study_rows.plan_of, connection))
+    query = sa.select(jobs.id, jobs.study_id, jobs.entry, jobs.precision)
+    return {
+        job.id: label if job.precision == "fp32" else f"{label} {job.precision}"
+        for job in connection.execute(query.where(jobs.id.in_(job_ids))).all()
+        if job.study_id and (label := plan_of(job.study_id).entries[job.entry].label)
+    }
 
 
 class CachedBoard:
@@ -126,9 +139,10 @@ class CachedBoard:
         query = sa.select(columns.id, columns.spec, columns.search_key)
         jobs = connection.execute(query.where(columns.id.in_(job_ids))).all()
         searched = searched_fields(connection, [j.id for j in jobs if j.search_key], self._problem)
-        self._settings |= {
-            job.id: searched.get(job.id) or dict(JobSpec(**job.spec)) for job in jobs
-        }
+        labels = labels_of(connection, job_ids)
+        for job in jobs:
+            settings = searched.get(job.id) or dict(JobSpec(**job.spec))
+            self._settings[job.id] = settings | {"name": labels.get(job.id)}
 
 
 class Leaderboards:

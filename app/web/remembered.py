@@ -9,17 +9,32 @@ import sqlalchemy as sa
 
 from app.database.tables import studies
 from app.service import Service
-from app.studies.results.reading import describe_study, describe_trials, load_study
+from app.studies.results.reading import (
+    count_untaken,
+    describe_study,
+    describe_trials,
+    load_study,
+    seconds_at_work,
+)
 from optbench.schema.leaderboard import Scoring
 from optbench.schema.study_results import Study, Trial
 
 
 class Version(NamedTuple):
-    """It changes when a study ends or is extended."""
+    """A study's version, which changes when it ends or is extended."""
 
     study_id: int
     finished_at: float | None
     request: int
+
+
+class WholeStudy(NamedTuple):
+    """All that a study's page shows."""
+
+    study: Study
+    trials: Sequence[Trial]
+    seconds: float | None  # how long it took, once it has ended
+    has_rest: bool  # it was cut short, and extending it would run more jobs
 
 
 def versions_of(service: Service, study_ids: Sequence[int]) -> list[Version]:
@@ -29,9 +44,7 @@ def versions_of(service: Service, study_ids: Sequence[int]) -> list[Version]:
         return [Version(study_id, end, hash(request)) for study_id, end, request in rows]
 
 
-def study_and_trials(
-    service: Service, study_id: int, scoring: Scoring
-) -> tuple[Study, Sequence[Trial]]:
+def read_whole(service: Service, study_id: int, scoring: Scoring) -> WholeStudy:
     match versions_of(service, [study_id]):
         case [version] if version.finished_at:
             given = {name: getattr(scoring, name) for name in Scoring.model_fields}
@@ -41,10 +54,16 @@ def study_and_trials(
 
 
 @lru_cache(maxsize=8)
-def _remembered(service: Service, version: Version, scoring: str) -> tuple[Study, Sequence[Trial]]:
+def _remembered(service: Service, version: Version, scoring: str) -> WholeStudy:
     return _read(service, version.study_id, Scoring.model_validate_json(scoring))
 
 
-def _read(service: Service, study_id: int, scoring: Scoring) -> tuple[Study, Sequence[Trial]]:
+def _read(service: Service, study_id: int, scoring: Scoring) -> WholeStudy:
     stored = load_study(service, study_id)
-    return describe_study(stored, scoring), describe_trials(stored.plan, stored.jobs)
+    study, plan, jobs = describe_study(stored, scoring), stored.plan, stored.jobs
+    return WholeStudy(
+        study,
+        describe_trials(plan, jobs),
+        seconds=seconds_at_work(service, study_id) if study.finished_at else None,
+        has_rest=study.status in ("cancelled", "failed") and count_untaken(plan, jobs) > 0,
+    )

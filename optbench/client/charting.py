@@ -7,17 +7,14 @@ from optbench.client.connection import Connection
 from optbench.errors import UnsendableError
 from optbench.schema.fields import unknown
 from optbench.schema.leaderboard import Curves
-from optbench.schema.measures import METRICS
-from optbench.views import charts
-from optbench.views.charts import MAX_LINES, Chart, Line
-from optbench.views.series import describe_series
+from optbench.views.charts import MAX_LINES, Chart, studies
 from optbench.views.wording import Json
 
 KINDS = ("curves", "time", "budget", "sensitivity")
 
 
 class Charts:
-    """Those of a study, or of one of a suite's problems."""
+    """Makes the charts of a study, or of one of a suite's problems."""
 
     def __init__(
         self,
@@ -32,9 +29,9 @@ class Charts:
         self._measure = measure or self._table["objective"]
 
     def every(self) -> dict[str, Chart]:
-        """By name. Some may have no lines."""
+        """Make every chart, by name. Some may have no lines."""
         found = {kind: self.one(kind) for kind in ("curves", "time", "budget")}
-        for path in charts.searched_names(self._table, self._places):
+        for path in studies.searched_names(self._table, self._places):
             found[f"sensitivity-{path}"] = self.one("sensitivity", path)
         return found
 
@@ -42,42 +39,29 @@ class Charts:
         if kind not in KINDS:
             raise UnsendableError(unknown("figure", kind, KINDS))
         if kind == "budget":
-            return charts.budget_chart(self._table, self._places)
+            return studies.budget_chart(self._table, self._places)
         if kind != "sensitivity":
-            return self._learning_curves(timed=kind == "time")
-        paths = charts.searched_names(self._table, self._places) or [searched or "lr"]
+            shown = self._table, self._curves, self._keys, self._places
+            return studies.curves_chart(*shown, timed=kind == "time")
+        paths = studies.searched_names(self._table, self._places) or [searched or "lr"]
         if searched and searched not in paths:
             raise UnsendableError(unknown("searched value", searched, paths))
-        return charts.sensitivity_chart(self._table, self._places, searched or paths[0])
-
-    def _learning_curves(self, *, timed: bool) -> Chart:
-        by_key = {curve.entry: curve for curve in self._curves.curves}
-        lines, notes = [], []
-        for entry in self._scored:
-            own = [by_key[entry["key"]]] if entry["key"] in by_key else []
-            series, remarks = describe_series(own, {entry["key"]: entry["name"]}, {}, timed=timed)
-            notes += remarks
-            for name, curve in series:
-                points = charts.points_of(
-                    list(map(dict, curve.points)), "seconds" if timed else "epoch"
-                )
-                lines.append(Line(name, self._places[entry["name"]], points))
-        chart = charts.time_chart if timed else charts.curves_chart
-        return chart(self._table, lines, METRICS[self._curves.measure], notes)
+        return studies.sensitivity_chart(self._table, self._places, searched or paths[0])
 
     @property
-    def _scored(self) -> list[Json]:
-        return [e for e in self._table["entries"] if e["name"] in self._places and e["key"]]
+    def _keys(self) -> dict[str, str]:
+        entries = self._table["entries"]
+        return {e["name"]: e["key"] for e in entries if e["name"] in self._places and e["key"]}
 
     @cached_property
     def _curves(self) -> Curves:
         table = self._table
-        if not self._scored:
+        if not self._keys:
             return Curves(measure=table["objective"], hardware=None, curves=[])
         found = self._connection.get(
             "/curves",
             board=table["board_key"],
-            entry=[entry["key"] for entry in self._scored],
+            entry=list(self._keys.values()),
             measure=self._measure,
             hardware=table["hardware"],
             study=self._study_id,
@@ -95,7 +79,7 @@ def _problem(study: Json, wanted: str | int) -> Json:
 
 
 def _places(study: Json, wanted: Sequence[str]) -> dict[str, int]:
-    """An entry has one line style in all of a study's figures."""
+    """Give each entry to draw the line style that it has in all of a study's figures."""
     known = [entry["name"] for entry in study["entries"]]
     drawn = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
     if len(drawn) > MAX_LINES:

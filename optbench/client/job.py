@@ -89,7 +89,7 @@ class Job(Work, records.Job):
 
     def plot(self, measure: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
         """Its losses by epoch, or one `measure`, such as "val_accuracy"."""
-        from optbench.views.charts import job_chart
+        from optbench.views.charts.runs import job_chart
         from optbench.views.render.figures import draw
 
         return draw(job_chart(self.results(), measure), ax)

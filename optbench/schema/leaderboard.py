@@ -50,6 +50,7 @@ class Placed(BaseModel):
 
 
 class Entry(RecipeFields, Placed):
+    name: str | None = Field(None, description="Its label in the study that last ran it.")
     fingerprint: str | None = Field(None, description="Of a plug-in's source, or a later revision.")
     seeds: int = 0
     diverged_seeds: int = 0
@@ -188,6 +189,7 @@ class Point(Interval):
 
 class Curve(BaseModel):
     entry: str
+    name: str | None = Field(None, description="As on its board; null within a `study`.")
     spec: JobSpec = Field(description="Of its first job.")
     seeds: int = Field(description=f"How many are drawn: at most the latest {MAX_SEEDS}.")
     omitted_seeds: int

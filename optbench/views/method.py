@@ -22,7 +22,7 @@ SOFTWARE = {
 
 
 def describe_method(study: Json, environments: Sequence[Json], defaults: Defaults) -> str:
-    """Versions and hardware are those that its jobs recorded, not this machine's."""
+    """Describe a study, with the versions and hardware that its jobs recorded."""
     tables = study["problems"] or [study]
     entries = count(len(study["entries"]), "entry", "entries")
     parts = [
@@ -55,7 +55,8 @@ def _entries(study: Json, defaults: Defaults) -> str:
 
 def _tuning(study: Json, tables: Sequence[Json]) -> Iterator[str]:
     seeds, first = study["seeds"], study["request"]["seed"] + 1
-    fresh = f"{count(seeds, 'seed')} ({first}{f' to {first + seeds - 1}' * (seeds > 1)})"
+    last = f" to {first + seeds - 1}" if seeds > 1 else ""
+    fresh = f"{count(seeds, 'seed')} ({first}{last})"
     if not any(entry["ranges"] for entry in study["entries"]):
         yield f"Nothing was tuned, and each entry ran on {fresh}."
         return
@@ -66,7 +67,8 @@ def _tuning(study: Json, tables: Sequence[Json]) -> Iterator[str]:
             f"{count(study['trials'], 'trial')} ({study['spread']:,} from a scrambled Halton "
             "sequence, and the rest in rounds around the best so far, or beyond it at an edge)"
         )
-    search += ", with successive halving" * any(table["rungs"][1:] for table in tables)
+    if any(table["rungs"][1:] for table in tables):
+        search += ", with successive halving"
     if study["tuning"] == "once":
         yield (
             f"Each tuned entry had one search of {search}. The trial with the best final {goal} "
@@ -104,7 +106,7 @@ def _runs(study: Json, environments: Sequence[Json]) -> Iterator[str]:
         yield f"The study {state}, so that is its plan, and these results are partial."
     endings = [f"{n:,} {status}" for status, n in sorted(progress["by_status"].items()) if n]
     reused = f"; {progress['reused']:,} took the results of identical earlier runs"
-    yield f"Its runs: {listed(endings)}{reused * bool(progress['reused'])}."
+    yield f"Its runs: {listed(endings)}{reused if progress['reused'] else ''}."
     if environments:
         machines = sorted(_hardware(each["hardware"]) for each in environments)
         yield f"They ran on {listed(dict.fromkeys(machines))}."
@@ -127,4 +129,4 @@ def _software(versions: Json) -> str:
 
 def _measure(tables: Sequence[Json], field: str) -> str:
     labels = dict.fromkeys(METRICS[table[field]].label for table in tables)
-    return " or ".join(labels) + " (whichever the problem has)" * (len(labels) > 1)
+    return " or ".join(labels) + (" (whichever the problem has)" if len(labels) > 1 else "")

@@ -18,47 +18,47 @@ SUITE_SCORE = Metric("train_loss", "score", "Score", "loss", higher_is_better=Tr
 
 
 def epoch_metrics(objective: Objective | None) -> list[Metric]:
-    """What a job records in each epoch. Until it starts, only what every job does is known."""
+    """List what a job records in each epoch, or until it starts, what every job does."""
     kinds: list[Objective] = [objective] if objective else ["val_accuracy", "val_loss"]
     metrics = EPOCH_METRICS.values()
     return [each for each in metrics if not any(why_unavailable(each.name, k) for k in kinds)]
 
 
 def own_objective(ranked: Json) -> Objective:
-    """That of a board's or a study's problem, which targets are in, whatever was tuned for."""
+    """Give the objective of a ranking's problem, which targets are in whatever was tuned for."""
     return objective_of(has_accuracy="val_accuracy" in ranked["metrics"])
 
 
 def quantity(metric: Metric) -> str:
-    """What an epoch's metric measures, on whichever data."""
+    """Name what an epoch's metric measures, on whichever data."""
     return QUANTITIES.get(metric.unit, metric.name)
 
 
 def heading(metric: Metric) -> str:
-    """It carries the unit, which `number` leaves out."""
+    """Give a column's heading, with the unit that `number` leaves out."""
     return f"{metric.heading} %" if metric.unit == "fraction" else metric.heading
 
 
 def number(value: float | None, metric: Metric) -> str:
-    """For a cell under `heading`."""
+    """Write a value for a cell under `heading`."""
     return MISSING if value is None else _written([value], metric, abs(value))
 
 
 def reading(value: float | None, metric: Metric) -> str:
-    """For a sentence, so with its unit."""
+    """Write a value with its unit, for a sentence."""
     is_share = metric.unit == "fraction" and value is not None
-    return number(value, metric) + "%" * is_share
+    return number(value, metric) + ("%" if is_share else "")
 
 
 def interval(found: Json, metric: Metric) -> str:
-    """`mean ± margin`."""
+    """Write an interval as `mean ± margin`."""
     if found["mean"] is None:
         return MISSING
     return _written(_with_margin(found), metric, abs(found["mean"]))
 
 
 def gap(found: Json, metric: Metric) -> str:
-    """A signed `interval`. Its mean may be next to nothing, so its margin also sets the digits."""
+    """Write a signed interval. Its mean may be tiny, so its margin also sets the digits."""
     if found["mean"] is None:
         return MISSING
     values = _with_margin(found)
@@ -67,13 +67,13 @@ def gap(found: Json, metric: Metric) -> str:
 
 
 def _with_margin(found: Json) -> list[float]:
-    """An interval that was clipped at one end keeps its margin at the other."""
+    """Give the mean and any margin. An interval clipped at one end has that of the other."""
     mean, low, high = found["mean"], found["low"], found["high"]
     return [mean] if low is None or high is None else [mean, max(high - mean, mean - low)]
 
 
 def _written(values: list[float], metric: Metric, size: float) -> str:
-    """A value and perhaps its margin, with the decimals that give `size` three digits or more."""
+    """Write a value and any margin, with the decimals that give `size` three digits or more."""
     if metric.unit == "fraction":
         return " ± ".join(f"{100 * value:.2f}" for value in values)
     size = size or 1
@@ -89,5 +89,5 @@ def _written(values: list[float], metric: Metric, size: float) -> str:
 
 
 def _first_decimal(size: float) -> int:
-    """The place of its first digit: 2 for 0.03, and -1 for 30."""
+    """Give the place of a number's first digit: 2 for 0.03, and -1 for 30."""
     return -math.floor(math.log10(size))

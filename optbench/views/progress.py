@@ -29,7 +29,7 @@ def describe_start(work: Json) -> str:
 
 
 def bars_of(work: Json) -> list[Bar]:
-    """The last is of the whole."""
+    """List the progress bars, of which the last is of the whole."""
     if spec := work.get("spec"):
         total, stage = work["stop_after"] or spec["epochs"], work["stage"] or work["status"]
         return [Bar("epochs", work["epochs_done"], total, "epochs", stage)]

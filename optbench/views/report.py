@@ -60,7 +60,7 @@ def report_files(
 def _data(chart: Chart) -> Iterator[Json]:
     score = chart.metric.name
     for line in chart.lines:
-        for x, mean, low, high in line.points:
+        for x, mean, low, high, _ in line.points:
             bounds = {score: mean, f"{score}_low": low, f"{score}_high": high}
             yield {"name": line.name, chart.x_name: x} | bounds
 

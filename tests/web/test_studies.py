@@ -90,6 +90,27 @@ def test_charts_have_legible_rates_and_are_saved_on_white(site, open_page):
     assert "rgb(231, 234, 239)" not in svg  # the dark theme's text
 
 
+def test_a_saved_chart_leaves_out_the_lines_that_were_hidden(site, open_page):
+    study = run(site, {"trials": 0, "seeds": 2, "batch_size": 36})["id"]
+    page = open_page(f"{site.url}/ui/studies/{study}")
+    page.locator("#curves-chart .legendtoggle").last.click()
+    drawn = page.locator("#curves-chart .scatterlayer .trace")
+    expect(drawn).to_have_count(2)  # adam's band and its line
+    with page.expect_download() as download:
+        page.locator("#curves").get_by_role("button", name="Save SVG").click()
+    svg = download.value.path().read_text()
+    assert (svg.count('class="trace scatter'), ">adam<" in svg, ">sgd<" in svg) == (2, True, False)
+
+
+def test_entries_with_equal_settings_have_a_line_each(site, open_page):
+    twins = [{"name": "adam", "label": label} for label in ("one", "two")]
+    study = run(site, {"optimizers": [*twins, "sgd"], "trials": 0, "batch_size": 37})["id"]
+    page = open_page(f"{site.url}/ui/studies/{study}")
+    expect(page.locator(".legendtext")).to_have_text(["one", "two", "sgd"])
+    page.get_by_label("Plot two").uncheck()
+    expect(page.locator(".legendtext")).to_have_text(["sgd"])
+
+
 def test_the_list_tells_studies_apart_and_finds_them_by_label(site, open_page):
     study = run(site, {"trials": 0, "model": "logreg", "label": "Große Übung"})["id"]
     site.post("/studies", {"dataset": "mnist-mini", "optimizers": ["adam"], "label": "other"})

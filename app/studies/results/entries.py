@@ -115,8 +115,7 @@ class EntryJobs:
         is_tuning |= self._is_waiting and bool(self.plan.ranges)
         searched, version = self._searched, self.plan.version
         return StudyEntry(
-            **dict(scored or self._unscored(is_active, is_tuning)),
-            name=self.name,
+            **dict(scored or self._unscored(is_active, is_tuning), name=self.name),
             stage="tuning" if is_tuning else "seeds" if is_active else "ended",
             progress=Progress(
                 total=len(every) + self.jobs_to_make,

@@ -21,10 +21,10 @@ from app.studies.results.entries import EntryJobs, add_up
 from app.studies.results.rankings import RankedProblem, overall
 from app.studies.results.time_left import seconds_left
 from app.studies.results.verdict import Judge, too_few_seeds
-from app.studies.searches import by_search, latest_runs, present_code
+from app.studies.searches import Search, by_search, latest_runs, present_code
 from app.studies.study_rows import study_jobs
 from optbench.schema.job import BOOKKEEPING, JobSpec
-from optbench.schema.job_results import Environment
+from optbench.schema.job_results import ACTIVE, Environment
 from optbench.schema.leaderboard import Scoring
 from optbench.schema.measures import METRICS
 from optbench.schema.names import distinct_names
@@ -211,6 +211,41 @@ def describe_trials(plan: StudyPlan, jobs: Sequence[Row]) -> list[Trial]:
             )
         )
     return trials
+
+
+def count_untaken(plan: StudyPlan, rows: Sequence[Row]) -> int:
+    """Count the most jobs that an extension to this plan would run, given the jobs that it keeps.
+
+    An entry whose every trial diverged has no winner to repeat, and so runs none.
+    """
+    total = 0
+    for searches, code in zip(by_search(plan, rows), present_code(plan, rows), strict=True):
+        entry = searches[0].entry
+        for search in searches:
+            dropped = search.given_up() + (search.outdated(code) if plan.may_repeat else [])
+            ids = {job.id for job in dropped}
+            search.jobs = [job for job in search.jobs if job.id not in ids]
+        if not entry.version and _can_go_on(searches):
+            total += plan.count_jobs(entry) - sum(len(search.jobs) for search in searches)
+    return total
+
+
+def _can_go_on(searches: Sequence[Search]) -> bool:
+    has_winner = any(search.at(None) for search in searches)
+    is_active = any(job.status in ACTIVE for search in searches for job in search.jobs)
+    return is_active or any(search.next_jobs(even_if_lost=has_winner) for search in searches)
+
+
+def seconds_at_work(backend: Backend, study_id: int) -> float:
+    """Add up the time in which a study had unfinished jobs, and so not a wait for an extension."""
+    query = sa.select(jobs.c.created_at, jobs.c.finished_at).filter_by(study_id=study_id)
+    with backend.database.read() as connection:
+        spans = sorted(map(tuple, connection.execute(query.where(jobs.c.finished_at > 0))))
+    total = counted_until = 0.0
+    for start, end in spans:
+        total += max(0, end - max(start, counted_until))
+        counted_until = max(counted_until, end)
+    return total
 
 
 def read_environments(backend: Backend, study_id: int) -> EnvironmentList:

@@ -1,8 +1,7 @@
 """The ranked table and its curves, which a board and a study both show."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 from pydantic import ConfigDict, Field
@@ -12,43 +11,53 @@ from app.database.tables import jobs
 from app.ranking.summary import SUMMARY
 from app.service import Service
 from app.web import messages
-from app.web.figures.curves import CurveView, curves_figure
+from app.web.figures import to_plotly
 from app.web.marks import Mark, marks_of
 from app.web.rendering import url
 from optbench.schema.fields import AllowPercentage, Text
-from optbench.schema.leaderboard import MAX_CURVES, Board, CurveFilter, Entry, Scoring, Target
-from optbench.schema.measures import METRICS, RankBy
+from optbench.schema.leaderboard import (
+    MAX_CURVES,
+    Board,
+    Curve,
+    CurveFilter,
+    Curves,
+    Entry,
+    Scoring,
+    Target,
+)
+from optbench.schema.measures import METRICS, EpochMetric, RankBy
 from optbench.schema.study_results import StudyTable
+from optbench.views.charts.studies import curves_chart
 from optbench.views.names import Defaults, entry_names
 from optbench.views.numbers import epoch_metrics, own_objective
 from optbench.views.ranking import ranked_table, shown_interval
-from optbench.views.series import describe_series
 from optbench.views.wording import Json
 from optim import registry
 
 DEFAULT_CURVES = 6
 
 
-class ComparisonView(Scoring, CurveView):
+class ComparisonView(Scoring):
     model_config = ConfigDict(extra="forbid")
 
+    measure: EpochMetric | None = None  # the objective by default
+    against: Literal["epoch", "seconds"] = "epoch"
+    scale: Literal["linear", "log"] = "linear"
     target: Annotated[Target | None, AllowPercentage, messages.Number] = None
     target_loss: Annotated[Target | None, messages.Number] = None
     entry: list[Text] | None = Field(None, max_length=MAX_CURVES)  # the best few by default
 
     @property
     def scoring(self) -> Json:
-        """What links to another ranking, and to exports, carry along."""
+        """Give the parameters that links to another ranking, and to exports, carry along."""
         return {name: getattr(self, name) for name in Scoring.model_fields}
 
 
-@dataclass
-class Chart:
-    chosen: list[str]
-    marks: dict[str, Mark]  # by name, for the table too
-    figure: Json | None = None
-    notes: Sequence[str] = ()
-    data_url: str | None = None
+class Plotted(NamedTuple):
+    chosen: list[str]  # the entries' keys
+    figure: Json | None
+    notes: Sequence[str]
+    data_url: str | None
 
     @property
     def is_full(self) -> bool:
@@ -61,71 +70,79 @@ def optimizer_defaults(service: Service) -> Defaults:
 
 
 def compare(
-    service: Service, ranked: Board | StudyTable, view: ComparisonView, **source: Any
+    service: Service,
+    ranked: Board | StudyTable,
+    view: ComparisonView,
+    earlier: Mapping[str, Mark] | None = None,
+    **source: Any,
 ) -> dict[str, Any]:
-    """The context of `comparison.html`. `source` holds the board and the study to draw."""
+    """Make the context of `comparison.html`. `source` holds the board and the study to draw.
+
+    `earlier` has, by key, the marks that a board's entries have on their studies' pages.
+    """
     defaults, entries = optimizer_defaults(service), ranked.entries
     plain = ranked.model_dump(mode="json", exclude={"pairs", "problems"})
-    table, own = ranked_table(plain, defaults), own_objective(plain)
+    own, metric = own_objective(plain), METRICS[view.measure or ranked.objective]
     intervals = [shown_interval(entry, METRICS[ranked.rank_by]) for entry in plain["entries"]]
-    told = entry_names(plain["entries"], defaults)
-    names = {e.key: name for e, name in zip(entries, told, strict=True) if e.key}
-    chosen = list(names)[:DEFAULT_CURVES] if view.entry is None else [k for k in view.entry if k]
-    measure = view.measure or ranked.objective
-    optimizers = {name: e.optimizer for e, name in zip(entries, told, strict=True)}
-    chart, metric = Chart([], marks_of(optimizers)), METRICS[measure]
-    if chosen and source["board"]:
-        wanted = CurveFilter(entry=chosen, measure=measure, hardware=ranked.hardware, **source)
-        target = ranked.target if measure == own else None
-        chart = _chart(service, wanted, view, names, optimizers, defaults, target)
+    names = entry_names(plain["entries"], defaults)
+    keys = {name: entry.key for name, entry in zip(names, entries, strict=True) if entry.key}
+    chosen = list(keys.values())[:DEFAULT_CURVES] if view.entry is None else view.entry
+    found, data_url = Curves(measure=metric.name, hardware=None, curves=[]), None
+    if any(chosen) and source["board"]:
+        chosen = list(filter(None, dict.fromkeys(chosen)))
+        wanted = CurveFilter(entry=chosen, measure=metric.name, hardware=ranked.hardware, **source)
+        found, data_url = read_curves(service, wanted), url("/curves", **wanted.model_dump())
+    drawn = _named_curves(found, keys, defaults)
+    optimizers = {name: entry.optimizer for name, entry in zip(names, entries, strict=True)}
+    optimizers |= {name: curve.spec.optimizer for name, curve in drawn.items()}
+    marks = marks_of(
+        optimizers, {n: earlier[k] for n, k in keys.items() if earlier and k in earlier}
+    )
+    lines = {name: curve.entry for name, curve in drawn.items()}
+    chart = curves_chart(
+        plain, found, lines, dict.fromkeys(lines, 0), timed=view.against != "epoch"
+    )
+    chart = chart._replace(target=ranked.target if metric.name == own else None)
+    figure = to_plotly(chart, marks, is_log=view.scale == "log")
     return {
         "view": view,
         "ranked": ranked,
         "entries": entries,
-        "table": table,
-        "names": told,
+        "table": ranked_table(plain, defaults),
+        "names": names,
+        "marks": marks,
         "objective": METRICS[own],
         "target_field": "target",
         "rank_metrics": [METRICS[name] for name in ranked.metrics if name in get_args(RankBy)],
         "curve_metrics": epoch_metrics(own),
         "curve_metric": metric,
         "defaults": defaults,
-        "chart": chart,
+        "plotted": Plotted([curve.entry for curve in found.curves], figure, chart.notes, data_url),
         "span": _span(intervals),
         "intervals": intervals,
         "flagged_jobs": _flagged_jobs(service, entries),
     }
 
 
-def _chart(
-    service: Service,
-    wanted: CurveFilter,
-    view: CurveView,
-    names: dict[str, str],
-    optimizers: dict[str, str],
-    defaults: Defaults,
-    target: float | None,
-) -> Chart:
-    found = read_curves(service, wanted)
-    series, notes = describe_series(found.curves, names, defaults, timed=view.against == "seconds")
-    marks = marks_of(optimizers | {name: curve.spec.optimizer for name, curve in series})
-    return Chart(
-        chosen=[curve.entry for curve in found.curves],
-        marks=marks,
-        figure=curves_figure(series, marks, METRICS[found.measure], view, target),
-        notes=notes,
-        data_url=url("/curves", **wanted.model_dump()),
-    )
+def _named_curves(found: Curves, keys: Mapping[str, str], defaults: Defaults) -> dict[str, Curve]:
+    """Give each curve under the name of every entry that has its key, or else one of its own."""
+    named = [
+        (name, curve)
+        for curve in found.curves
+        for name in [n for n, key in keys.items() if key == curve.entry] or [curve.name or ""]
+    ]
+    distinct = entry_names([dict(curve.spec, name=name) for name, curve in named], defaults)
+    return {name: curve for name, (_, curve) in zip(distinct, named, strict=True)}
 
 
 def _span(intervals: Sequence[Json]) -> tuple[float, float] | None:
-    """The scale on which the ranking metric's intervals are drawn."""
+    """Find the scale on which the ranking metric's intervals are drawn."""
     ends = [end for each in intervals for end in each.values() if end is not None]
     return (min(ends), max(ends)) if len(set(ends)) > 1 else None
 
 
 def _flagged_jobs(service: Service, entries: Sequence[Entry]) -> dict[tuple[str, str], int]:
-    """For an entry's key and a kind of finding, the latest job that shows it."""
+    """Find the latest job that shows each finding, by its entry's key and its kind."""
     ids = [int(job_id) for entry in entries if entry.findings for job_id in entry.jobs]
     query = sa.select(jobs.c.summary).where(jobs.c.id.in_(ids)).order_by(jobs.c.id)
     with service.database.read() as connection:

@@ -10,13 +10,15 @@ from app.jobs.queue_order import Place, queue_order
 from app.jobs.reading import list_jobs, read_job, read_results
 from app.service import CurrentService, JobId, Service
 from app.web import messages
-from app.web.figures.job import compared_figures, job_figures
-from app.web.marks import marks_of
+from app.web.figures import to_plotly
+from app.web.marks import marks_of, run_marks
 from app.web.pages.comparison import optimizer_defaults
 from app.web.rendering import PageRoute, render
 from optbench.schema.job_results import ACTIVE, Job, JobFilter, Results
+from optbench.schema.measures import METRICS, ON_TEST
 from optbench.schema.typed import assignments
 from optbench.views import names, two_jobs
+from optbench.views.charts.runs import compared_charts, job_charts
 from optbench.views.names import Defaults
 from optbench.views.numbers import epoch_metrics
 
@@ -33,13 +35,20 @@ def job_page(
     request: Request, job_id: JobId, view: Annotated[JobView, Query()], service: CurrentService
 ) -> Response:
     job, defaults = read_job(service, job_id), optimizer_defaults(service)
-    log_loss = view.scale == "log"
     if view.baseline:
-        shown = _compared(service, job, view.baseline, defaults, log_loss)
+        shown = _compared(service, job, view.baseline, defaults)
     else:
         results = read_results(service, job_id)
-        figures = job_figures(job.spec, results, log_loss)
-        shown = {"results": results, "figures": figures, "other": None}
+        shown = {"results": results, "charts": job_charts(results.model_dump()), "other": None}
+    figures = {
+        name: to_plotly(
+            chart,
+            shown.get("marks") or run_marks(chart, job.spec.optimizer),
+            is_log=view.scale == "log" and chart.metric.unit == "loss",
+        )
+        for name, chart in shown["charts"].items()
+    }
+    scores = [job.objective, ON_TEST[job.objective]] if job.objective else ["val_loss"]
     return render(
         request,
         "job.html",
@@ -48,15 +57,15 @@ def job_page(
         active=job.status in ACTIVE,
         place=_place(service, job_id) if job.status == "queued" else None,
         metrics=epoch_metrics(job.objective),
+        headline=[METRICS[name] for name in (*scores, "train_loss")],
+        figures=figures,
         candidates=_candidates(service, job, defaults),
         defaults=defaults,
         **shown,
     )
 
 
-def _compared(
-    service: Service, job: Job, other_id: str, defaults: Defaults, log_loss: bool
-) -> dict[str, Any]:
+def _compared(service: Service, job: Job, other_id: str, defaults: Defaults) -> dict[str, Any]:
     if other_id == job.id:
         raise QueryError("that is this job; choose another", "baseline")
     try:
@@ -68,15 +77,16 @@ def _compared(
     except RequestError as error:
         raise QueryError(str(error), "baseline") from None
     jobs = [each.model_dump(mode="json") for each in (job, other)]
+    plain = [run.model_dump() for run in runs]
     told = two_jobs.job_names(jobs, defaults)
     optimizers = dict(zip(told, (job.spec.optimizer, other.spec.optimizer), strict=True))
     return {
         "results": runs[0],
-        "figures": compared_figures(dict(zip(told, runs, strict=True)), optimizers, log_loss),
+        "charts": compared_charts(dict(zip(told, plain, strict=True))),
         "other": other,
         "optimizers": optimizers,
         "marks": marks_of(optimizers),
-        "side_by_side": two_jobs.figures_table(jobs, [list(map(dict, r.epochs)) for r in runs]),
+        "side_by_side": two_jobs.figures_table(jobs, [run["epochs"] for run in plain]),
         "differences": two_jobs.differences_table(jobs),
     }
 
@@ -87,7 +97,7 @@ def _place(service: Service, job_id: int) -> Place | None:
 
 
 def _candidates(service: Service, job: Job, defaults: Defaults) -> dict[str, str]:
-    """The latest finished jobs of the same model on the same data, as the picker lists them."""
+    """List the latest finished jobs of the same model on the same data, for the picker."""
     alike = JobFilter(status=["succeeded"], dataset=job.spec.dataset, model=job.spec.model)
     found = {}
     for other in list_jobs(service, alike).jobs:

@@ -11,13 +11,14 @@ from app.errors import QueryError
 from app.service import CurrentService, StudyId
 from app.studies.results.reading import list_studies
 from app.web.briefs import count_finished, read_briefs
-from app.web.figures.tuning import budget_figure, tuning_figure
+from app.web.figures import to_plotly
 from app.web.pages.comparison import ComparisonView, compare
-from app.web.remembered import study_and_trials
+from app.web.remembered import read_whole
 from app.web.rendering import PageRoute, render
 from optbench.schema.fields import IgnoreCase, Paging, Text
 from optbench.schema.measures import METRICS, Metric
 from optbench.schema.study_results import StudyFilter, StudyStatus, Trial
+from optbench.views.charts.studies import budget_chart, sensitivity_chart
 from optbench.views.study import budget, jobs_done, overall_table, pairs_table, time_left
 
 MAX_ROWS = 200  # of pairs, and of trials
@@ -63,7 +64,7 @@ def study_page(
     view: Annotated[StudyView, Query()],
     service: CurrentService,
 ) -> Response:
-    study, every_trial = study_and_trials(service, study_id, view)
+    study, every_trial, seconds, has_rest = read_whole(service, study_id, view)
     if view.problem >= max(1, len(study.problems)):
         raise QueryError("this study does not have that many problems", "problem")
     shown = study.problems[view.problem] if study.problems else study
@@ -76,7 +77,9 @@ def study_page(
     if len({"val_accuracy" in each.metrics for each in study.problems}) > 1:
         # Each kind of problem has a field of its own, so that neither target replaces the other.
         context["target_field"] = "target" if "val_accuracy" in shown.metrics else "target_loss"
-    marks, drawn = context["chart"].marks, _thinned(trials)
+    marks, drawn = context["marks"], _thinned(trials)
+    places = dict.fromkeys(marks, 0)
+    tuning = searched and sensitivity_chart(plain_shown, places, searched, list(map(vars, drawn)))
     return render(
         request,
         "study.html",
@@ -84,6 +87,8 @@ def study_page(
         budget=budget(plain),
         jobs_done=jobs_done(plain),
         time_left=time_left(plain),
+        seconds=seconds,
+        has_rest=has_rest,
         max_rows=MAX_ROWS,
         pairs=pairs_table(plain_shown, MAX_ROWS),
         overall=overall_table(plain, context["defaults"]) if study.problems else None,
@@ -94,14 +99,14 @@ def study_page(
         searched_names=names,
         ran=sum(trial.status in RAN for trial in trials),
         drawn=drawn,
-        tuning=tuning_figure(shown, drawn, searched, marks) if searched else None,
-        by_budget=budget_figure(shown, marks),
+        tuning=to_plotly(tuning, marks) if tuning else None,
+        by_budget=to_plotly(budget_chart(plain_shown, places), marks),
         **context,
     )
 
 
 def _thinned(trials: list[Trial]) -> list[Trial]:
-    """Those that ran, or a sample of them that is the same each time."""
+    """Keep the trials that ran, or a sample of them that is the same each time."""
     ran = [trial for trial in trials if trial.status in RAN]
     return ran if len(ran) <= MAX_MARKS else random.Random(0).sample(ran, MAX_MARKS)
 

@@ -90,7 +90,8 @@ export async function drawCharts() {
   }
 }
 
-// As it is zoomed, but in the colours for paper, and named after its page: study-7-curves.svg.
+// Saves a chart as it is zoomed and with the lines on show, but in the colours for paper.
+// The file is named after its page: study-7-curves.svg.
 async function save(chart) {
   const paper = document.body.appendChild(Object.assign(document.createElement("div"), { className: "paper" }));
   const [{ data, layout }, template] = [chart.dataset.figure, TEMPLATE].map((json) => themed(json, paper));
@@ -100,6 +101,7 @@ async function save(chart) {
     const { autorange, range } = chart.layout?.[axis] ?? {};
     if (autorange === false) Object.assign(layout[axis], { autorange, range });
   }
+  data.forEach((trace, index) => (trace.visible = chart.data?.[index]?.visible !== "legendonly"));
   const words = `${document.title.split(/[:·]/)[0]} ${chart.id.replace(/-chart$/, "")}`;
   const filename = words.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-");
   await Plotly.downloadImage({ data, layout: { ...layout, template } }, { format: "svg", filename, width: 640, height: 420 });

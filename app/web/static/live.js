@@ -73,8 +73,12 @@ function listen(url) {
 
 main.addEventListener("change", ({ target }) => {
   if (target.form?.id !== "view") return;
+  // Entries with equal settings share a key, and so are plotted together.
+  for (const other of target.type === "checkbox" ? target.form.elements : []) {
+    if (other.name === target.name && other.value === target.value) other.checked = target.checked;
+  }
   const url = address();
-  const values = new FormData(target.form).getAll(target.name).map((value) => value.trim()).filter(Boolean);
+  const values = [...new Set(new FormData(target.form).getAll(target.name))].map((value) => value.trim()).filter(Boolean);
   // Without any `entry` the best few are drawn, so none at all is an empty one.
   if (target.type === "checkbox" && !values.length) values.push("");
   url.searchParams.delete(target.name);

@@ -65,7 +65,7 @@ def render(figure: Figure, format: str) -> bytes:
 
 
 def draw(chart: Chart, axes: Axes | None = None) -> Figure:
-    """On a figure of its own, or on the caller's `axes` and in the caller's style."""
+    """Draw a chart on a figure of its own, or on the caller's `axes` in the caller's style."""
     named = [p.x for line in chart.lines for p in line.points if chart.x_scale == "category"]
     texts = [chart.x_label, *named, *(line.name for line in chart.lines)]
     if axes:
@@ -112,10 +112,11 @@ def _plot(axes: Axes, chart: Chart, lettering: Lettering) -> None:
         room = 0.7 * ROOM / max(1, len(categories))
         is_crowded = len(categories) > 6
         labels = [lettering.lines(each, 60 if is_crowded else room) for each in categories]
-        axes.set_xticks(range(len(labels)), labels, rotation=90 * is_crowded, **text)
+        axes.set_xticks(range(len(labels)), labels, rotation=90 if is_crowded else 0, **text)
         axes.set_xlim(-0.5, len(labels) - 0.5)
+    is_share = chart.metric.unit == "fraction"
     axes.set_xlabel(lettering.lines(chart.x_label, 0.7 * ROOM), **text)
-    axes.set_ylabel(sentence(chart.metric.label) + " (%)" * (chart.metric.unit == "fraction"))
+    axes.set_ylabel(sentence(chart.metric.label) + (" (%)" if is_share else ""))
     if chart.lines:
         set_x_axis(axes, chart)
         set_y_axis(axes, chart)
@@ -139,7 +140,7 @@ def _style(line: Line) -> dict[str, Any]:
 
 
 def _legend(owner: Figure | Axes, chart: Chart, lettering: Lettering) -> Legend | None:
-    """A figure's lies under its axes, where it hides nothing."""
+    """Add the legend. A figure's own lies under its axes, where it hides nothing."""
     if not chart.lines:
         return None
     names = [lettering.lines(line.name, ROOM - KEY_WIDTH) for line in chart.lines]

@@ -1,5 +1,6 @@
 """Users' text in a figure: fonts that have its characters, and lines that fit."""
 
+import textwrap
 import unicodedata
 from collections.abc import Iterable
 
@@ -15,6 +16,8 @@ FAMILY = "DejaVu Sans"  # matplotlib brings it along
 
 
 class Lettering:
+    """Chooses the fonts among which matplotlib falls back for these texts."""
+
     def __init__(self, texts: Iterable[str], size: float) -> None:
         families = [FAMILY]
         self._lacked = _lacks(FAMILY, set("".join(map(_tidy, texts))))
@@ -24,17 +27,13 @@ class Lettering:
         self.font = FontProperties(family=families, size=size)
 
     def lines(self, text: str, room: float) -> str:
-        """Wrapped to `room` points. A character that no font has is spelled as in the LaTeX."""
-        rest = "".join(code_point(c) if c in self._lacked else c for c in _tidy(text))
-        lines = []
-        while (width := self.width(rest)) > room:
-            end = max(1, int(len(rest) * room / width))
-            while end > 1 and self.width(rest[:end]) > room:
-                end -= 1
-            end = rest.rfind(" ", end // 2, end) + 1 or end
-            lines.append(rest[:end].rstrip())
-            rest = rest[end:]
-        return "\n".join([*lines, rest])
+        """Wrap a text to `room` points. A character that no font has is spelled as in the LaTeX."""
+        whole = "".join(code_point(c) if c in self._lacked else c for c in _tidy(text))
+        wrapped, columns = whole, len(whole)
+        while columns > 1 and (width := self.width(wrapped)) > room:
+            columns = max(1, int(columns * room / width))
+            wrapped = textwrap.fill(whole, columns)
+        return wrapped
 
     def width(self, text: str) -> float:
         measure = text_to_path.get_text_width_height_descent
@@ -51,7 +50,7 @@ def _lacks(family: str, characters: set[str]) -> set[str]:
 
 
 def _other_families() -> list[str]:
-    """The machine's own, in the one format that matplotlib embeds soundly."""
+    """List the machine's own fonts that are in the one format that matplotlib embeds soundly."""
     own = matplotlib.get_data_path()  # its other fonts are for formulas, or draw boxes
     return sorted(
         {

@@ -79,7 +79,7 @@ def _ticks_towards_one(axis: Axis, least: float, most: float) -> None:
 
 
 def _nines(share: Any) -> Any:
-    """1 for 0.9 and 2 for 0.99."""
+    """Count a share's nines: 1 for 0.9 and 2 for 0.99."""
     return -np.log10(np.maximum(1 - share, 0) + LEAST_ERROR / 10)
 
 

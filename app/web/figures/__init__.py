@@ -1,1 +1,0 @@
-"""Plotly figures as plain data. The browser fills in the theme's colours and draws them."""
