@@ -6,7 +6,7 @@ from typing import Any, Literal
 from fastapi import Response
 
 from optbench.views.render.latex import to_latex
-from optbench.views.render.markdown import to_markdown
+from optbench.views.render.markup import to_markdown
 from optbench.views.table import Table
 
 Format = Literal["json", "csv", "markdown", "latex"]

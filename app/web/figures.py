@@ -31,17 +31,18 @@ class _Drawing:
         self._is_share = chart.metric.unit == "fraction"
         self._places = [point.x for line in chart.lines for point in line.points]
         self._places += [dot.x for line in chart.lines for dot in line.dots]
-        self._values = [point.mean for line in chart.lines for point in line.points]
-        self._values += [dot.y for line in chart.lines for dot in line.dots]
-        self._is_log = is_log or (chart.is_of_tuning and (self._is_share or min(self._values) > 0))
+        values = [point.mean for line in chart.lines for point in line.points]
+        values += [dot.y for line in chart.lines for dot in line.dots]
+        self._is_log = is_log or (chart.is_of_tuning and (self._is_share or min(values) > 0))
 
     def figure(self) -> Json:
-        chart, x_axis, y_axis = self._chart, self._x_axis(), self._y_axis()
+        chart = self._chart
         # The bands come first, so that they lie under all the lines.
         data = [self._band(line) for line in chart.lines if _has_band(line.points)]
         for line in chart.lines:
             data += [self._curve(line)] if line.points else []
             data += [self._dots(line)] if line.dots else []
+        x_axis, y_axis = self._x_axis(), self._y_axis([y for trace in data for y in trace["y"]])
         target = [_target_line(self._height(chart.target))] if chart.target else []
         middle = sum(chart.span or ()) / 2
         layout = {
@@ -141,12 +142,11 @@ class _Drawing:
             axis["ticktext"] = [f"{tick:g}".replace("e-0", "e-") for tick in ticks]
         return axis | {"type": "log", "tickvals": ticks, "ticks": "outside"}
 
-    def _y_axis(self) -> Json:
+    def _y_axis(self, heights: Sequence[float]) -> Json:
         chart = self._chart
         axis: Json = {"title": {"text": _plain(sentence(chart.metric.label))}}
         if self._is_share and self._is_log:
-            errors = list(map(self._height, self._values))
-            ticks = sorted({float(f"{e:.2g}") for e in np.geomspace(min(errors), max(errors), 6)})
+            ticks = sorted({float(f"{e:.2g}") for e in np.geomspace(min(heights), max(heights), 6)})
             axis |= {"tickvals": ticks, "ticktext": [f"{100 * (1 - t):.5g}%" for t in ticks]}
             return axis | {"type": "log", "autorange": "reversed"}
         if self._is_share:
@@ -155,7 +155,7 @@ class _Drawing:
         if self._is_log:
             return axis | {"type": "log", "minorloglabels": "complete", "nticks": 6}
         if chart.starts_at_zero and not chart.is_stacked:
-            return axis | {"range": [0, 1.1 * max(self._values) or 1]}
+            return axis | {"range": [0, 1.1 * max(heights) or 1]}
         return axis
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from optbench.views.progress import Bar, bars_of, describe_start, failure_of
-from optbench.views.render.html import bars_html
+from optbench.views.render.markup import bars_html
 from optbench.views.wording import Json, printable
 
 LOGGED_STEPS = 5

@@ -26,7 +26,7 @@ class Shown:
         return to_text(self._tables())
 
     def _repr_html_(self) -> str:
-        from optbench.views.render.html import to_html
+        from optbench.views.render.markup import to_html
 
         return to_html(self._tables())
 

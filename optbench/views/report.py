@@ -9,8 +9,9 @@ from pathlib import Path
 from optbench.views.charts import Chart
 from optbench.views.method import describe_method
 from optbench.views.names import Defaults
-from optbench.views.render import latex, markdown
+from optbench.views.render import latex
 from optbench.views.render.figures import WIDTH, draw, render
+from optbench.views.render.markup import escape_markdown, to_markdown
 from optbench.views.sheets import pairs_sheet, ranking_sheet, records_sheet, to_csv
 from optbench.views.study import concluded_tables
 from optbench.views.wording import Json
@@ -30,7 +31,7 @@ def report_files(
     tables = concluded_tables(study, defaults)
     method = describe_method(study, environments, defaults)
     title = f"Study {study['id']}" + (f": {study['label']}" if study["label"] else "")
-    tables_text = markdown.to_markdown(tables)
+    tables_text = to_markdown(tables)
     absent = [
         f"There is no figure {name}. {c.caption}" for name, c in charts.items() if not c.lines
     ]
@@ -68,12 +69,12 @@ def _data(chart: Chart) -> Iterator[Json]:
 def _markdown(
     title: str, tables: str, charts: Mapping[str, Chart], absent: Sequence[str], method: str
 ) -> Iterator[str]:
-    yield from (f"# {markdown.escape(title)}", "## Results", tables.rstrip())
+    yield from (f"# {escape_markdown(title)}", "## Results", tables.rstrip())
     yield "## Figures"
     for name, chart in charts.items():
-        yield from (f"![{name}]({name}.svg)", markdown.escape(chart.full_caption))
-    yield from map(markdown.escape, absent)
-    yield from ("## Method", markdown.escape(method))
+        yield from (f"![{name}]({name}.svg)", escape_markdown(chart.full_caption))
+    yield from map(escape_markdown, absent)
+    yield from ("## Method", escape_markdown(method))
     yield "To repeat it: `optbench compare --config study.yaml`."
 
 

@@ -164,7 +164,7 @@ def _cells(record: Json, spread: dict[str, str] = SPREAD) -> Iterator[tuple[str,
 def _entry_columns(model: type[Entry], without: set[str], rows: Iterable[Json]) -> list[str]:
     penalised = [column for name in PENALISED.values() for column in _bounds(name)]
     keywords = sorted({name for row in rows for name in row if name.startswith("hp_")})
-    return [*_columns(model, {*without, *NOT_COLUMNS}), *penalised, *keywords]
+    return ["rank", "optimizer", *_columns(model, {*without, *NOT_COLUMNS}), *penalised, *keywords]
 
 
 def _entry_row(entry: Json) -> Json:

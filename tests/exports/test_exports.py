@@ -15,7 +15,7 @@ from optbench.schema.measures import METRICS, Epoch
 from optbench.views import numbers, wording
 from optbench.views.ranking import board_tables
 from optbench.views.render.latex import SPELLINGS, to_latex
-from optbench.views.render.markdown import to_markdown
+from optbench.views.render.markup import to_markdown
 from optbench.views.sheets import boards_sheet, to_csv
 from tests.support.loss_runs import finish_at
 from tests.support.studies import run

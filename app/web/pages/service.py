@@ -15,8 +15,14 @@ router = APIRouter(route_class=PageRoute)
 def catalog_page(request: Request, service: CurrentService) -> Response:
     catalog = read_catalog(service.settings, service.plugins)
     plain = catalog.model_dump(mode="json")
-    tables = [datasets_table(plain), models_table(plain), tasks_table(plain, in_words=True)]
-    return render(request, "catalog.html", catalog=catalog, tables=tables)
+    return render(
+        request,
+        "catalog.html",
+        catalog=catalog,
+        datasets=datasets_table(plain),
+        models=models_table(plain),
+        tasks=tasks_table(plain, in_words=True),
+    )
 
 
 @router.get("/login")

@@ -1,24 +1,30 @@
 """Charts as figures for one column of a paper. Dashes and markers tell the lines apart in grey."""
 
 import io
+import textwrap
 import threading
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
+import matplotlib
 import matplotlib.style
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 
 from optbench.views.charts import Chart, Line
-from optbench.views.render.lettering import Lettering
+from optbench.views.render.latex import code_point
 from optbench.views.render.scales import set_x_axis, set_y_axis
-from optbench.views.wording import sentence
+from optbench.views.wording import printable, sentence
 
-WIDTH, HEIGHT = 3.3, 2.2  # inches, without the legend
 FONT_SIZE = 8
+WIDTH, HEIGHT = 3.3, 2.2  # inches, without the legend
 ROOM = 72 * WIDTH - 10  # points
 KEY_WIDTH = 4.4 * FONT_SIZE  # of a legend's line sample, with the gaps around it
 MAX_MARKERS = 10  # along one line
@@ -34,6 +40,8 @@ STYLES = (
     ("#56b4e9", "X", (3, 1, 1, 1, 1, 1)),
     ("#666666", "*", (8, 2)),
 )
+UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+FAMILY = "DejaVu Sans"  # matplotlib brings it along
 SETTINGS: dict[Any, Any] = {
     "font.size": FONT_SIZE,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
@@ -43,7 +51,6 @@ SETTINGS: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
 }
-UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _settings_lock = threading.RLock()  # matplotlib's settings are global
 
 
@@ -56,6 +63,31 @@ class PaperFigure(Figure):
 
     def _repr_png_(self) -> bytes:
         return render(self, "png")
+
+
+class Lettering:
+    """Chooses the fonts among which matplotlib falls back for these texts."""
+
+    def __init__(self, texts: Iterable[str], size: float) -> None:
+        families = [FAMILY]
+        self._lacked = _lacks(FAMILY, set("".join(map(_tidy, texts))))
+        for family in _other_families() if self._lacked else ():
+            if (rest := _lacks(family, self._lacked)) != self._lacked:
+                families, self._lacked = [*families, family], rest
+        self.font = FontProperties(family=families, size=size)
+
+    def lines(self, text: str, room: float) -> str:
+        """Wrap a text to `room` points. A character that no font has is spelled as in the LaTeX."""
+        whole = "".join(code_point(c) if c in self._lacked else c for c in _tidy(text))
+        wrapped, columns = whole, len(whole)
+        while columns > 1 and (width := self.width(wrapped)) > room:
+            columns = max(1, int(columns * room / width))
+            wrapped = textwrap.fill(whole, columns)
+        return wrapped
+
+    def width(self, text: str) -> float:
+        measure = text_to_path.get_text_width_height_descent
+        return max(measure(line, self.font, ismath=False)[0] for line in text.split("\n"))
 
 
 def render(figure: Figure, format: str) -> bytes:
@@ -160,3 +192,25 @@ def _legend(owner: Figure | Axes, chart: Chart, lettering: Lettering) -> Legend 
     for text in legend.get_texts():
         text.set_parse_math(False)
     return legend
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", printable(text))
+
+
+def _lacks(family: str, characters: set[str]) -> set[str]:
+    font = font_manager.get_font(font_manager.findfont(FontProperties(family=[family])))
+    return {character for character in characters if not font.get_char_index(ord(character))}
+
+
+def _other_families() -> list[str]:
+    """List the machine's own fonts that are in the one format that matplotlib embeds soundly."""
+    own = matplotlib.get_data_path()  # its other fonts are for formulas, or draw boxes
+    return sorted(
+        {
+            font.name
+            for font in font_manager.fontManager.ttflist
+            if font.fname.lower().endswith(".ttf") and not font.fname.startswith(own)
+            if (font.style, font.weight) == ("normal", 400)
+        }
+    )
