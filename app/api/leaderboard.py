@@ -1,14 +1,17 @@
+"""Serves the training curves of a board's entries."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from app.api.downloads import Format, declared, download, typeset
+from app.boards.curves import read_curves
 from app.catalog.reading import read_catalog
 from app.errors import ConflictError
 from app.service import CurrentService, Service
 from optbench.schema.fields import IgnoreCase
-from optbench.schema.leaderboard import BoardFilter, Leaderboard
+from optbench.schema.leaderboard import BoardFilter, CurveFilter, Curves, Leaderboard
 from optbench.views.ranking import board_tables
 from optbench.views.sheets import boards_sheet, to_csv
 
@@ -55,3 +58,12 @@ def _read_whole(service: Service, wanted: BoardQuery, lifted: set[str]) -> Leade
             "add filters, or page it with limit and entry_limit"
         )
     return found
+
+
+@router.get("/curves")
+def curves(wanted: Annotated[CurveFilter, Query()], service: CurrentService) -> Curves:
+    """Chosen entries of one board, epoch by epoch: the mean over seeds and its 95% interval.
+
+    Seeds count as they do on the board, and the times of different hardware never mix.
+    """
+    return read_curves(service, wanted)

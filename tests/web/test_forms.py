@@ -100,6 +100,14 @@ def test_a_blank_box_shows_what_the_study_gives_it(api):
     assert shown(suite)[0] == "0.02 or 0.5"
 
 
+def test_an_extension_offers_only_the_jobs_that_it_would_run(api):
+    run(api, {"trials": 2, "seeds": 2}, work=lambda job: api.finish(job["id"], diverged=True))
+    assert "up to 0 more jobs" in text(api, "/ui/studies/1/extend")
+    run(api, {"trials": 2, "seeds": 2})
+    assert "up to 6 more jobs" in text(api, "/ui/studies/2/extend?seeds=3")
+    assert api.post("/studies/2/extend", {"seeds": 3})["progress"]["total"] == 12 + 6
+
+
 def test_an_added_problem_needs_no_download(api):
     def offered(path):
         return re.search('data-add="problems"[^>]*value="([^"]*)"', source(api, path))[1]

@@ -6,6 +6,7 @@ from app.service import Service
 from app.studies import study_rows
 from app.studies.extending import plan_extension
 from app.studies.planning import Planner
+from app.studies.results.reading import count_untaken
 from optbench.schema.job import JobRequest
 from optbench.schema.study import Extension, StudyRequest
 from optbench.views.wording import Json, count
@@ -32,14 +33,11 @@ def of_study(service: Service, body: Json) -> str:
 def of_extension(service: Service, study_id: int, body: Json) -> str:
     extension = Extension.model_validate(body)
     extended = plan_extension(service, service.plugins, study_id, extension)
-    request, plan = extended.request, extended.plan
     with service.database.read() as connection:
         rows = study_rows.jobs_of(connection, study_id)
     voided = {job.id for part in extended.voided(rows) for job in part}
     rows = [job for job in rows if job.id not in voided]
-    live = {i for i, e in enumerate(plan.entries) if not request.optimizers[e.contender].version}
-    kept = sum(job.entry in live and job.status not in ("failed", "cancelled") for job in rows)
-    jobs = sum(plan.count_jobs(plan.entries[index]) for index in live) - kept
+    jobs = count_untaken(extended.plan, rows)
     return f"This takes up to {count(jobs, 'more job')}. What has finished is kept."
 
 
