@@ -11,6 +11,7 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
+from app.catalog import Catalog
 from app.jobs.resolving import resolve
 from app.logs.posted import LoggedEpochs
 from benchmarks.findings_jobs import Recording, load
@@ -39,7 +40,12 @@ def sweep(file: Path, model: str, optimizers: list[str], epochs: int) -> None:
         for seed, rate in enumerate(RATES):
             settings = {"optimizer": optimizer, "hyperparameters": {"lr": rate}, "seed": seed}
             request = JobRequest(**data, **settings, model=model, epochs=epochs)
-            run = record("sweep", resolve(request, file.parent, gpu_is_live=False), 1, file.parent)
+            run = record(
+                "sweep",
+                resolve(request, Catalog.of_this_process(file.parent), gpu_is_live=False),
+                1,
+                file.parent,
+            )
             with file.open("a") as output:
                 print(run.model_dump_json(), file=output)
 

@@ -47,8 +47,8 @@ def migrate() -> None:
 
 def become(module: str, **options: object) -> NoReturn:
     """Replace this process with one of the workers' programs."""
-    from app.children import worker_command
+    from app.children import python_command
 
     given = (f"--{name}={value}" for name, value in options.items() if value is not None)
-    command = worker_command(*given, module=module)
+    command = python_command(module, *given)
     os.execv(command[0], command)

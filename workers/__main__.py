@@ -13,7 +13,7 @@ from app.errors import SetupError
 from app.hosting import gpus, machine
 from app.hosting.local_workers import STOP_SECONDS, LocalWorkers
 from app.settings import configure_logging
-from workers.child_process import ChildProcess, device_name
+from workers.child_process import TrainingProcess, device_name
 
 EXIT_SECONDS = 5  # to hand the job back, should the database be away
 
@@ -64,7 +64,7 @@ def default_device() -> str:
 def work(arguments: argparse.Namespace, stopping: threading.Event) -> None:
     # The child's imports take longest, so they start before ours.
     threads = arguments.threads or machine.threads_per_worker(machine.usable_cores())
-    child = ChildProcess(arguments.device or default_device(), threads)
+    child = TrainingProcess(arguments.device or default_device(), threads)
 
     from app.database.backend import Backend
     from app.settings import load_settings

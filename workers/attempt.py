@@ -7,18 +7,19 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from app.children import Message
 from app.database.backend import Backend
 from app.studies import study_rows
 from optbench.schema.measures import Epoch
 from workers import cohort, messages
-from workers.child_process import ChildProcess
-from workers.fitness import disk_problem
+from workers.child_process import TrainingProcess
+from workers.imports import WatchedChild
 from workers.lease import Lease, LeaseLostError, persist
-from workers.lessons import Lessons
+from workers.state import WorkerState, disk_problem
 
 log = logging.getLogger("optbench")
 POLL_SECONDS = 0.2
-STOP_SECONDS = 0.4  # then a child that has only stopped jobs is killed
+STOP_SECONDS = 0.4  # after which a child that runs only stopped jobs is killed
 SETUP_PATIENCE = 5  # times the stall limit: a plug-in's loader shows no progress
 MOST_REPORTS = 100  # in a transaction, which must not delay heartbeats
 
@@ -28,13 +29,13 @@ class Attempt:
         self,
         backend: Backend,
         leases: list[Lease],
-        child: ChildProcess,
-        lessons: Lessons,
+        child: TrainingProcess,
+        state: WorkerState,
         stopping: threading.Event,
     ) -> None:
         self._backend, self._child = backend, child
-        self._lessons, self._stopping = lessons, stopping
-        self._watched = lessons.imports.watch(child)
+        self._state, self._stopping = state, stopping
+        self._watched = WatchedChild(child, state.imports)
         self._first = leases[0].job
         self._held = {lease.job.id: lease for lease in leases}
         # The jobs whose turn has come and that the child has not ended, and whether they train yet.
@@ -56,7 +57,7 @@ class Attempt:
         self._hand_back(self._held.values())
 
     def _blame(self, failure: messages.Failed) -> bool:
-        """False if the failure counts against no job."""
+        """Fail or retry the job at fault. Returns False if the failure counts against no job."""
         if culprit := self._find_culprit(failure):
             self._in_child.pop(culprit.job.id, None)
             self._held.pop(culprit.job.id).fail(
@@ -65,16 +66,16 @@ class Attempt:
         return culprit is not None
 
     def _find_culprit(self, failure: messages.Failed) -> Lease | None:
-        """The job that the failure counts against. If the worker can adapt, it does so instead."""
+        """Find the job at fault. If the worker can adapt instead, it does, and blames none."""
         if failure.is_blameless or self._stopping.is_set() or disk_problem(self._backend):
             return None
         if kind := failure.eager_kind:
             log.warning("%s will run eagerly: %s", kind, failure.error)
-            self._lessons.eager[kind] = failure.error
+            self._state.eager[kind] = failure.error
             return None
         suspects = [failure.job_id] if failure.job_id else list(self._in_child)
         if len(suspects) > 1:
-            limit = self._lessons.cohort_limits[self._first.study_id] = len(suspects) // 2
+            limit = self._state.cohort_limits[self._first.study_id] = len(suspects) // 2
             log.warning(
                 "study %d goes on %d at a time: %s", self._first.study_id, limit, failure.error
             )
@@ -82,9 +83,9 @@ class Attempt:
         return self._held.get(suspects[0]) if suspects else None
 
     def _follow(self) -> messages.Finished | messages.Failed | None:
-        """How the child ended, or None if it must be killed for no fault of a job's."""
+        """Serve the child until its last answer. Returns None if it must simply be killed."""
         self._child.send(self._request())
-        # Counted in polls, so that time for which this process was frozen is not held against it.
+        # Counted in polls, so that the child is not blamed for time that this process was frozen.
         silence = 0.0
         began = checked = last_wanted = time.monotonic()
         while not self._stopping.is_set():
@@ -129,16 +130,17 @@ class Attempt:
             )
             for job in (lease.job for lease in self._held.values())
         ]
-        eager, fatal = set(self._lessons.eager), self._lessons.imports.fatal_modules()
+        eager, skipped = set(self._state.eager), self._state.imports.to_skip()
         folders, superseded = (settings.data, settings.cache), self._held[self._first.id].superseded
-        return messages.Train(jobs, eager, settings.checkpoint_seconds, *folders, fatal, superseded)
+        interval = settings.checkpoint_seconds
+        return messages.Train(jobs, eager, interval, *folders, skipped, superseded)
 
     def _patience(self) -> float:
         factor = 1 if all(self._in_child.values()) else SETUP_PATIENCE
         return factor * self._backend.settings.stall_seconds
 
-    def _receive(self) -> tuple[list[messages.Report], object | None]:
-        """The reports that have piled up, and the message after them. None waits for another."""
+    def _receive(self) -> tuple[list[messages.Report], Message | None]:
+        """Take the reports that have arrived and the next message, without waiting for more."""
         reports: list[messages.Report] = []
         while len(reports) < MOST_REPORTS:
             message = self._watched.receive(0 if reports else POLL_SECONDS)
@@ -163,9 +165,9 @@ class Attempt:
             self._let_go(persist(self._backend, write))
         for report in reports:
             if isinstance(report, messages.PassedOver):
-                self._lessons.lacks.add(report)
+                self._state.lacks.add(report)
             elif isinstance(report, messages.Ended) and report.job_id in self._held:
-                self._lessons.lacks.note_end(self._held[report.job_id].job)
+                self._state.lacks.note_end(self._held[report.job_id].job)
             if isinstance(report, messages.Ended | messages.Reused | messages.PassedOver):
                 self._in_child.pop(report.job_id, None)
                 self._held.pop(report.job_id, None)
@@ -186,10 +188,10 @@ class Attempt:
         return None
 
     def _review(self, age: float) -> None:
-        """Stops the jobs that were cancelled, and gives back waiting ones that others need."""
+        """Stop the jobs that were cancelled, and give back waiting ones that hold up others."""
         self._let_go(cohort.lost_jobs(self._backend, list(self._held.values())))
         waiting = [lease for job_id, lease in self._held.items() if job_id not in self._in_child]
-        lacks = self._lessons.lacks.reasons
+        lacks = self._state.lacks.reasons
         if waiting and cohort.must_make_way(self._backend, self._first, age, lacks):
             self._let_go({lease.job.id for lease in waiting})
             self._hand_back(waiting)

@@ -1,91 +1,53 @@
-"""The supervisor's handle on its training child."""
+"""Starts a training child, for a worker or for the doctor."""
 
 import argparse
-import os
 import re
 import signal
-import subprocess
-import sys
 from contextlib import suppress
-from multiprocessing import Pipe
 from pathlib import Path
 
-from app.children import child_environment
+from app.children import Child, Exited, Message
 from workers import messages
 
 GPU_DEFAULTS = {
-    "CUDA_DEVICE_MAX_CONNECTIONS": "32",  # of 8 queues to the device, a cohort's streams would wait
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",  # with the usual 8, a cohort's streams would wait
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older torch demands it of repeatable kernels
     "TORCH_BLAS_PREFER_CUBLASLT": "1",  # cuBLAS takes 53 µs for a 10-class layer's fp32 gradient
 }
 
 
 def device_name(parser: argparse.ArgumentParser, text: str) -> str:
-    """Reads a `--device` option."""
+    """Read a `--device` option."""
     name = text.lower()
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         parser.error("--device must be cpu, cuda or cuda:N")
     return "cuda:0" if name == "cuda" else name
 
 
-class ChildProcess:
+class TrainingProcess:
+    """A child that trains on one device. Its death arrives as a `Failed`."""
+
     def __init__(self, device: str, threads: int) -> None:
         self.device, self.threads = device, threads
-        self._connection, theirs = Pipe()
-        environment = GPU_DEFAULTS | child_environment(threads)
-        arguments = [str(theirs.fileno()), device, str(threads)]
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "workers.child", *arguments],
-            stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            env=environment,
-            process_group=0,  # Ctrl-C is for the supervisor, which hands the job back
+        self._child = Child.start(
+            "workers.child", "train", device, str(threads), threads=threads, defaults=GPU_DEFAULTS
         )
-        theirs.close()
+        self.send, self.kill = self._child.send, self._child.kill
+        assert self._child.process
+        self.pid = self._child.process.pid
         # When memory runs out, Linux kills this process before the service or anyone's editor.
         with suppress(OSError):
-            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        self._is_killed = False
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
 
     @property
     def alive(self) -> bool:
-        if self._process.poll() is not None:
-            self.kill()  # what it started
-        return not self._is_killed
+        return self._child.alive
 
-    def send(self, message: object) -> None:
-        with suppress(OSError):  # the next `receive` reports its death
-            self._connection.send(message)
-
-    def receive(self, timeout: float) -> object | None:
-        """The next message, None after `timeout`, or `Failed` if the child has died."""
-        try:
-            # A process that it started may hold the pipe open after its death.
-            was_alive = self.alive
-            if self._connection.poll(timeout if was_alive else 0):
-                return self._connection.recv()  # type: ignore[no-any-return]
-            if was_alive:
-                return None
-        except (EOFError, OSError):
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(2)
-        self.kill()
-        code = self._process.returncode
-        is_own = code not in (-signal.SIGKILL, -signal.SIGTERM)
-        return messages.Failed(_describe_exit(code), worth_retrying=True, is_own=is_own)
-
-    def kill(self) -> None:
-        """The child, and any process that a plug-in started."""
-        if not self._is_killed:
-            self._is_killed = True
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-
-
-def _describe_exit(code: int) -> str:
-    if code == -signal.SIGKILL:
-        return "The training process was killed (SIGKILL), most likely for running out of memory."
-    if code < 0:
-        return f"The training process crashed: {signal.strsignal(-code)} (signal {-code})."
-    return f"The training process exited with code {code} before its job ended."
+    def receive(self, timeout: float) -> Message | None:
+        """Return the next message, None after `timeout`, or `Failed` if the child has died."""
+        if not isinstance(message := self._child.receive(timeout), Exited):
+            return message
+        early = " before its job ended" if (message.code or 0) >= 0 else ""
+        is_own = message.code not in (-signal.SIGKILL, -signal.SIGTERM)
+        error = f"The training process {message.how}{early}."
+        return messages.Failed(error, worth_retrying=True, is_own=is_own)

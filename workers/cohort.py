@@ -19,7 +19,7 @@ from workers.lacks import next_parked
 from workers.lease import Lease, persist, starting
 
 LARGEST = 24  # torch has 32 streams
-TURN_SECONDS = 1  # before which a cohort makes way only for more urgent jobs
+TURN_SECONDS = 1  # for this long a cohort makes way only for more urgent jobs
 
 
 def claim(
@@ -29,14 +29,14 @@ def claim(
     limits: Mapping[int, int],
     lacks: Collection[str] = (),
 ) -> list[Lease]:
-    """The ticket's job, then any trials that join it. `limits` has smaller sizes, by study."""
+    """Claim the ticket's job and the trials that join it. `limits` caps their number, by study."""
 
     def work(connection: sa.Connection) -> list[Lease]:
         held = {"status": "running", "claim": ticket.workflow_id, "worker_id": worker_id}
         job = lock_job(connection, ticket.job_id)
         if job and (job.status, job.ticket) == ("queued", ticket.number):
             job_rows.update(connection, job.id, **held, stage="starting", **starting(job))
-            # A trial that has failed runs alone, so that it can spoil no other's try.
+            # A trial that has failed runs alone, so that it cannot make others fail.
             if job.rung is not None and not job.failures:
                 router = Router(backend, connection)
                 if others := _companions(router, job, limits.get(job.study_id, LARGEST), lacks):
@@ -55,7 +55,7 @@ def claim(
 
 
 def _companions(router: Router, first: Row, limit: int, lacks: Collection[str]) -> Sequence[int]:
-    """Queued trials, up to this worker's share of the study's unfinished ones."""
+    """Pick queued trials, up to this worker's share of the study's unfinished ones."""
     trials = sa.select(table.c.id).where(table.c.rung.is_not(None), ~job_rows.needs_any(lacks))
     trials = trials.filter_by(study_id=first.study_id)
     sharers = max(1, router.count_workers(first))
@@ -66,7 +66,7 @@ def _companions(router: Router, first: Row, limit: int, lacks: Collection[str]) 
 
 
 def lost_jobs(backend: Backend, leases: list[Lease]) -> set[int]:
-    """Those that were cancelled or moved. In an outage none is: the next write will find out."""
+    """Find the jobs that were cancelled or moved. In an outage, leave that to the next write."""
     ids = {lease.job.id for lease in leases}
     if ids:
         held = sa.select(table.c.id).where(table.c.id.in_(ids))
@@ -77,7 +77,7 @@ def lost_jobs(backend: Backend, leases: list[Lease]) -> set[int]:
 
 
 def must_make_way(backend: Backend, first: Row, age: float, lacks: Collection[str] = ()) -> bool:
-    """Whether the waiting trials hold up other work, or could be running elsewhere."""
+    """Tell whether the waiting trials hold up other work, or could be running elsewhere."""
     queued = sa.select(table.c.id).filter_by(status="queued", queue=first.queue)
     queued = queued.where(~job_rows.needs_any(lacks))
     is_rival = table.c.study_id != first.study_id if age > TURN_SECONDS else sa.false()

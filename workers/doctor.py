@@ -15,7 +15,7 @@ from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 from workers import messages
-from workers.child_process import ChildProcess, device_name
+from workers.child_process import TrainingProcess, device_name
 
 SILENT_SECONDS = 300  # a first start compiles kernels
 LEAST_ACCURACY = 0.85  # a sound device reaches 0.92
@@ -32,7 +32,7 @@ TEXT = {"dataset": "shakespeare", "train_size": 5000}
 
 
 class CheckError(Exception):
-    """What is wrong, and what to do."""
+    """A check has failed. The message says what is wrong and what to do."""
 
 
 @dataclass
@@ -48,10 +48,10 @@ class Examination:
     def __init__(self, device: str, folder: Path) -> None:
         self._device, self._folder = device, folder
         self._threads = machine.threads_per_worker(machine.usable_cores())
-        self._child = ChildProcess(device, self._threads)
+        self._child = TrainingProcess(device, self._threads)
 
     def run(self) -> bool:
-        """Prints a line for each check. True if all pass."""
+        """Print a line for each check, and return whether all have passed."""
         print(self._device, flush=True)
         try:
             return _report("start", self._start) and all([_report(*c) for c in self._checks()])  # noqa: C419
@@ -120,7 +120,7 @@ class Examination:
 
     def _train(self, *changes: dict[str, Any]) -> list[Result]:
         if not self._child.alive:
-            self._child = ChildProcess(self._device, self._threads)
+            self._child = TrainingProcess(self._device, self._threads)
         specs = (JobSpec.model_validate(SHORT_JOB | change).model_dump() for change in changes)
         jobs = [messages.Job(number, spec) for number, spec in enumerate(specs, 1)]
         self._child.send(messages.Train(jobs, set(), float("inf"), self._folder, self._folder))
@@ -169,9 +169,9 @@ def main() -> int:
             "No NVIDIA GPU is visible. If there is one, check nvidia-smi and CUDA_VISIBLE_DEVICES."
         )
     with tempfile.TemporaryDirectory() as folder:
-        unsound = [device for device in devices if not Examination(device, Path(folder)).run()]
-    print(f"Something is wrong on {', '.join(unsound)}." if unsound else "All is well.")
-    return 1 if unsound else 0
+        faulty = [device for device in devices if not Examination(device, Path(folder)).run()]
+    print(f"Something is wrong on {', '.join(faulty)}." if faulty else "All is well.")
+    return 1 if faulty else 0
 
 
 if __name__ == "__main__":

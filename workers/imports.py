@@ -3,51 +3,56 @@
 import time
 from typing import NamedTuple
 
-from app.plugins.inspectors import describe_hang
-from app.plugins.loader import RETRY_FATAL_SECONDS
-from app.plugins.stamps import Stamps, is_edited
+from app.children import Message
+from app.plugins.loader import RETRY_FATAL_SECONDS, Importing, describe_hang
+from app.plugins.sources import Stamps, is_edited
 from workers import messages
-from workers.child_process import ChildProcess
+from workers.child_process import TrainingProcess
 
 
-class Fatality(NamedTuple):
+class FailedImport(NamedTuple):
     error: str
     stamps: Stamps
     retry_at: float
     pause: float
 
 
-class ImportWatch:
+class FailedImports:
+    """The modules whose import has hung or crashed one of this worker's children."""
+
     def __init__(self, limit_seconds: float) -> None:
-        self._limit = limit_seconds
-        self._fatalities: dict[str, Fatality] = {}
+        self.limit_seconds = limit_seconds
+        self._by_module: dict[str, FailedImport] = {}
 
-    def fatal_modules(self) -> dict[str, str]:
-        """Those that a child must skip, with the reasons."""
+    def add(self, module: str, stamps: Stamps, error: str) -> None:
+        last = self._by_module.get(module)
+        # The pause doubles, since each try holds up this worker's other jobs.
+        pause = 2 * last.pause if last and last.stamps == stamps else RETRY_FATAL_SECONDS
+        self._by_module[module] = FailedImport(error, stamps, time.monotonic() + pause, pause)
+
+    def to_skip(self) -> dict[str, str]:
+        """Give the error of each module that is neither edited nor due for another try."""
         return {
-            module: error
-            for module, (error, stamps, retry_at, _) in self._fatalities.items()
-            if time.monotonic() < retry_at and not is_edited(stamps)
+            module: failed.error
+            for module, failed in self._by_module.items()
+            if time.monotonic() < failed.retry_at and not is_edited(failed.stamps)
         }
-
-    def watch(self, child: ChildProcess) -> "WatchedChild":
-        return WatchedChild(child, self._limit, self._fatalities)
 
 
 class WatchedChild:
-    """The messages of one request to a child, less those about its imports."""
+    """Receives a child's answers to one request, and holds its imports to the time limit."""
 
-    def __init__(self, child: ChildProcess, limit: float, fatalities: dict[str, Fatality]) -> None:
-        self._child, self._limit, self._fatalities = child, limit, fatalities
-        self._importing = messages.Importing(None, {})
+    def __init__(self, child: TrainingProcess, failed: FailedImports) -> None:
+        self._child, self._failed = child, failed
+        self._importing = Importing(None, {})
         self._waited = 0.0  # counted in polls, in case this process is frozen meanwhile
 
     @property
     def is_importing(self) -> bool:
         return self._importing.module is not None
 
-    def receive(self, timeout: float) -> object | None:
-        while isinstance(message := self._child.receive(timeout), messages.Importing):
+    def receive(self, timeout: float) -> Message | None:
+        while isinstance(message := self._child.receive(timeout), Importing):
             self._importing, self._waited = message, 0
         if not (module := self._importing.module):
             return message
@@ -55,12 +60,9 @@ class WatchedChild:
             error = message.error.rstrip(".")
         else:
             self._waited += timeout
-            if self._waited <= self._limit:
+            if self._waited <= self._failed.limit_seconds:
                 return None
-            error = describe_hang(self._limit)
+            error = describe_hang(self._failed.limit_seconds)
         self._child.kill()
-        last, stamps = self._fatalities.get(module), self._importing.stamps
-        # Each try holds up this worker's other jobs.
-        pause = 2 * last.pause if last and last.stamps == stamps else RETRY_FATAL_SECONDS
-        self._fatalities[module] = Fatality(error, stamps, time.monotonic() + pause, pause)
+        self._failed.add(module, self._importing.stamps, error)
         return messages.Failed(error, is_blameless=True)

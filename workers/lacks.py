@@ -31,9 +31,9 @@ MOST_PARKED = 500  # in a transaction, which must not delay heartbeats
 
 class Lacks:
     def __init__(self) -> None:
-        # By need. Replaced and never changed, since the heartbeat's thread reads it.
+        # Why each need is unmet. It is replaced, not changed, as the heartbeat's thread reads it.
         self.reasons: dict[str, str] = {}
-        self._retry_at: dict[str, float] = {}  # of those that only a try can test
+        self._retry_at: dict[str, float] = {}  # for needs that only running a job can test
         self._tries: Counter[str] = Counter()
 
     def add(self, report: messages.PassedOver) -> None:
@@ -49,12 +49,12 @@ class Lacks:
         log.warning("jobs with the %s wait: %s", need, reason)
 
     def note_end(self, job: Row) -> None:
-        """What it needed works, so the next failure starts with a short pause again."""
+        """Note that this job's needs were met, so that a later failure has a short pause again."""
         for need in job_rows.needs_of(job):
             del self._tries[need]
 
     def to_look_for(self, backend: Backend) -> list[str]:
-        """Those that the child can check without a job, and that a job still needs."""
+        """List the needs that the child can check without a job, and that some job still has."""
         wanted = dict(self.reasons)
         with suppress(*UNAVAILABLE):
             for need in self.reasons:
@@ -65,14 +65,14 @@ class Lacks:
         return [need for need in wanted if need not in self._retry_at]
 
     def update(self, missing: Mapping[str, str]) -> None:
-        """Keeps what the child still misses, and what is not due for another try."""
+        """Keep what the child still misses, and what is not due for another try."""
         self._retry_at = {need: at for need, at in self._retry_at.items() if at > monotonic()}
         paused = {need: self.reasons[need] for need in self._retry_at}
         self.reasons = paused | {need: storable(reason) for need, reason in missing.items()}
 
 
 def pass_over(backend: Backend, ticket: Ticket, lacks: Collection[str]) -> bool:
-    """Parks the ticket's job if it needs any of these, and the like jobs behind it."""
+    """Park the ticket's job if it needs any of these, with the similar jobs behind it."""
 
     def work(connection: sa.Connection) -> list[Row] | None:
         job = lock_job(connection, ticket.job_id)
@@ -97,14 +97,14 @@ def pass_over(backend: Backend, ticket: Ticket, lacks: Collection[str]) -> bool:
 
 
 def next_parked(router: Router, queue: str, lacks: Collection[str]) -> sa.Select[int]:
-    """The parked jobs that a worker of this queue can run, the most urgent first."""
+    """Select the parked jobs that a worker of this queue can run, the most urgent first."""
     query = sa.select(table.c.id).filter_by(status="queued", queue=job_rows.PARKED)
     query = query.where(router.may_serve(queue), ~job_rows.needs_any(lacks))
     return query.order_by(table.c.priority.desc(), table.c.study_id.is_not(None), table.c.id)
 
 
 def take_up(backend: Backend, queue: str, lacks: Collection[str]) -> bool:
-    """Gives the first of those a ticket on this queue. False if there is none."""
+    """Queue the first parked job that this worker can run. Returns False if there is none."""
     queued = sa.select(table.c.id).filter_by(status="queued").limit(1)
     with suppress(*UNAVAILABLE):
         with backend.database.read() as connection:

@@ -1,4 +1,4 @@
-"""One attempt's right to a job. Every write checks it, so a woken worker can write nothing."""
+"""A worker's hold on a job. Every write checks it, so a worker that lost it can write nothing."""
 
 import logging
 import time
@@ -43,12 +43,12 @@ def persist(backend: Backend, work: Callable[[sa.Connection], Result]) -> Result
 
 
 def storable(text: str) -> str:
-    """PostgreSQL stores neither NUL nor a lone surrogate."""
+    """Shorten a text, and replace NUL and lone surrogates, which PostgreSQL refuses."""
     return text[:MAX_ERROR_LENGTH].replace("\0", " ").encode(errors="replace").decode()
 
 
 def starting(job: Row) -> dict[str, Any]:
-    """The columns of a job whose turn has come."""
+    """Give the new columns of a job whose turn has come."""
     return {"attempt": job.attempt + 1, "started_at": job.started_at or Now()}
 
 
@@ -64,7 +64,7 @@ def decline(backend: Backend, ticket: Ticket) -> None:
 
 
 class Lease:
-    """Each write is a transaction of its own, unless it is given the `connection` of another."""
+    """Records one attempt at a job. A write without a `connection` is its own transaction."""
 
     def __init__(
         self, backend: Backend, job: Row, offers: dict[int, dict[str, Any]], superseded: set[str]
@@ -98,7 +98,7 @@ class Lease:
     def begin(
         self, environment: dict[str, Any], resumed: bool, connection: sa.Connection | None = None
     ) -> None:
-        """Drop the epochs that this attempt will redo."""
+        """Record that training has begun, and drop the epochs that this attempt will redo."""
         job = self.job
         kept = job.checkpoint_epoch if resumed else 0
         columns = {"environment": environment, "epochs_done": kept, "resumed_after": kept}
@@ -106,7 +106,7 @@ class Lease:
             columns["timed_from"] = kept + 1
         self._has_begun, self._can_resume = True, resumed or job.checkpoint_epoch is None
         if not resumed:
-            # Epoch 0 remembers that one was of no use, until a later one is.
+            # `checkpoint_epoch=0` means that the last checkpoint failed to load.
             columns |= {"checkpoint_key": None, "checkpoint_epoch": None if self._can_resume else 0}
 
         def work(connection: sa.Connection) -> None:
@@ -134,7 +134,7 @@ class Lease:
         return b"".join(parts)
 
     def save_checkpoint(self, epoch: int, blob: bytes, interrupted: Callable[[], bool]) -> None:
-        """One that cannot be saved is skipped: the one before it stays whole until this one is."""
+        """Save a checkpoint, or skip it on an error. The last one stays until this is whole."""
         key, database = f"{self._attempt}.{epoch}", self._backend.database
         try:
             for part, start in enumerate(range(0, len(blob), checkpoints.PART_BYTES)):
@@ -156,7 +156,7 @@ class Lease:
             log.warning("job %d: checkpoint not saved: %s", self.job.id, database.explain(error))
 
     def save_weights(self, blob: bytes) -> None:
-        """Unlike a checkpoint they are a result, so this waits for the database."""
+        """Save the final weights. They are a result, so this waits for the database."""
 
         def work(start: int, connection: sa.Connection) -> None:
             self._update(connection, stage="saving weights")
@@ -186,11 +186,11 @@ class Lease:
         self._release(lambda c, job: action(self._backend, c, job, storable(error), is_own), None)
 
     def hand_back(self, connection: sa.Connection | None = None) -> None:
-        """For any worker to continue. It counts as no failure."""
+        """Queue the job again for any worker. This does not count as a failure."""
         self._release(lambda c, job: Router(self._backend, c).take_back(job), connection)
 
     def park(self, connection: sa.Connection | None = None) -> None:
-        """For a worker that has what it needs. Unless it trained, this was no attempt."""
+        """Leave the job to a worker that has its needs. Only training counts as an attempt."""
 
         def action(connection: sa.Connection, job: Row) -> None:
             attempt = self._attempt - (not self._has_begun)

@@ -1,4 +1,4 @@
-"""A worker: takes one ticket at a time, for as long as it is fit to."""
+"""A worker's main loop, which takes one ticket at a time for as long as it passes its checks."""
 
 import logging
 import os
@@ -20,9 +20,8 @@ from app.jobs.janitor import ROUNDS_PER_TIMEOUT, Janitor
 from app.jobs.routing import study_queue
 from workers import cohort, lacks, lease
 from workers.attempt import Attempt
-from workers.child_process import ChildProcess
-from workers.fitness import child_problem, disk_problem
-from workers.lessons import Lessons
+from workers.child_process import TrainingProcess
+from workers.state import WorkerState, child_problem, disk_problem
 
 log = logging.getLogger("optbench")
 IDLE_POLL_SECONDS = 0.08
@@ -35,7 +34,7 @@ class Supervisor:
     def __init__(
         self,
         backend: Backend,
-        child: ChildProcess,
+        child: TrainingProcess,
         study_id: int | None,
         stopping: threading.Event,
     ) -> None:
@@ -44,20 +43,20 @@ class Supervisor:
         self._queue = study_queue(study_id) if study_id else child.device.partition(":")[0]
         queued = sa.select(tables.jobs.c.id).filter_by(status="queued", queue=self._queue)
         self._waiting = queued.limit(1)
-        self._state = "starting"
+        self._status = "starting"
         self._problem: str | None = None
         self._next_check = 0.0
         self._reported: object = None
-        self._lessons = Lessons(backend.settings)
+        self._state = WorkerState(backend.settings)
         self._slot = threading.Lock()  # held by whichever thread is using the child
         self._freed = threading.Event()
         self._beating = threading.Lock()
 
     def run(self) -> None:
-        """Until `stopping`."""
+        """Take jobs until `stopping` is set."""
         for target in self._keep_beating, partial(Janitor(self._backend).run, self._stopping):
             threading.Thread(target=target, daemon=True).start()
-        self._become_fit()
+        self._wait_until_ready()
         if not self._stopping.is_set():
             self._backend.queue.listen(self._queue, self._id, self._take)
             child = self._child
@@ -71,7 +70,7 @@ class Supervisor:
                 worker_rows.remove(connection, self._id)
 
     def _watch(self) -> None:
-        """While idle, look out for work and for trouble."""
+        """While idle, look for queued work and check the worker."""
         pause = IDLE_POLL_SECONDS
         while not self._stopping.is_set():
             if self._freed.wait(pause):
@@ -86,59 +85,59 @@ class Supervisor:
             elif time.monotonic() >= self._next_check and self._slot.acquire(blocking=False):
                 try:
                     if self._check():
-                        self._take_up()
+                        self._requeue_parked()
                 finally:
                     self._slot.release()
 
     def _has_ticket_waiting(self) -> bool:
         waiting = self._waiting
-        if lacking := self._lessons.lacks.reasons:
+        if lacking := self._state.lacks.reasons:
             waiting = waiting.where(~job_rows.needs_any(lacking))
         with suppress(*UNAVAILABLE), self._backend.database.engine.connect() as connection:
             return bool(connection.scalar(waiting))
         return False
 
     def _take(self, ticket: Ticket) -> None:
-        """DBOS hands over no other ticket until this returns, which is how a worker pauses."""
+        """Run a ticket's job. DBOS sends no other until this returns, so a worker pauses here."""
         with self._slot:
             if not self._stopping.is_set() and self._check():
                 self._work(ticket)
             else:
                 lease.decline(self._backend, ticket)
             if self._problem or not self._child.alive:
-                self._become_fit()
+                self._wait_until_ready()
             if not self._stopping.is_set():
-                self._report(self._state, self._problem)
-                self._take_up()
+                self._report(self._status, self._problem)
+                self._requeue_parked()
         if self._stopping.is_set():
             threading.Event().wait()  # the process is about to exit
         self._freed.set()
 
     def _work(self, ticket: Ticket) -> None:
-        backend, lessons = self._backend, self._lessons
-        lacking = lessons.lacks.reasons
+        backend, state = self._backend, self._state
+        lacking = state.lacks.reasons
         if lacks.pass_over(backend, ticket, lacking):
             return
-        if leases := cohort.claim(backend, ticket, self._id, lessons.cohort_limits, lacking):
-            Attempt(backend, leases, self._child, lessons, self._stopping).run()
+        if leases := cohort.claim(backend, ticket, self._id, state.cohort_limits, lacking):
+            Attempt(backend, leases, self._child, state, self._stopping).run()
 
-    def _take_up(self) -> None:
-        if lacks.take_up(self._backend, self._queue, self._lessons.lacks.reasons):
-            self._next_check = 0  # should another worker draw that ticket, there may be more
+    def _requeue_parked(self) -> None:
+        if lacks.take_up(self._backend, self._queue, self._state.lacks.reasons):
+            self._next_check = 0  # look again soon, in case another worker draws that ticket
 
-    def _become_fit(self) -> None:
+    def _wait_until_ready(self) -> None:
         while not self._stopping.is_set() and not self._check():
             self._stopping.wait(self._next_check - time.monotonic())
 
     def _check(self) -> bool:
-        """Whether it is fit. After a problem the answer stands for a while, whoever asks."""
+        """Tell whether the worker can take a job. After a problem, pause between checks."""
         if self._problem and time.monotonic() < self._next_check:
             return False
         while True:
             if not self._child.alive:
-                self._child = ChildProcess(self._child.device, self._child.threads)
+                self._child = TrainingProcess(self._child.device, self._child.threads)
             problem = disk_problem(self._backend) or child_problem(
-                self._backend, self._child, self._lessons, self._stopping
+                self._backend, self._child, self._state, self._stopping
             )
             if problem or self._child.alive:  # or else a plug-in's import has ended it
                 break
@@ -148,21 +147,21 @@ class Supervisor:
             self._report("paused" if problem else "idle", problem)
         return not problem
 
-    def _report(self, state: str, problem: str | None) -> None:
-        """At once, if anything is new."""
+    def _report(self, status: str, problem: str | None) -> None:
+        """Note the worker's status, and write it at once if anything has changed."""
         if problem and not self._problem:
             log.warning("worker %s takes no jobs: %s", self._id, problem)
-        self._state, self._problem = state, problem
-        if (news := (state, problem, self._lessons.lacks.reasons)) != self._reported:
+        self._status, self._problem = status, problem
+        if (news := (status, problem, self._state.lacks.reasons)) != self._reported:
             self._reported = news
             with suppress(*UNAVAILABLE):
                 self._beat()
 
     def _keep_beating(self) -> None:
-        """On a thread of its own, so that no slow sweep makes this worker look dead."""
+        """Send heartbeats, from a thread that no slow sweep can hold up."""
         while not self._stopping.is_set():
             try:
-                with suppress(*UNAVAILABLE):  # the janitor says so
+                with suppress(*UNAVAILABLE):  # the janitor logs an outage
                     self._beat()
             except Exception:
                 log.exception("a heartbeat failed")
@@ -177,13 +176,13 @@ class Supervisor:
                 "device": self._child.device,
                 "threads": self._child.threads,
                 "queue": self._queue,
-                "state": self._state,
+                "state": self._status,
                 "problem": self._problem,
-                "eager": dict(self._lessons.eager),
-                "lacks": self._lessons.lacks.reasons,
+                "eager": dict(self._state.eager),
+                "lacks": self._state.lacks.reasons,
             }
             if not self._stopping.is_set():
                 with self._backend.database.write() as connection:
                     worker_rows.beat(connection, row)
-        if (health_file := self._backend.settings.health_file) and self._state == "idle":
+        if (health_file := self._backend.settings.health_file) and self._status == "idle":
             health_file.touch()

@@ -4,7 +4,6 @@ from app.catalog.datasets import dataset_names, describe_dataset
 from app.catalog.fit import check_fit, count_examples
 from app.catalog.info import ProblemError
 from app.catalog.plugins import (
-    describe_plugin,
     forget_plugins,
     models,
     plugin_of,
@@ -13,11 +12,13 @@ from app.catalog.plugins import (
     register_task,
     tasks,
 )
+from app.catalog.snapshot import Catalog
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
 from optbench.schema.job import Augment, own_augment
 
 __all__ = [
     "Augment",
+    "Catalog",
     "DatasetInfo",
     "ModelInfo",
     "ProblemError",
@@ -26,7 +27,6 @@ __all__ = [
     "count_examples",
     "dataset_names",
     "describe_dataset",
-    "describe_plugin",
     "forget_plugins",
     "models",
     "own_augment",

@@ -1,6 +1,7 @@
 """Lists the data sets of every kind, and finds one by its name."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from app.catalog.info import STANDARD_DATASETS, ProblemError, legible
@@ -15,30 +16,31 @@ KINDS: list[type[DataKind]] = [
     plugin.PluginData,
     texts.TextFile,
 ]
+Plugins = Sequence[plugin.PluginData] | None  # None for those that this process has registered
 
 
-def dataset_names(data_dir: Path) -> list[str]:
+def dataset_names(data_dir: Path, plugins: Plugins = None) -> list[str]:
     """List the data sets. Includes malformed folders, so that naming one explains the problem."""
-    names = [*STANDARD_DATASETS, *(found.name for found in _all_datasets(data_dir))]
+    names = [*STANDARD_DATASETS, *(found.name for found in _all_datasets(data_dir, plugins))]
     return list(dict.fromkeys(names))
 
 
-def describe_dataset(name: str, data_dir: Path) -> DatasetInfo:
+def describe_dataset(name: str, data_dir: Path, plugins: Plugins = None) -> DatasetInfo:
     try:
-        return find_dataset(name, data_dir).describe()
+        return find_dataset(name, data_dir, plugins).describe()
     except ProblemError as error:
         raise ProblemError(legible(str(error))) from error
 
 
-def find_dataset(name: str, data_dir: Path) -> DataKind:
+def find_dataset(name: str, data_dir: Path, plugins: Plugins = None) -> DataKind:
     """Return the data set with this name. Raises `ProblemError` if there is none, or several."""
     matches = [
         found
-        for found in _all_datasets(data_dir)
+        for found in _all_datasets(data_dir, plugins)
         if found.name == name or (found.ignores_case and found.name.lower() == name.lower())
     ]
     if not matches:
-        choices = ", ".join(dataset_names(data_dir))
+        choices = ", ".join(dataset_names(data_dir, plugins))
         raise ProblemError(f"There is no data set {name!r} in {data_dir}; choose from {choices}.")
     if len(matches) > 1:
         own = next(found for found in matches if data_dir in found.path.parents)
@@ -49,9 +51,13 @@ def find_dataset(name: str, data_dir: Path) -> DataKind:
     return matches[0]
 
 
-def _all_datasets(data_dir: Path) -> list[DataKind]:
+def _all_datasets(data_dir: Path, plugins: Plugins) -> list[DataKind]:
     """Find the data sets of each kind, and drop those that lose their name, in any letter case."""
-    datasets = [found for kind in KINDS for found in kind.find(data_dir)]
+    datasets: list[DataKind] = []
+    for kind in KINDS:
+        datasets += (
+            plugins if kind is plugin.PluginData and plugins is not None else kind.find(data_dir)
+        )
     by_name = defaultdict(list)
     for found in datasets:
         by_name[found.name.lower()].append(found)

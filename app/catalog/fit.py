@@ -1,7 +1,7 @@
 """Checks that a model can train on a data set, and counts the examples in a pass."""
 
 from app.catalog.info import ProblemError
-from app.catalog.plugins import models, tasks
+from app.catalog.snapshot import Catalog
 from optbench.schema.catalog import DatasetInfo, ModelInfo
 
 # Smaller images leave nothing after the unpadded convolutions and the pooling.
@@ -15,20 +15,25 @@ def count_examples(model: ModelInfo, train_size: int) -> int:
 
 
 def check_fit(
-    model: str, dataset_info: DatasetInfo, precision: str, batch_size: int, train_size: int
+    catalog: Catalog,
+    model: str,
+    dataset_info: DatasetInfo,
+    precision: str,
+    batch_size: int,
+    train_size: int,
 ) -> None:
     """Raise ProblemError if the model cannot train on this data. All run in every precision."""
     height, width = dataset_info.height, dataset_info.width
-    if model not in models():
-        raise ProblemError(f"There is no model {model!r}; choose from {', '.join(models())}.")
-    reads = {name: tasks()[info.task].data for name, info in models().items()}
+    if model not in catalog.models:
+        raise ProblemError(f"There is no model {model!r}; choose from {', '.join(catalog.models)}.")
+    reads = {name: catalog.task_of(name).data for name in catalog.models}
     if reads[model] != dataset_info.kind:
         suited = ", ".join(name for name, kind in reads.items() if kind == dataset_info.kind)
         raise ProblemError(
             f"{model} reads {reads[model]}, and {dataset_info.name} is {dataset_info.kind}. "
             f"Choose from {suited}."
         )
-    if context := models()[model].context:
+    if context := catalog.models[model].context:
         if train_size <= context:
             raise ProblemError(
                 f"{model} reads {context} characters at a time, so it needs more than that to "

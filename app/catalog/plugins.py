@@ -1,41 +1,20 @@
-"""Models, data sets and tasks that plug-in modules register."""
+"""The models, data sets and tasks that plug-in modules have registered in this process."""
 
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from typing import Any, Literal, get_args
 
 from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS, ProblemError
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
 
 Kind = Literal["model", "dataset", "task"]
+Key = tuple[str, str]  # a plug-in's kind, which may also be "optimizer", and its name
 DEFAULT_CONTEXT = 64
 
-
-def _call_loader(name: str) -> DatasetInfo:
-    from app.catalog.arrays import call_loader
-
-    return call_loader(name, registered("dataset")[name]).describe(name)
-
-
-class Registered:
-    def __init__(self, describe: Callable[[str], DatasetInfo] = _call_loader) -> None:
-        self.describe = describe
-        self.plugins: dict[Kind, dict[str, Callable[..., Any]]] = {k: {} for k in get_args(Kind)}
-        self.infos: dict[Kind, dict[str, Any]] = {kind: {} for kind in get_args(Kind)}
-
-    def add(self, kind: Kind, name: str, plugin: Callable[..., Any], info: object = None) -> None:
-        self.plugins[kind][name], self.infos[kind][name] = plugin, info
-
-    def clear(self) -> None:
-        for known in *self.plugins.values(), *self.infos.values():
-            known.clear()
-
-
-_of_this_process = Registered()
-# The API, which runs no plug-in's code, gives each request stand-ins instead.
-in_effect = ContextVar("plugins", default=_of_this_process)
+_plugins: dict[Kind, dict[str, Callable[..., Any]]] = {kind: {} for kind in get_args(Kind)}
+_models: dict[str, ModelInfo] = {}
+_tasks: dict[str, TaskInfo] = {}
 
 
 def register_model(
@@ -59,20 +38,20 @@ def register_model(
     if context < 1:
         raise ProblemError(f"A model's context must be at least 1, not {context}.")
     name = _checked_name("model", name, factory, STANDARD_MODELS)
-    info = ModelInfo(
+    _plugins["model"][name] = factory
+    _models[name] = ModelInfo(
         name=name,
         description=_first_line(factory.__doc__ or "A plug-in model."),
         task=known.name,
         context=context if known.data == "text" else None,
         capturable=capturable,
     )
-    in_effect.get().add("model", name, factory, info)
 
 
 def register_dataset(name: str, loader: Callable[[], Any]) -> None:
     """Add a data set. `loader()` returns `(train_images, train_labels), (test_images, ...)`."""
     name = _checked_name("dataset", name, loader, STANDARD_DATASETS)
-    in_effect.get().add("dataset", name, loader)
+    _plugins["dataset"][name] = loader
 
 
 def register_task(name: str, task_class: Any) -> None:
@@ -83,32 +62,31 @@ def register_task(name: str, task_class: Any) -> None:
         )
     name = _checked_name("task", name, task_class, STANDARD_TASKS)
     own = {"name": name, "description": _first_line(task_class.__doc__ or "A plug-in task.")}
-    in_effect.get().add("task", name, task_class, task_class.info.model_copy(update=own))
+    _plugins["task"][name] = task_class
+    _tasks[name] = task_class.info.model_copy(update=own)
 
 
 def forget_plugins() -> None:
-    in_effect.get().clear()
+    _models.clear()
+    _tasks.clear()
+    for of_kind in _plugins.values():
+        of_kind.clear()
 
 
 def plugin_of(kind: Kind, name: str) -> Callable[..., Any] | None:
-    return in_effect.get().plugins[kind].get(name.lower())
+    return _plugins[kind].get(name.lower())
 
 
 def registered(kind: Kind) -> dict[str, Callable[..., Any]]:
-    return dict(in_effect.get().plugins[kind])
-
-
-def describe_plugin(name: str) -> DatasetInfo:
-    """Of a plug-in data set, which takes a call of its loader."""
-    return in_effect.get().describe(name.lower())
+    return dict(_plugins[kind])
 
 
 def models() -> dict[str, ModelInfo]:
-    return STANDARD_MODELS | in_effect.get().infos["model"]
+    return STANDARD_MODELS | _models
 
 
 def tasks() -> dict[str, TaskInfo]:
-    return STANDARD_TASKS | in_effect.get().infos["task"]
+    return STANDARD_TASKS | _tasks
 
 
 def _first_line(text: str) -> str:

@@ -1,27 +1,41 @@
 """This machine's GPUs, and which of them workers can use. torch stays out of this process."""
 
-import json
 import logging
 import os
 import shutil
-import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from app.children import worker_command
+import pynvml
+
+from app.children import Child, Exited, Message
 from app.digest import digest
-from app.hosting import nvml
 
 log = logging.getLogger("optbench")
 PROBE_SECONDS = 180
 
 
+class Probed(Message):
+    problems: dict[str, str | None]  # by device
+
+
+def nvml(name: str, *arguments: object) -> Any:
+    """Call NVIDIA's management library. Returns None if it lacks the function, or refuses."""
+    function = getattr(pynvml, name, None)
+    try:
+        return function(*arguments) if function else None
+    except pynvml.NVMLError:
+        return None
+
+
 def visible() -> list[str]:
-    """The devices that CUDA will show."""
-    nvml.call("nvmlInit")
-    count = nvml.call("nvmlDeviceGetCount") or 0
+    """List the devices that CUDA will show."""
+    nvml("nvmlInit")
+    count = nvml("nvmlDeviceGetCount") or 0
     if count and (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         # CUDA stops at the first entry that names no device.
         names = [name.strip() for name in listed.split(",")]
@@ -31,7 +45,7 @@ def visible() -> list[str]:
 
 
 def usable(cache: Path) -> list[str]:
-    """The visible devices that pass a trial. Logs once why any other is left out."""
+    """List the visible devices that pass a trial, and log why any other is left out."""
     if not (devices := visible()):
         return []
     # The trial imports torch, which takes seconds, so a pass is remembered for this set-up.
@@ -52,27 +66,33 @@ def usable(cache: Path) -> list[str]:
 
 
 def probe(devices: list[str]) -> dict[str, str | None]:
-    """What is wrong with each device, if anything."""
-    command = worker_command(*devices, module="workers.probe")
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=PROBE_SECONDS)
-    except subprocess.TimeoutExpired:
-        return dict.fromkeys(devices, f"CUDA did not start in {PROBE_SECONDS} s. Check nvidia-smi.")
-    if done.returncode:
-        last_words = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
-        return dict.fromkeys(devices, f"starting CUDA failed ({last_words}). Check nvidia-smi.")
-    problems: dict[str, str | None] = json.loads(done.stdout.splitlines()[-1])
-    return problems
+    """Try each device in a child process, and say what is wrong with it, if anything."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        child = Child.start("workers.child", "probe", *devices, output=output)
+        try:
+            answer = child.receive(PROBE_SECONDS)
+        finally:
+            child.kill()
+        output.seek(0)
+        last_line = output.read().strip().rpartition("\n")[2]
+    if isinstance(answer, Probed):
+        return answer.problems
+    if isinstance(answer, Exited):
+        problem = f"starting CUDA failed ({last_line or f'its process {answer.how}'})"
+    else:
+        problem = f"CUDA did not start in {PROBE_SECONDS} s"
+    return dict.fromkeys(devices, f"{problem}. Check nvidia-smi.")
 
 
 def _set_up(devices: list[str]) -> str:
+    """Hash all that could change the result of a trial."""
     libraries = [
         each.version for name in ("torch", "triton") for each in metadata.distributions(name=name)
     ]
     compilers = [os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")]
-    indices = range(nvml.call("nvmlDeviceGetCount") or 0)
-    handles = (nvml.call("nvmlDeviceGetHandleByIndex", index) for index in indices)
-    cards = [str(nvml.call("nvmlDeviceGetUUID", handle)) for handle in handles]
-    driver = str(nvml.call("nvmlSystemGetDriverVersion"))
+    indices = range(nvml("nvmlDeviceGetCount") or 0)
+    handles = (nvml("nvmlDeviceGetHandleByIndex", index) for index in indices)
+    cards = [str(nvml("nvmlDeviceGetUUID", handle)) for handle in handles]
+    driver = str(nvml("nvmlSystemGetDriverVersion"))
     shown = devices, os.environ.get("CUDA_VISIBLE_DEVICES")
     return digest(sys.executable, libraries, compilers, cards, driver, shown)

@@ -1,4 +1,4 @@
-"""Local worker processes: started, replaced when they exit, and stopped."""
+"""Starts this machine's workers, replaces any that exits, and stops them."""
 
 import logging
 import subprocess
@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from app.children import worker_command
+from app.children import python_command
 from app.hosting.machine import Slot
 
 log = logging.getLogger("optbench")
@@ -23,10 +23,12 @@ class LocalWorkers:
         once: Callable[[], bool] = lambda: True,
         detached: bool = False,
     ) -> None:
-        """`detached` workers are out of the reach of a terminal's or a notebook's Ctrl-C."""
+        """Start the workers as soon as `once()` is true. Ctrl-C does not reach `detached` ones."""
         self._may_start, self._detached = once, detached
         self._commands = [
-            worker_command(f"--device={device}", f"--threads={threads}", "--managed", *arguments)
+            python_command(
+                "workers", f"--device={device}", f"--threads={threads}", "--managed", *arguments
+            )
             for device, threads in slots
         ]
         self._stop = threading.Event()
@@ -63,7 +65,7 @@ class LocalWorkers:
 
 
 def _spawn(command: list[str], detached: bool) -> subprocess.Popen[bytes]:
-    """A managed worker stops when its input closes, so it never outlives us."""
+    """Start a worker. It hands its job back when its input closes, so it never outlives us."""
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=sys.__stderr__, start_new_session=detached
     )

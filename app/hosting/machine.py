@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import psutil
 
-from app.hosting.cgroups import own_folders
 from app.hosting.gpus import usable, visible
 
 MEMORY_PER_WORKER = 3 << 29  # torch, a data set and a model
+PROC = Path("/proc")
+CGROUPS = Path("/sys/fs/cgroup")
 
 
 class Slot(NamedTuple):
@@ -21,7 +22,7 @@ class Slot(NamedTuple):
 
 
 def plan_workers(count: int | None, *, cores: int, gpus: Sequence[str], memory: int) -> list[Slot]:
-    """`count` workers that split the cores; by default one per GPU, else as many as suit."""
+    """Split the cores between workers: by default one per GPU, or else as many as fit."""
     if count is None:
         count = len(gpus) or max(
             1, min(cores // threads_per_worker(cores), memory // MEMORY_PER_WORKER)
@@ -39,7 +40,7 @@ def local_workers(count: int | None, cache: Path) -> list[Slot]:
 def workers_on(
     device: str | None, count: int | None, threads: int | None, cache: Path
 ) -> list[Slot]:
-    """For `worker --count`. Those that are told to use a GPU stay on it, even if it fails."""
+    """Plan the workers of `worker --count`. Those given a GPU stay on it, even if it fails."""
     if device is None:
         gpus = usable(cache)
     elif device.lower() == "cuda":
@@ -56,27 +57,38 @@ def workers_on(
 
 
 def threads_per_worker(cores: int) -> int:
-    """Few threads finish more jobs; large machines trade some of that for quicker single jobs."""
+    """Choose a worker's threads. Fewer finish more jobs, and more make a single job quicker."""
     return 1 if cores <= 8 else 2 if cores <= 32 else 4
 
 
 def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    limits = [allowed, psutil.cpu_count(logical=False), os.cpu_count(), cpu_quota(own_folders())]
+    limits = [allowed, psutil.cpu_count(logical=False), os.cpu_count(), cpu_quota(cgroup_folders())]
     return max(1, int(min(limit for limit in limits if limit)))
 
 
 def usable_memory() -> int:
     limits = [psutil.virtual_memory().total]
-    for folder in own_folders():
+    for folder in cgroup_folders():
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # "max" means no limit
                 limits.append(int((folder / name).read_text()))
     return min(limits)
 
 
+def cgroup_folders() -> list[Path]:
+    """Find this process's control groups and their ancestors, any of which may set a limit."""
+    folders = []
+    with suppress(OSError):
+        for line in (PROC / "self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            folders += [CGROUPS / controllers / each for each in (group, *group.parents)]
+    return folders
+
+
 def cpu_quota(cgroups: list[Path]) -> float | None:
-    """The tightest quota of these control groups, in cores."""
+    """Return the tightest quota of these control groups, in cores."""
     quotas = []
     for folder in cgroups:
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2, v1

@@ -1,4 +1,4 @@
-"""The API on uvicorn: as `optbench serve`, or briefly for one client."""
+"""Runs the API on uvicorn: as `optbench serve`, or briefly for one client."""
 
 import gc
 import importlib
@@ -24,7 +24,7 @@ from app.settings import Settings, configure_logging, load_settings
 from optim import registry
 
 log = logging.getLogger("optbench")
-# Half of a training process's share. At a tenth, a crowded machine left requests unanswered.
+# It gives the API half of a training process's CPU time. With a tenth, requests go unanswered.
 API_NICENESS = 3
 
 
@@ -60,11 +60,11 @@ class TemporaryService:
         self.device = "cuda" if any(slot.device != "cpu" for slot in self._slots) else "cpu"
 
     def registered_here(self) -> set[str]:
-        """The optimizers that this process itself has registered."""
+        """Name the optimizers that this process itself has registered."""
         return {name for name, recipe in registry.recipes().items() if recipe.plugin}
 
     def start_workers(self, device: str, study_id: str | None, detached: bool) -> LocalWorkers:
-        """Given a study, they take its jobs and no others. The caller stops them."""
+        """Start workers, which the caller must stop. Given a study, they take only its jobs."""
         slots = [
             slot if device == "cuda" else slot._replace(device="cpu")
             for slot in self._slots
@@ -132,7 +132,7 @@ def _url(listener: socket.socket) -> str:
 
 
 def _preload() -> None:
-    """Spare the first study its slow import, and later requests a collection over all modules."""
+    """Import SciPy before a study needs it, and keep all modules out of garbage collection."""
     time.sleep(1)  # start-up comes first
     importlib.import_module("scipy.stats")
     gc.freeze()

@@ -1,12 +1,11 @@
 """Checks a job's request against the catalog, and fills in its defaults."""
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
-from app import catalog
+from app.catalog import Catalog, ProblemError, check_fit, count_examples
+from app.catalog.plugins import Key
 from app.errors import FieldError
-from app.plugins.waiting import wait_for_plugin
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
 from optbench.schema.fields import unknown
 from optbench.schema.job import Device, JobRequest, JobSpec
@@ -15,20 +14,27 @@ from optim import registry
 MAX_EPOCH_EXAMPLES = 50_000_000  # an epoch's rows are laid out before its first step
 
 
-def resolve(request: JobRequest, data_dir: Path, *, gpu_is_live: bool) -> JobSpec:
-    dataset = _dataset(request.dataset, data_dir)
-    model = _choose("model", request.model or dataset.default_model, catalog.models)
-    recipe = find_recipe(request.optimizer)
+def names_in(*requests: object) -> list[Key]:
+    """List the optimizers, models and data sets that these requests, or parts of one, name."""
+    kinds = "optimizer", "model", "dataset"
+    return [(kind, name) for r in requests for kind in kinds if (name := getattr(r, kind, None))]
+
+
+def resolve(request: JobRequest, catalog: Catalog, *, gpu_is_live: bool) -> JobSpec:
+    """Turn a request into a job's spec. The catalog must have waited for `names_in(request)`."""
+    dataset = _dataset(request.dataset, catalog)
+    model = _choose("model", request.model or dataset.default_model, catalog.models, catalog)
+    recipe = find_recipe(request.optimizer, catalog)
     implementation = _implementation(request, recipe)
     validation_size, train_size = _split(request, dataset)
     if request.warmup_epochs > request.epochs:
         raise FieldError(f"must be at most epochs, {request.epochs}", "warmup_epochs")
     try:
-        catalog.check_fit(model, dataset, request.precision, request.batch_size, train_size)
-    except catalog.ProblemError as error:
+        check_fit(catalog, model, dataset, request.precision, request.batch_size, train_size)
+    except ProblemError as error:
         raise FieldError(str(error), "model") from None
-    info = catalog.models()[model]
-    _check_task(request, catalog.tasks()[info.task], validation_size)
+    info = catalog.models[model]
+    _check_task(request, catalog.task_of(model), validation_size)
     # -0.0 would start a board or an entry of its own.
     given = {name: value + 0.0 if isinstance(value, float) else value for name, value in request}
     resolved = {
@@ -46,14 +52,14 @@ def resolve(request: JobRequest, data_dir: Path, *, gpu_is_live: bool) -> JobSpe
     return JobSpec.model_validate(given | resolved)
 
 
-def find_recipe(name: str) -> registry.Recipe:
-    name = _choose("optimizer", name, registry.recipes)
-    return registry.recipes()[name]
+def find_recipe(name: str, catalog: Catalog) -> registry.Recipe:
+    return catalog.optimizers[_choose("optimizer", name, catalog.optimizers, catalog)]
 
 
 def resolve_keywords(
     recipe: registry.Recipe, given: dict[str, Any], implementation: str
 ) -> dict[str, Any]:
+    """Check hyperparameters that are given in any letter case, and add the defaults."""
     spelling = {name.lower(): name for name in (*recipe.defaults, *recipe.optional_keywords)}
     keywords = {
         name if name in recipe.defaults else spelling.get(name.lower(), name): value
@@ -67,21 +73,20 @@ def resolve_keywords(
         raise FieldError(str(error), "hyperparameters", error.name) from None
 
 
-def _choose(field: str, name: str, list_choices: Callable[[], Iterable[str]]) -> str:
-    """Give the catalog's spelling of a name, once the plug-ins that may offer it are known."""
-    errors = wait_for_plugin(field, name)
-    choices = list(list_choices())
+def _choose(field: str, name: str, choices: Collection[str], catalog: Catalog) -> str:
+    """Return the catalog's spelling of a name. A refusal names the broken plug-in modules."""
     if matches := [name] if name in choices else [c for c in choices if c.lower() == name.lower()]:
         return matches[0]
-    broken = (f". The plug-in {module} cannot be used: {why}" for module, why in errors.items())
+    errors = catalog.errors.items()
+    broken = (f". The plug-in {module} cannot be used: {why}" for module, why in errors)
     raise FieldError(unknown(field, name, choices) + "".join(broken), field)
 
 
-def _dataset(name: str, data_dir: Path) -> DatasetInfo:
-    name = _choose("dataset", name, lambda: catalog.dataset_names(data_dir))
+def _dataset(name: str, catalog: Catalog) -> DatasetInfo:
+    name = _choose("dataset", name, catalog.dataset_names(), catalog)
     try:
-        return catalog.describe_dataset(name, data_dir)
-    except catalog.ProblemError as error:
+        return catalog.describe_dataset(name)
+    except ProblemError as error:
         raise FieldError(str(error), "dataset") from None
 
 
@@ -127,7 +132,7 @@ def _check_task(request: JobRequest, task: TaskInfo, validation_size: int) -> No
 
 def _steps_per_epoch(request: JobRequest, model: ModelInfo, train_size: int) -> int | None:
     """Count an epoch's steps. The usual single pass is None, however it was asked for."""
-    examples = catalog.count_examples(model, train_size)
+    examples = count_examples(model, train_size)
     size = min(request.batch_size, examples)
     one_pass = examples // size
     usual = min(model.steps_per_epoch or one_pass, one_pass)

@@ -1,7 +1,6 @@
 """Accepts a job once: its row and its ticket are written in one transaction."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -12,7 +11,7 @@ from app.database.backend import Backend
 from app.errors import ConflictError, QueueFullError
 from app.identity import request_key
 from app.jobs import job_rows
-from app.jobs.resolving import resolve
+from app.jobs.resolving import names_in, resolve
 from app.jobs.routing import Router
 from app.plugins.inspected import InspectedPlugins
 from optbench.schema.job import JobRequest, JobSpec
@@ -23,23 +22,23 @@ Resolved = TypeVar("Resolved")
 def submit_job(
     backend: Backend, plugins: InspectedPlugins, request: JobRequest, key: str | None
 ) -> int:
+    def prepare(gpu_is_live: bool) -> JobSpec:
+        return resolve(request, plugins.catalog(names_in(request)), gpu_is_live=gpu_is_live)
+
     def store(router: Router, spec: JobSpec, identity: dict[str, Any]) -> int:
         check_room(backend, router.connection, 1)
         job = job_rows.insert(router.connection, job_rows.new_row(spec, **identity))
         router.issue(job)
         return int(job.id)
 
-    return submit_once(
-        backend, plugins, tables.jobs, identity_of(key, request), partial(resolve, request), store
-    )
+    return submit_once(backend, tables.jobs, identity_of(key, request), prepare, store)
 
 
 def submit_once(
     backend: Backend,
-    plugins: InspectedPlugins,
     table: sa.Table,
     identity: dict[str, Any],
-    resolve: Callable[..., Resolved],
+    prepare: Callable[[bool], Resolved],
     store: Callable[[Router, Resolved, dict[str, Any]], int],
 ) -> int:
     """Return the id of the new row, or of the one that an earlier request with this key made."""
@@ -47,12 +46,11 @@ def submit_once(
         if found := earlier(connection, table, identity):
             return found
         gpu_is_live = Router(backend, connection).gpu_is_live
-    with plugins.current():
-        resolved = resolve(backend.settings.data, gpu_is_live=gpu_is_live)
+    resolved = prepare(gpu_is_live)  # outside any transaction, since it may wait for a plug-in
     try:
         with backend.database.write() as connection:
             return store(Router(backend, connection), resolved, identity)
-    except sa.exc.IntegrityError:  # a twin request won the race
+    except sa.exc.IntegrityError:  # a request with the same key came first
         with backend.database.read() as connection:
             if found := earlier(connection, table, identity):
                 return found

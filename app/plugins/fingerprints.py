@@ -21,9 +21,9 @@ def _meaning(text: bytes) -> str:
 
 
 def _outline(node: object) -> object:
-    """Unlike `ast.dump`, the same in every Python: fields that later ones add are empty."""
+    """Turn a tree into plain data that, unlike `ast.dump`, is the same in every Python."""
     if isinstance(node, list):
-        return [_outline(item) for item in node if not _is_idle(item)]
+        return [_outline(item) for item in node if not _does_nothing(item)]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):  # Pythons differ in how they split an f-string's text
@@ -38,7 +38,7 @@ def _outline(node: object) -> object:
     return node
 
 
-def _is_idle(node: object) -> bool:
-    """A docstring, or the `pass` that one may replace."""
+def _does_nothing(node: object) -> bool:
+    """Tell whether a statement does nothing: a docstring or a `pass`."""
     is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_text or isinstance(node, ast.Pass)

@@ -1,62 +1,87 @@
-"""Plug-ins as the API sees them: stand-ins in the registries, for the length of one request.
+"""Gives each of the API's requests a catalog, from what inspectors have found in the plug-ins.
 
 A request waits only for the names that it uses, so a broken module holds up nobody else.
 """
 
 import threading
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, wait
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Any
 
-from app.catalog import ProblemError, dataset_names
-from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS
-from app.catalog.plugins import Kind, Registered, in_effect
-from app.plugins.inspection import Inspection
+from app.catalog import Catalog
+from app.catalog.info import STANDARD_MODELS, STANDARD_TASKS
+from app.catalog.kinds.plugin import PluginData
+from app.catalog.plugins import Key
+from app.plugins.inspection import Inspection, Outcome
 from app.plugins.inspectors import Launcher
-from app.plugins.loader import Key, find_clash
-from app.plugins.waiting import waiter
+from app.plugins.loader import find_clash, is_built_in
 from app.settings import Settings
 from optbench.schema.catalog import DatasetInfo
 from optim import registry
 
 EDIT_POLL_SECONDS = 0.25
-STANDARD: dict[str, Container[str]] = {
-    "dataset": STANDARD_DATASETS,
-    "model": STANDARD_MODELS,
-    "task": STANDARD_TASKS,
-}
-_view: ContextVar["View | None"] = ContextVar("view", default=None)
+
+
+@dataclass
+class InspectedData(PluginData):
+    """A plug-in's data set, whose loader runs in an inspector."""
+
+    inspection: Inspection
+    is_urgent: bool
+
+    def describe(self) -> DatasetInfo:
+        return self.inspection.describe(self.name, is_urgent=self.is_urgent)
 
 
 class InspectedPlugins:
     def __init__(self, settings: Settings) -> None:
-        self.data_dir = settings.data
-        self.fingerprints: Mapping[Key, str] = Fingerprints(self)
+        self._data_dir = settings.data
         self._modules = registry.plugin_modules()
         self._launcher = Launcher(settings.plugin_seconds)
         self._inspections: dict[str, Inspection] = {}
         self._lock = threading.Lock()
-        self.inspections()
+        self._refresh()
 
-    @contextmanager
-    def current(self) -> Iterator["View"]:
-        """Puts the stand-ins in the registries, for this thread. It waits for nothing."""
-        if view := _view.get():
-            yield view
-            return
-        view = View(self)
-        with ExitStack() as cleanup:
-            if self._modules:
-                cleanup.callback(_view.reset, _view.set(view))
-                cleanup.callback(waiter.reset, waiter.set(view.wait_for))
-                cleanup.callback(in_effect.reset, in_effect.set(view.registered))
-                cleanup.callback(registry.stand_ins.reset, registry.stand_ins.set(view.recipes))
-            yield view
+    def catalog(self, needs: Iterable[Key] = ()) -> Catalog:
+        """Return the catalog once it is known what these names mean. No other import is awaited."""
+        wanted = {(kind, name.lower()) for kind, name in needs}
+        while True:
+            catalog, pending, sources = self._gather()
+            awaited = {
+                inspection.task.future
+                for need in wanted
+                for inspection in _could_bring(need, catalog, pending, sources.get(need))
+            }
+            if not awaited:
+                return catalog
+            wait(awaited, EDIT_POLL_SECONDS, FIRST_COMPLETED)
 
-    def inspections(self) -> list[Inspection]:
-        """One for each module, begun again if it has been edited."""
+    def listing(self) -> Catalog:
+        """Return a catalog to show. Imports and loaders get a few seconds, then count as errors."""
+        for inspection in self._refresh():
+            if not inspection.is_retry:
+                inspection.task.wait_briefly()
+        catalog, pending, sources = self._gather(is_urgent=True)
+        for (kind, name), inspection in sources.items():
+            if kind == "dataset":
+                inspection.description(name)  # so that all loaders run at once
+        unfinished = {
+            inspection.module: "it is still being imported"
+            for inspection in pending
+            if not (inspection.is_retry and inspection.module in catalog.errors)
+        }
+        return replace(catalog, errors={**catalog.errors, **unfinished})
+
+    def close(self) -> None:
+        with self._lock:
+            for inspection in self._inspections.values():
+                inspection.cancel()
+                inspection.checker.close()
+        self._launcher.close()
+
+    def _refresh(self) -> list[Inspection]:
+        """Return each module's inspection, and start a new one where that is stale."""
         current: list[Inspection] = []
         with self._lock:
             for module in self._modules:
@@ -68,114 +93,54 @@ class InspectedPlugins:
                 current.append(self._inspections[module])
         return current
 
-    def close(self) -> None:
-        with self._lock:
-            for inspection in self._inspections.values():
-                inspection.cancel()
-                inspection.checker.close()
-        self._launcher.close()
-
-
-class View:
-    """What one request sees. A module that is being imported again shows as it last was."""
-
-    def __init__(self, plugins: InspectedPlugins) -> None:
-        self.recipes: dict[str, registry.Recipe] = {}
-        self.registered = Registered(describe=self._describe)
-        self.errors: dict[str, str] = {}  # by module
-        self.fingerprints: dict[Key, str] = {}
-        self._plugins = plugins
-        self._is_listing = False
-        self._update()
-
-    def is_settled(self, key: Key) -> bool:
-        return self._sources[key] not in self._pending
-
-    def wait_for(self, kind: str, name: str) -> Mapping[str, str]:
-        """Until it is known whether there is such a plug-in, and what it is like now."""
-        while not self._is_listing and (awaited := self._could_bring(kind, name.lower())):
-            wait([each.errand.future for each in awaited], EDIT_POLL_SECONDS, FIRST_COMPLETED)
-            self._update()
-        return self.errors
-
-    def wait_for_listing(self) -> None:
-        """Gives every import and loader a few seconds. Slower ones then show as errors."""
-        self._is_listing = True
-        for inspection in self._pending:
-            if not inspection.is_retry:
-                inspection.errand.wait_briefly()
-        self._update()
-        for inspection in self._pending:
-            if not (inspection.is_retry and inspection.module in self.errors):
-                self.errors[inspection.module] = "it is still being imported"
-        for (kind, name), source in self._sources.items():
-            if kind == "dataset":
-                source.description(name)  # all at once
-
-    def _update(self) -> None:
-        inspections = self._plugins.inspections()
-        # Noted first: one that ends meanwhile must not pass for settled with its last outcome.
-        self._pending = [inspection for inspection in inspections if inspection.is_pending]
-        self._sources: dict[Key, Inspection] = {}
-        for known in self.recipes, self.registered, self.errors, self.fingerprints:
-            known.clear()
-        taken: dict[Key, str] = {}
+    def _gather(
+        self, *, is_urgent: bool = False
+    ) -> tuple[Catalog, list[Inspection], dict[Key, Inspection]]:
+        """Return the catalog as it stands, the unfinished imports, and each plug-in's import."""
+        if not (inspections := self._refresh()):
+            return Catalog.of_this_process(self._data_dir), [], {}
+        # Noted first, or one that ends meanwhile would pass for finished with its last outcome.
+        pending = [inspection for inspection in inspections if inspection.is_pending]
+        found, errors, sources = Outcome(), {}, {}
         for inspection in inspections:
-            outcome = inspection.outcome
-            origins = {key: each.entry.origin for key, each in outcome.stand_ins.items()}
-            if error := outcome.error or find_clash(taken, origins):
-                self.errors[inspection.module] = error
+            outcome = inspection.task.latest
+            if error := outcome.error or find_clash(found.origins, outcome.origins):
+                errors[inspection.module] = error
                 continue
-            for (kind, name), stand_in in outcome.stand_ins.items():
-                if (kind, name) in taken:  # one module imports another
-                    continue
-                self._sources[kind, name] = inspection
-                self.fingerprints[kind, name] = stand_in.entry.fingerprint
-                if kind == "optimizer":
-                    self.recipes[name] = stand_in.info
-                else:
-                    self.registered.add(cast(Kind, kind), name, stand_in.placeholder, stand_in.info)
-            taken |= origins
+            for key, offer in outcome.offers.items():
+                if key not in sources:  # one module may import another
+                    found.offers[key], found.infos[key] = offer, outcome.infos[key]
+                    sources[key] = inspection
 
-    def _could_bring(self, kind: str, name: str) -> list[Inspection]:
-        if source := self._sources.get((kind, name)):
-            return [source] if source in self._pending else []
-        if not self._pending or name in STANDARD.get(kind, registry.recipes()):
-            return []
-        if kind == "dataset" and name in map(str.lower, dataset_names(self._plugins.data_dir)):
-            # Files of that name may only be what a plug-in's loader reads.
-            return [each for each in self._pending if each.is_first and each.errand.is_young]
-        return self._pending
+        def of_kind(wanted: str) -> dict[str, Any]:
+            return {name: info for (kind, name), info in found.infos.items() if kind == wanted}
 
-    def _describe(self, name: str) -> DatasetInfo:
-        errand = self._sources["dataset", name].description(name)
-        if not self._is_listing:
-            errand.future.result()
-        elif not errand.latest:
-            errand.wait_briefly()
-        if isinstance(found := errand.latest, DatasetInfo):
-            return found
-        raise ProblemError(str(found or f"The plug-in data set {name} is still being loaded."))
+        catalog = Catalog(
+            self._data_dir,
+            optimizers=registry.recipes() | of_kind("optimizer"),
+            models=STANDARD_MODELS | of_kind("model"),
+            tasks=STANDARD_TASKS | of_kind("task"),
+            plugin_datasets=[
+                InspectedData(name, self._data_dir, sources["dataset", name], is_urgent)
+                for name in of_kind("dataset")
+            ],
+            fingerprints={key: offer.fingerprint for key, offer in found.offers.items()},
+            errors=errors,
+            outdated=frozenset(key for key, source in sources.items() if source in pending),
+        )
+        return catalog, pending, sources
 
 
-class Fingerprints(Mapping[Key, str]):
-    """Of each plug-in's source as it is now, as a worker would record it.
-
-    Looking one up waits for its module. Listing them waits for none, and leaves out any that is
-    being imported again.
-    """
-
-    def __init__(self, plugins: InspectedPlugins) -> None:
-        self._plugins = plugins
-
-    def __getitem__(self, key: Key) -> str:
-        with self._plugins.current() as view:
-            view.wait_for(*key)
-            return view.fingerprints[key]
-
-    def __iter__(self) -> Iterator[Key]:
-        with self._plugins.current() as view:
-            return filter(view.is_settled, list(view.fingerprints))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+def _could_bring(
+    need: Key, catalog: Catalog, pending: list[Inspection], source: Inspection | None
+) -> list[Inspection]:
+    """Pick the unfinished imports that could define this name. `source` defined it last time."""
+    kind, name = need
+    if source:
+        return [source] if source in pending else []
+    if not pending or is_built_in(kind, name):
+        return []
+    if kind == "dataset" and name in map(str.lower, catalog.dataset_names()):
+        # Files of that name may only be what a plug-in's loader reads.
+        return [each for each in pending if each.is_first and each.task.is_young]
+    return pending

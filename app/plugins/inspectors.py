@@ -1,21 +1,59 @@
-"""The API's handles on the processes that run plug-in code for it."""
+"""Inspectors: the child processes that run plug-in code for the API."""
 
-import json
-import multiprocessing.connection
-import signal
-import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from app.children import child_environment
-from app.plugins.stamps import Stamps
+from app.children import Child, Exited, Message
+from app.plugins.loader import Importing, describe_hang
+from app.plugins.offers import Offer
+from app.plugins.sources import Stamps
 from optim.registry import HyperparameterError
 
 START_SECONDS = 300  # for importing torch, which is no plug-in's fault
+BUSY_SECONDS = 1  # then a check gets another inspector, as the last one may never return
+Reply = TypeVar("Reply", bound=Message)
+
+
+class Load(Message):
+    """Asks an inspector to import these modules. It answers with `Loaded`."""
+
+    modules: list[str]
+
+
+class Loaded(Message):
+    offers: list[Offer]
+
+
+class Resolve(Message):
+    """Asks an optimizer to check its hyperparameters. The answer is `Values` or `Refused`."""
+
+    optimizer: str
+    values: dict[str, Any]
+    implementation: str
+
+
+class Describe(Message):
+    """Asks for a call of a data set's loader. The `Values` are those of a `DatasetInfo`."""
+
+    dataset: str
+
+
+class Values(Message):
+    values: dict[str, Any]
+
+
+class Refused(Message):
+    hyperparameter: str
+    reason: str
+
+
+class Raised(Message):
+    """Answers any request for which a plug-in's code raised an error."""
+
+    error: str
 
 
 class PluginError(Exception):
@@ -23,117 +61,111 @@ class PluginError(Exception):
 
 
 class InspectorLostError(PluginError):
-    """It hung or crashed, and its process has gone."""
-
-
-def describe_hang(seconds: float) -> str:
-    return f"it did not return in {seconds:g} s. Raise OPTBENCH_PLUGIN_SECONDS if it needs longer"
+    """A plug-in's code hung or crashed, and its process has gone."""
 
 
 class Inspector:
-    """One process, for one caller at a time."""
+    """One process, for one caller at a time. Any thread may kill its `child`."""
 
-    def __init__(self, line: socket.socket, seconds: float) -> None:
-        self._line, self._replies, self._seconds = line, line.makefile("rb"), seconds
-        line.settimeout(START_SECONDS)
+    def __init__(self, child: Child, seconds: float) -> None:
+        self.child, self._seconds = child, seconds
+        self._patience: float = START_SECONDS
 
-    @property
-    def is_alive(self) -> bool:
-        """While it is idle, anything to read is news of its end."""
-        if self._replies.closed:
-            return False
-        return not multiprocessing.connection.wait([self._line], timeout=0)
-
-    def load(self, modules: list[str], on_import: Callable[[Stamps], None]) -> Any:
-        """What the modules offer. It is closed if the last of them fails."""
-        found = self.ask("load", modules, on_import=on_import)
-        if found["error"]:
-            self.close()
-            raise PluginError(found["error"])
-        return found["entries"]
-
-    def ask(self, *request: object, on_import: Callable[[Stamps], None] = lambda _: None) -> Any:
-        try:
-            self._line.sendall(json.dumps(request).encode() + b"\n")
-            while (reply := json.loads(self._replies.readline()))[0] == "importing":
-                self._line.settimeout(self._seconds)
-                on_import(reply[1])
-        except TimeoutError:
-            reply = "lost", describe_hang(self._seconds)
-        except (OSError, ValueError):
-            reply = "lost", "its process was stopped"
-        match reply:
-            case "answer", answer:
-                return answer
-            case "refused", (name, message):
-                raise HyperparameterError(name, message)
-            case "raised", error:
-                raise PluginError(error)
-        self.close()
-        raise InspectorLostError(_describe_exit(reply[1]) if reply[0] == "exited" else reply[1])
-
-    def close(self) -> None:
-        """Ends the process, and any wait for it."""
-        with suppress(OSError):
-            self._line.shutdown(socket.SHUT_RDWR)
-        self._replies.close()
-        self._line.close()
+    def ask(
+        self,
+        request: Message,
+        kind: type[Reply],
+        on_import: Callable[[Stamps], None] = lambda _: None,
+    ) -> Reply:
+        """Return the answer, which is of this `kind`, or raise the plug-in's error."""
+        self.child.send(request)
+        while isinstance(answer := self.child.receive(self._patience), Importing):
+            self._patience = self._seconds
+            on_import(answer.stamps)
+        if isinstance(answer, kind):
+            return answer
+        if isinstance(answer, Refused):
+            raise HyperparameterError(answer.hyperparameter, answer.reason)
+        if isinstance(answer, Raised):
+            if isinstance(request, Load):  # the module may be half imported
+                self.child.kill()
+            raise PluginError(answer.error)
+        self.child.kill()
+        if isinstance(answer, Exited):
+            raise InspectorLostError(f"its process {answer.how}")
+        raise InspectorLostError(describe_hang(self._seconds))
 
 
 class Launcher:
-    """Keeps the process that inspectors are forked from, once one is needed."""
+    """Forks inspectors from a process that has imported torch, and starts that when needed."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._source: Child | None = None
         self._lock = threading.Lock()
         self._is_closed = False
 
     def launch(self) -> Inspector:
-        ours, theirs = socket.socketpair()
-        with self._lock, theirs, suppress(OSError):  # the first question will report it
-            if not self._is_closed:
-                if not self._running or self._running[0].poll() is not None:
-                    self._stop()
-                    self._running = _start()
-                socket.send_fds(self._running[1], [b"."], [theirs.fileno()])
-        return Inspector(ours, self._seconds)
+        with self._lock:
+            if not (self._is_closed or (self._source and self._source.alive)):
+                with suppress(OSError):
+                    self._source = Child.start(
+                        "app.plugins.inspecting_child",
+                        defaults={"PYTHONUNBUFFERED": "1"},  # or a kill would lose its prints
+                        output=sys.__stderr__,  # our stdout may be a command's JSON
+                    )
+            # Without a source it has no process, and the first question reports that.
+            child = self._source.fork() if self._source else Child(lambda _: None)
+        return Inspector(child, self._seconds)
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            self._stop()
-
-    def _stop(self) -> None:
-        if self._running:
-            process, control = self._running
-            control.close()
-            process.kill()
-            process.wait()
+            if self._source:
+                self._source.kill()
 
 
-def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
-    control, theirs = socket.socketpair()
-    with theirs:
-        process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-u",
-                "-m",
-                "app.plugins.inspecting_child",
-                str(theirs.fileno()),
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=sys.__stderr__,  # ours may be a command's JSON
-            pass_fds=[theirs.fileno()],
-            env=child_environment(threads=1),
-            process_group=0,  # Ctrl-C is for us
-        )
-    return process, control
+class Checker:
+    """Has one module's optimizers check their values, in an inspector that is kept warm."""
 
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._modules: list[str] = []
+        self._idle: Inspector | None = None
+        self._version = self._busy = 0
+        self._changed = threading.Condition()
 
-def _describe_exit(code: int) -> str:
-    if code < 0:
-        return f"it crashed its process: {signal.strsignal(-code)} (signal {-code})"
-    return f"it ended its process with code {code}"
+    def reset(self, modules: list[str], inspector: Inspector | None) -> None:
+        """Use these modules from now on. `inspector` has just imported them."""
+        with self._changed:
+            if self._idle:
+                self._idle.child.kill()
+            self._modules, self._idle = modules, inspector
+            self._version += 1
+            self._changed.notify()
+
+    def close(self) -> None:
+        self.reset(self._modules, None)
+
+    def resolve(self, name: str, values: dict[str, Any], implementation: str) -> dict[str, Any]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or not self._busy, BUSY_SECONDS)
+            inspector, version, self._idle = self._idle, self._version, None
+            self._busy += 1
+        try:
+            if not (inspector and inspector.child.alive):
+                inspector = self._launcher.launch()
+                inspector.ask(Load(self._modules), Loaded)
+            return inspector.ask(Resolve(name, values, implementation), Values).values
+        except PluginError as error:
+            message = f"{name} cannot be built with these values: {error}"
+            raise HyperparameterError("hyperparameters", message) from None
+        finally:
+            with self._changed:
+                self._busy -= 1
+                is_wanted = version == self._version and not self._idle
+                if inspector and inspector.child.alive and is_wanted:
+                    self._idle = inspector
+                elif inspector:
+                    inspector.child.kill()
+                self._changed.notify()

@@ -3,22 +3,34 @@
 import importlib
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from app import catalog
-from app.catalog.plugins import registered
+from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS
+from app.catalog.plugins import Key, registered
+from app.children import Message
 from app.plugins.fingerprints import fingerprint
-from app.plugins.sources import Code, Sources, defining
-from app.plugins.stamps import Stamps, is_edited, take_stamps
+from app.plugins.sources import Code, Sources, Stamps, defining, is_edited, take_stamps
 from optim import registry
 
-Key = tuple[str, str]  # a plug-in's kind and name
 # A module can be mended without an edit, as by installing what it imports.
 RETRY_FAILED_SECONDS = 10
 RETRY_FATAL_SECONDS = 60  # after a hang or a crash, which a busy machine may have caused
 MAX_ERROR_LENGTH = 500
+BUILT_IN: dict[str, Container[str]] = {
+    "model": STANDARD_MODELS,
+    "dataset": STANDARD_DATASETS,
+    "task": STANDARD_TASKS,
+}
+
+
+class Importing(Message):
+    """A child sends this before it runs each of a plug-in's files, which may never return."""
+
+    module: str | None  # None after the last
+    stamps: Stamps
 
 
 class LibraryChangedError(Exception):
@@ -27,7 +39,7 @@ class LibraryChangedError(Exception):
 
 class Plugins:
     def __init__(self, modules: Sequence[str] | None = None, *, lazily: bool = False) -> None:
-        """The configured modules by default. `lazily` leaves their import to `reload`."""
+        """Import these modules, or the configured ones. `lazily` leaves that to `reload`."""
         self.modules = registry.plugin_modules() if modules is None else modules
         self.errors: dict[str, str] = {}  # by module. One that fails offers nothing.
         self.skipped: Mapping[str, str] = {}
@@ -56,7 +68,7 @@ class Plugins:
         skipped: Mapping[str, str] | None = None,
         announce: Callable[[str, Stamps], None] = lambda module, stamps: None,
     ) -> None:
-        """`skipped` has the error of each module that is known to hang or crash.
+        """Import every module afresh, but for the `skipped` ones, which come with their errors.
 
         `announce` is called before each file is run, since that may never return.
         """
@@ -65,7 +77,7 @@ class Plugins:
         importlib.invalidate_caches()
         self.skipped = skipped or {}
         self.errors, self.stamps = dict(self.skipped), {}
-        is_clean = False
+        is_clean = False  # what a failed module registered is removed by starting again
         while not is_clean:
             sources = self._start_afresh()
             is_clean = all(
@@ -86,7 +98,7 @@ class Plugins:
         return self._sources
 
     def _import(self, module: str, sources: Sources, announce: Callable[[Stamps], None]) -> bool:
-        """False if it failed after registering something, which may be half made."""
+        """Import one module. Returns False if it failed after it had registered something."""
         before = origins()
         announce({})
         try:
@@ -116,14 +128,21 @@ class Plugins:
 
 
 def origins() -> dict[Key, str]:
-    """Where each registered plug-in is defined."""
+    """Give the full name of each registered plug-in's class or function."""
     return {
         key: f"{plugin.__module__}.{getattr(plugin, '__qualname__', type(plugin).__name__)}"
         for key, plugin in _registered().items()
     }
 
 
+def is_built_in(kind: str, name: str) -> bool:
+    if kind == "optimizer":
+        return name in registry.recipes() and not registry.recipes()[name].plugin
+    return name in BUILT_IN[kind]
+
+
 def find_clash(earlier: Mapping[Key, str], later: Mapping[Key, str]) -> str | None:
+    """Describe the first name to which two modules give different meanings, if there is one."""
     for (kind, name), origin in later.items():
         if (first := earlier.get((kind, name), origin)) != origin:
             return f"the {kind} {name} is already registered, for {first}"
@@ -133,6 +152,10 @@ def find_clash(earlier: Mapping[Key, str], later: Mapping[Key, str]) -> str | No
 def describe_error(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"[:MAX_ERROR_LENGTH]
     return text.encode(errors="replace").decode()  # a response cannot hold a lone surrogate
+
+
+def describe_hang(seconds: float) -> str:
+    return f"it did not return in {seconds:g} s. Raise OPTBENCH_PLUGIN_SECONDS if it needs longer"
 
 
 def _registered() -> dict[Key, object]:

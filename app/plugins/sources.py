@@ -16,12 +16,23 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from app.plugins.stamps import Stamps, take_stamps
+from app.catalog.listing import file_stamps
 
 # Every job records the versions of these, so they are no part of a plug-in.
 PLATFORM = {"app", "optbench", "optim", "workers", "torch", "numba", "numpy", "__main__"}
 # By name, since a cluster's modules and stacked environments add such folders of their own.
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+Stamps = dict[str, list[int]]  # by path, as JSON can carry them
+
+
+def take_stamps(paths: Iterable[str | Path]) -> Stamps:
+    names = list(map(str, paths))
+    return dict(zip(names, map(list, file_stamps(names)), strict=True))
+
+
+def is_edited(stamps: Stamps) -> bool:
+    return take_stamps(stamps) != stamps
 
 
 class Module(NamedTuple):
@@ -34,18 +45,18 @@ class Module(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        """The entry of `sys.path` under which it lies."""
+        """The entry of `sys.path` that it lies under."""
         depth = self.name.count(".") + self.path.name.startswith("__init__.")
         return self.path.parents[min(depth, len(self.path.parents) - 1)]
 
     @property
     def versions(self) -> tuple[str, ...]:
-        """Those of the installed distributions that it came with, as in `timm 1.0.12`."""
+        """The installed distributions that it came with, as in `timm 1.0.12`."""
         return _versions(self.folder, self.package)
 
 
 class Code(NamedTuple):
-    """All that is behind one plug-in module."""
+    """The files and libraries that one plug-in module uses."""
 
     texts: dict[Path, bytes]  # of the files that a researcher may edit
     stamps: Stamps  # of those files, from before they were read
@@ -116,7 +127,7 @@ class Sources:
             elif module.path not in texts:
                 texts[module.path] = text = self._read(module.path)
                 imported += self._imports[module.path] if has_run else ()
-                # Another's package may name thousands of files that it will never load.
+                # A third party's package may name thousands of files that it will never load.
                 if module.package in self._packages or module.path.parent == module.folder:
                     named += _located(_later_imports(module, text, has_run))
         return Code(texts, {str(path): self._stamps[str(path)] for path in texts}, libraries)
@@ -149,7 +160,7 @@ class Sources:
             self._note(_located(names), by_library=caller not in self._texts)
 
     def _note(self, modules: Iterable[Module], *, by_library: bool) -> None:
-        """What a library imports for itself may differ from call to call, and is left out."""
+        """Record imports, but not those between libraries, which differ from call to call."""
         if self._running and (importer := self._running[-1]):
             self._imports[importer].update(
                 module for module in modules if not by_library or self._is_editable(module)
@@ -174,7 +185,7 @@ def _versions(folder: Path, package: str) -> tuple[str, ...]:
 
 
 def _drop_stale_bytecode(path: Path) -> None:
-    """Python checks bytecode by size and whole seconds, which a quick edit can match."""
+    """Delete outdated bytecode. Python's own check, by size and second, misses a quick edit."""
     with suppress(OSError):
         bytecode = Path(importlib.util.cache_from_source(str(path)))
         if bytecode.stat().st_mtime_ns <= path.stat().st_ctime_ns:
@@ -197,7 +208,7 @@ def _located(names: Iterable[str]) -> Iterator[Module]:
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Unlike `find_spec`, it does not run a submodule's package, which may hang or crash."""
+    """Find a module. Unlike `find_spec`, this does not run its package, which may hang."""
     package, _, last = name.rpartition(".")
     if not package or name in sys.modules:
         return importlib.util.find_spec(name)

@@ -8,30 +8,31 @@ from typing import Any
 from pydantic import ValidationError
 
 from app.errors import FieldError
-from app.jobs.resolving import find_recipe, resolve_keywords
+from app.jobs.resolving import resolve_keywords
 from app.studies.plan import Domain, EntryPlan
 from app.studies.rounds import sample
 from optbench.schema.fields import described, unknown
 from optbench.schema.job import SEARCHABLE, JobSpec, TrainingRequest
 from optbench.schema.ranges import LARGEST, Range
+from optim.registry import Recipe
 
 # How far beyond an open range a search may ever go.
 FARTHEST_DECADES, FARTHEST_WIDTHS = 12, 20
-# These decay an average, which few constructors check. At 1 it would never forget.
+# These are the decay rates of averages. They must stay below 1, which few constructors check.
 AVERAGING = re.compile(r"beta|momentum|rho|alpha|dampening", re.IGNORECASE)
 NEARLY_ONE = 0.99999
 CHECKED_TRIALS = 8
 HALVINGS = 20
 
 
-def find_domains(entry: EntryPlan) -> dict[str, Domain]:
+def find_domains(entry: EntryPlan, recipe: Recipe) -> dict[str, Domain]:
     """Check an entry's ranges, and find how far each may be left."""
     trials = sample(entry.ranges, CHECKED_TRIALS, 0)
     for values in trials:
-        _resolve(entry, values)
+        _resolve(entry, recipe, values)
 
     def spell(path: str, value: Any) -> Any:
-        return _resolve(entry, trials[0] | {path: value})[path]
+        return _resolve(entry, recipe, trials[0] | {path: value})[path]
 
     return {path: _domain(path, each, partial(spell, path)) for path, each in entry.ranges.items()}
 
@@ -60,7 +61,7 @@ def _domain(path: str, searched: Range, spell: Callable[[Any], Any]) -> Domain:
         def at(distance: float) -> float:
             return min(max(searched.at(end + side * distance), floor), ceiling)
 
-        if not searched.open:  # it matters only whether its end is the optimizer's own
+        if not searched.open:  # only find out whether the optimizer's limit is at this end
             return unlimited if accepts(at(1 / (searched.count or 100))) else at(0)
         good, bad = 0.0, FARTHEST_DECADES / d if (d := searched.decades) else FARTHEST_WIDTHS
         if accepts(at(bad)):
@@ -74,11 +75,10 @@ def _domain(path: str, searched: Range, spell: Callable[[Any], Any]) -> Domain:
     return Domain(least=least, most=most, is_float=isinstance(ends[0], float))
 
 
-def _resolve(entry: EntryPlan, values: dict[str, Any]) -> dict[str, Any]:
-    """The values as a job's spec would spell them."""
+def _resolve(entry: EntryPlan, recipe: Recipe, values: dict[str, Any]) -> dict[str, Any]:
+    """Check one trial's values, and return them as a job's spec would spell them."""
     spec = entry.spec_with(values)
     values = values | _check_fields(spec, values.keys() & SEARCHABLE - spec.hyperparameters.keys())
-    recipe = find_recipe(spec.optimizer)
     try:
         canonical = resolve_keywords(recipe, spec.hyperparameters, spec.implementation)
     except FieldError as error:

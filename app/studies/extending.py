@@ -1,4 +1,4 @@
-"""A study gains seeds, trials or optimizers, and takes up what it left undone."""
+"""Adds seeds, trials or optimizers to a study, and queues what it left undone."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from app.boards import board_rows
+from app.catalog import Catalog
 from app.database import tables
 from app.database.backend import Backend
 from app.database.engine import Row
@@ -13,12 +14,13 @@ from app.errors import ConflictError, FieldError
 from app.jobs import job_rows
 from app.jobs.judging import withdraw
 from app.jobs.repeats import Fingerprints, present_fingerprints
+from app.jobs.resolving import find_recipe
 from app.jobs.routing import Router
 from app.jobs.submitting import earlier, identity_of
 from app.plugins.inspected import InspectedPlugins
 from app.studies import study_rows, versions
 from app.studies.plan import EntryPlan, StudyPlan
-from app.studies.planning import Planner, catalog_ranges
+from app.studies.planning import Planner, catalog_ranges, names_in_study
 from app.studies.searches import by_search
 from app.studies.starting import start_study
 from optbench.schema.fields import unknown
@@ -58,30 +60,24 @@ def plan_extension(
         )
     request, earlier = StudyRequest(**before.request), StudyPlan(**before.plan)
     known = len(request.optimizers)
-    with plugins.current() as view:
-        for contender in request.optimizers:
-            view.wait_for("optimizer", contender.name)
-        for spec in earlier.problem_specs():
-            view.wait_for("model", spec.model)
-        with backend.database.read() as connection:
-            present = present_fingerprints(connection, dict(plugins.fingerprints))
-        retuned = _restate(request, earlier, extension)
-        # The old code cannot run on new seeds, so the edited plug-in joins as an entry of its own.
-        # Nor can it have more trials, so then the new code takes its place.
-        is_kept = (extension.trials or request.trials) == request.trials
-        edited = versions.retire_edited(request, earlier, rows, present, retuned) if is_kept else []
-        _grow(request, earlier, extension)
-        asked = [(each.name.lower(), each.label) for each in extension.optimizers]
-        request.optimizers += extension.optimizers
-        request.optimizers += [c for c in edited if (c.name.lower(), c.label) not in asked]
-        on_gpu = earlier.entries[0].spec.device == "cuda"
-        try:
-            planner = Planner(request, backend.settings.data, gpu_is_live=on_gpu)
-            plan = planner.plan(earlier, retuned)
-        except FieldError as error:
-            raise _in_extension(error, known, extension) from None
-        with backend.database.read() as connection:  # now with the added optimizers' too
-            present = present_fingerprints(connection, dict(plugins.fingerprints))
+    added = [("optimizer", contender.name) for contender in extension.optimizers]
+    catalog = plugins.catalog([*names_in_study(request), *added])
+    with backend.database.read() as connection:
+        present = present_fingerprints(connection, catalog.current_fingerprints)
+    retuned = _restate(request, earlier, extension, catalog)
+    # An edited plug-in's old code cannot run on new seeds, so the new code joins as another entry.
+    # With more trials, the new code takes the old entry's place instead.
+    is_kept = (extension.trials or request.trials) == request.trials
+    edited = versions.retire_edited(request, earlier, rows, present, retuned) if is_kept else []
+    _grow(request, earlier, extension)
+    asked = [(each.name.lower(), each.label) for each in extension.optimizers]
+    request.optimizers += extension.optimizers
+    request.optimizers += [c for c in edited if (c.name.lower(), c.label) not in asked]
+    on_gpu = earlier.entries[0].spec.device == "cuda"
+    try:
+        plan = Planner(request, catalog, gpu_is_live=on_gpu).plan(earlier, retuned)
+    except FieldError as error:
+        raise _in_extension(error, known, extension) from None
     # Each new look at results that could be tested is another chance of a false winner.
     seeds = Counter(job.entry for job in rows if job.rung is None and job.summary)
     was_tested = sum(count > 1 for count in seeds.values()) > 1
@@ -107,7 +103,9 @@ def _grow(request: StudyRequest, plan: StudyPlan, extension: Extension) -> None:
             raise FieldError(message, "trials")
 
 
-def _restate(request: StudyRequest, plan: StudyPlan, extension: Extension) -> set[int]:
+def _restate(
+    request: StudyRequest, plan: StudyPlan, extension: Extension, catalog: Catalog
+) -> set[int]:
     """Open the ranges of the entries to retune, and search the rate where it was fixed."""
     if extension.ranges and not extension.retune:
         raise FieldError("name the entries that should search these in `retune`", "ranges")
@@ -120,7 +118,7 @@ def _restate(request: StudyRequest, plan: StudyPlan, extension: Extension) -> se
             raise FieldError(f"{name} is an earlier version, which cannot run again", "retune")
         if not (extension.trials or request.trials):
             raise FieldError("must be at least 1 to retune", "trials")
-        if not (ranges := _opened(entries[name]) | extension.ranges):
+        if not (ranges := _opened(entries[name], catalog) | extension.ranges):
             raise FieldError(
                 f"{name} has no range of its own, so give it one in `ranges`", "retune"
             )
@@ -134,8 +132,9 @@ def _restate(request: StudyRequest, plan: StudyPlan, extension: Extension) -> se
     return {entries[name].contender for name in extension.retune}
 
 
-def _opened(entry: EntryPlan) -> dict[str, Range]:
-    usual = catalog_ranges(entry.spec.optimizer)
+def _opened(entry: EntryPlan, catalog: Catalog) -> dict[str, Range]:
+    """Give an entry's ranges, all open, with the catalog's for a rate that was not."""
+    usual = catalog_ranges(find_recipe(entry.spec.optimizer, catalog))
     ranges = {p: r.model_copy(update={"open": not r.choices}) for p, r in entry.ranges.items()}
     if "lr" in usual and not ("lr" in ranges and ranges["lr"].open):
         ranges["lr"] = usual["lr"]
@@ -149,7 +148,7 @@ def extend_study(
     extension: Extension,
     key: str | None,
 ) -> None:
-    """The last job that it makes holds `key`. One that makes none is harmless to repeat."""
+    """Extend a study once. The last new job stores `key`; with no new job, a repeat is harmless."""
     identity = identity_of(key and f"extension of study {study_id}: {key}", extension)
 
     def is_repeat() -> bool:
@@ -160,7 +159,7 @@ def extend_study(
         return
     try:
         _extend(backend, plugins, study_id, extension, identity)
-    except (ConflictError, FieldError, sa.exc.IntegrityError):  # a twin may have won the race
+    except (ConflictError, FieldError, sa.exc.IntegrityError):  # a repeat may have come first
         if not (key and is_repeat()):
             raise
 
@@ -198,7 +197,7 @@ def _extend(
 
 
 def _in_extension(error: FieldError, known: int, extension: Extension) -> FieldError:
-    """The error of the whole request, at the field of the extension that brought it."""
+    """Move an error in the whole request to the field of the extension that caused it."""
     match error.path:
         case ("optimizers", int(index), *rest) if 0 <= index - known < len(extension.optimizers):
             return FieldError(str(error), "optimizers", index - known, *rest)

@@ -1,14 +1,14 @@
-"""From a study's request to its plan, with every range checked before anything is queued."""
+"""Turns a study's request into its plan, and checks every range before anything is queued."""
 
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from app import catalog
+from app.catalog import Catalog
+from app.catalog.plugins import Key
 from app.errors import FieldError
-from app.jobs.resolving import find_recipe, resolve
+from app.jobs.resolving import find_recipe, names_in, resolve
 from app.studies.domains import find_domains
 from app.studies.plan import EntryPlan, ProblemPlan, StudyPlan
 from optbench.schema.fields import unknown
@@ -29,14 +29,21 @@ from optbench.schema.study import (
     StudyRequest,
 )
 from optbench.schema.study_results import Rung
+from optim.registry import Recipe
 
 SIZES = {"validation_size", "train_size", "steps_per_epoch"}  # whose defaults follow the data
 HALVING_FACTOR = 3
 
 
+def names_in_study(request: StudyRequest) -> list[Key]:
+    """List the names that a catalog must have waited for before it can plan this request."""
+    optimizers = [("optimizer", contender.name) for contender in request.optimizers]
+    return optimizers + names_in(request, *request.problems or ())
+
+
 class Planner:
-    def __init__(self, request: StudyRequest, data_dir: Path, *, gpu_is_live: bool) -> None:
-        self._request, self._data_dir, self._gpu_is_live = request, data_dir, gpu_is_live
+    def __init__(self, request: StudyRequest, catalog: Catalog, *, gpu_is_live: bool) -> None:
+        self._request, self._catalog, self._gpu_is_live = request, catalog, gpu_is_live
         self._overlays: list[dict[str, Any]] = [
             problem.model_dump(exclude_none=True) for problem in request.problems or ()
         ] or [{}]
@@ -72,11 +79,13 @@ class Planner:
         for entry in plan.entries:
             if entry.ranges and not (entry.domains or entry.version):
                 with self._locating(entry.problem, entry.contender):
-                    entry.domains = find_domains(entry)
+                    entry.domains = find_domains(
+                        entry, find_recipe(entry.spec.optimizer, self._catalog)
+                    )
         return plan
 
     def _carry_over(self, earlier: StudyPlan, plan: StudyPlan, retuned: Collection[int]) -> None:
-        """Copy its entries into `plan`, all of them sized for the data as that is now."""
+        """Copy the earlier entries into `plan`, and size them for the data as it is now."""
         request, sizes = self._request, []
         # With a built-in optimizer, since an entry's plug-in may be gone.
         plain = {"optimizer": "sgd", "implementation": "fused", "hyperparameters": {}}
@@ -103,7 +112,7 @@ class Planner:
     def _check_entry_count(self) -> None:
         count = len(self._request.optimizers) * len(self._precisions) * len(self._overlays)
         if count > MAX_STUDY_ENTRIES:
-            factors = "optimizers × precisions" + " × problems" * bool(self._request.problems)
+            factors = "optimizers × precisions" + (" × problems" if self._request.problems else "")
             raise FieldError(f"{count} {factors}; the limit is {MAX_STUDY_ENTRIES}", "optimizers")
 
     def _add_entry(self, plan: StudyPlan, problem: int, contender: int, variant: int) -> None:
@@ -135,7 +144,7 @@ class Planner:
             label=given.label,
             spec=spec,
             ranges=ranges,
-            schedule_free=find_recipe(spec.optimizer).schedule_free,
+            schedule_free=self._catalog.optimizers[spec.optimizer].schedule_free,
         )
 
     def _spec(self, overlay: dict[str, Any], contender: Contender, precision: str) -> JobSpec:
@@ -157,14 +166,14 @@ class Planner:
         if not fields["dataset"]:
             raise FieldError("name a data set, for the study or for each problem", "dataset")
         spec = resolve(
-            JobRequest.model_validate(fields), self._data_dir, gpu_is_live=self._gpu_is_live
+            JobRequest.model_validate(fields), self._catalog, gpu_is_live=self._gpu_is_live
         )
         if spec.device == "any":
             spec.device = "cuda" if self._gpu_is_live else "cpu"
         return spec
 
     def _problem(self, overlay: dict[str, Any], spec: JobSpec) -> ProblemPlan:
-        own = catalog.tasks()[catalog.models()[spec.model].task].objective
+        own = self._catalog.task_of(spec.model).objective
         objective = self._request.objective or own
         if lacking := why_unavailable(objective, own):
             raise FieldError(f"{spec.model} on {spec.dataset}: {lacking}", "objective")
@@ -175,9 +184,9 @@ class Planner:
     def _ranges(
         self, overlay: dict[str, Any], contender: Contender, spec: JobSpec
     ) -> dict[str, Range]:
-        """The optimizer's default ranges, overridden by the study's, a problem's, then its own."""
-        request, recipe = self._request, find_recipe(spec.optimizer)
-        ranges = catalog_ranges(spec.optimizer)
+        """Give the default ranges, overridden by the study, the problem and then the contender."""
+        request, recipe = self._request, self._catalog.optimizers[spec.optimizer]
+        ranges = catalog_ranges(recipe)
         names = *SEARCHABLE, *spec.hyperparameters, *recipe.optional_keywords
         paths = {name.lower(): name for name in names}
         for name, value in spec.hyperparameters.items():
@@ -207,7 +216,7 @@ class Planner:
 
     @contextmanager
     def _locating(self, problem: int, index: int) -> Iterator[None]:
-        """Moves an error in a job's field to the field of the study where that came from."""
+        """Move an error in a job's field to the study's field that the value came from."""
         contender, overlay = self._request.optimizers[index], self._overlays[problem]
         try:
             yield
@@ -232,12 +241,13 @@ class Planner:
 
 
 def usual_spread(trials: int) -> int:
-    """Count the first round's trials: half of them, but two at least, which show a direction."""
+    """Count the first round's trials: half of all, but at least two, to show a direction."""
     return max(math.ceil(trials / 2), min(trials, 2))
 
 
-def catalog_ranges(optimizer: str) -> dict[str, Range]:
-    usual = find_recipe(optimizer).ranges
+def catalog_ranges(recipe: Recipe) -> dict[str, Range]:
+    """Give the ranges that are searched by default. They are open, so a search may leave them."""
+    usual = recipe.ranges
     return {name: Range(low=low, high=high, open=True) for name, (low, high) in usual.items()}
 
 
@@ -252,7 +262,7 @@ def _rungs(trials: int, epochs: int, halving: bool) -> list[Rung]:
 
 
 def _check_distinct_problems(plan: StudyPlan) -> None:
-    """One that is listed twice would count twice in the overall ranking."""
+    """Refuse a problem that is listed twice, since it would count twice in the overall ranking."""
     specs = plan.problem_specs()
     for index, spec in enumerate(specs):
         if spec in specs[:index]:

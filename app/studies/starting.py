@@ -1,6 +1,5 @@
 """Accepts a study, and queues its first jobs."""
 
-from pathlib import Path
 from typing import Any
 
 from app.database import tables
@@ -15,7 +14,7 @@ from app.studies import study_rows
 from app.studies.advancing import carry_on, missing_jobs
 from app.studies.checks import first_checks
 from app.studies.plan import StudyPlan
-from app.studies.planning import Planner
+from app.studies.planning import Planner, names_in_study
 from app.studies.versions import bring_in
 from optbench.schema.study import StudyRequest
 
@@ -23,9 +22,10 @@ from optbench.schema.study import StudyRequest
 def submit_study(
     backend: Backend, plugins: InspectedPlugins, request: StudyRequest, key: str | None
 ) -> int:
-    def resolve(data_dir: Path, *, gpu_is_live: bool) -> tuple[StudyPlan, Fingerprints]:
-        plan = Planner(request, data_dir, gpu_is_live=gpu_is_live).plan()
-        return plan, dict(plugins.fingerprints)
+    def prepare(gpu_is_live: bool) -> tuple[StudyPlan, Fingerprints]:
+        catalog = plugins.catalog(names_in_study(request))
+        plan = Planner(request, catalog, gpu_is_live=gpu_is_live).plan()
+        return plan, catalog.current_fingerprints
 
     def store(
         router: Router, resolved: tuple[StudyPlan, Fingerprints], identity: dict[str, Any]
@@ -37,7 +37,7 @@ def submit_study(
         start_study(backend, router, study_id, request.model_copy(deep=True), plan, present)
         return study_id
 
-    return submit_once(backend, plugins, tables.studies, identity_of(key, request), resolve, store)
+    return submit_once(backend, tables.studies, identity_of(key, request), prepare, store)
 
 
 def start_study(
@@ -48,7 +48,7 @@ def start_study(
     plan: StudyPlan,
     present: Fingerprints,
 ) -> None:
-    """Stores a new or extended plan, and queues what it lacks."""
+    """Store a new or extended plan, and queue the jobs that it lacks."""
     connection = router.connection
     bring_in(connection, study_id, request, plan, present)
     stored = {"request": request.stored(), "plan": plan.model_dump()}

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
@@ -24,13 +23,10 @@ __all__ = [
     "plugin_modules",
     "recipes",
     "register",
-    "stand_ins",
 ]
 
 NAME = re.compile(r"[a-z0-9][a-z0-9._+-]{0,63}")
 _plugins: dict[str, Recipe] = {}
-# For plug-ins whose classes are in another process.
-stand_ins: ContextVar[dict[str, Recipe]] = ContextVar("stand_ins")
 
 
 def _built_in(
@@ -86,8 +82,8 @@ def _built_ins() -> dict[str, Recipe]:
 
 
 def recipes() -> dict[str, Recipe]:
-    """The built-in optimizers and the plug-ins, by lower-case name."""
-    return _built_ins() | _plugins | stand_ins.get({})
+    """Return the built-in optimizers and the registered ones, by lower-case name."""
+    return _built_ins() | _plugins
 
 
 def register(
@@ -110,7 +106,7 @@ def register(
         raise ValueError(f"{name} is a built-in optimizer: register yours under another name")
     rule = rule_behind(optimizer_class)
     taken = _plugins[name].plugin if name in _plugins else None
-    if taken and repr(taken) != repr(rule or optimizer_class):  # a reloaded class may return
+    if taken and repr(taken) != repr(rule or optimizer_class):  # a reload may register it again
         raise ValueError(f"{name} is already registered, for {taken.__qualname__}")
     if rule:
         _plugins[name] = describe_rule(name, rule, ranges, defaults or {})
@@ -131,7 +127,7 @@ def forget_plugins() -> None:
 
 
 def plugin_modules() -> list[str]:
-    """The modules named by OPTBENCH_PLUGINS and the `optbench.plugins` entry points, unimported."""
+    """List the modules in OPTBENCH_PLUGINS and in the `optbench.plugins` entry points."""
     listed = [name.strip() for name in os.environ.get("OPTBENCH_PLUGINS", "").split(",")]
     installed = sorted(point.module for point in metadata.entry_points(group="optbench.plugins"))
     return list(dict.fromkeys(filter(None, listed + installed)))

@@ -140,7 +140,7 @@ def test_ctrl_c_leaves_no_process_and_a_restart_carries_on(home):
         family = psutil.Process(service.pid).children(recursive=True)
         os.killpg(service.pid, signal.SIGINT)
         assert service.wait() == 0
-        assert len(family) == 5  # a worker, its child, and three that inspect the plug-in
+        assert len(family) == 4  # a worker, its child, and two that inspect the plug-in
         wait_until(lambda: all(map(is_gone, family)), timeout=10)
         assert "Traceback" not in cluster.log
 

@@ -74,7 +74,7 @@ def refusal(api, **fields):
     return response.json()["detail"][0]["msg"]
 
 
-def test_stand_ins_equal_what_a_worker_imports(api):
+def test_the_catalog_equals_what_a_worker_imports(api):
     script = """
 import dataclasses, json, sys
 from app.plugins.loader import Plugins
@@ -86,11 +86,10 @@ print(json.dumps([prints, fields]))
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     prints, expected = json.loads(output.splitlines()[-1])
-    plugins = api.service.plugins
-    assert [[key, plugins.fingerprints[tuple(key)]] for key, _ in prints] == prints
-    assert len(prints) == len(plugins.fingerprints) == 8
-    with plugins.current():
-        recipe = registry.recipes()["sound"]
+    catalog = api.service.plugins.catalog(tuple(key) for key, _ in prints)
+    assert catalog.current_fingerprints == {tuple(key): code for key, code in prints}
+    assert len(prints) == 8
+    recipe = catalog.optimizers["sound"]
     for name in {field.name for field in fields(registry.Recipe)} - {"plugin"}:
         assert repr(getattr(recipe, name)) == expected[name]
     assert recipe.plugin and "sound" not in {*sys.modules, *registry.recipes()}
@@ -149,6 +148,17 @@ def test_a_module_that_fails_offers_nothing_until_it_is_mended(api, home, ending
     assert api.submit(optimizer="edited")
 
 
+def test_a_catalog_stays_as_it_was_when_a_module_is_edited(api, home):
+    plugins, key = api.service.plugins, ("optimizer", "edited")
+    (home / "edited.py").write_text(OPTIMIZER)
+    before = plugins.catalog([key])
+    (home / "edited.py").write_text(OPTIMIZER.replace("lr=0.1", "lr=0.2"))
+    after = plugins.catalog([key])
+    assert [each.optimizers["edited"].defaults["lr"] for each in (before, after)] == [0.1, 0.2]
+    assert before.fingerprints[key] != after.fingerprints[key]
+    assert before.optimizers["edited"].resolve({}, "plugin")["lr"] == 0.1
+
+
 def test_two_modules_cannot_give_one_name_two_meanings(api, home):
     (home / "edited.py").write_text(OPTIMIZER.replace("__name__", "'sound'"))
     assert "already registered" in refusal(api, optimizer="edited")
@@ -165,7 +175,7 @@ def test_nobody_else_waits_for_an_import_that_hangs(api, home, monkeypatch):
         process = hanging_process(home)
         assert api.submit() and api.submit(optimizer="sound", dataset="blank")
         assert api.get("/catalog")["plugin_errors"] == {"edited": "it is still being imported"}
-        assert ("optimizer", "edited") not in dict(api.service.plugins.fingerprints)
+        assert ("optimizer", "edited") not in api.service.plugins.catalog().current_fingerprints
         assert not is_gone(process) and not waiting.done()
         (home / "mended").write_text("RATE = 1")
         (home / "mended").replace(home / "helper.py")

@@ -52,7 +52,7 @@ def test_heartbeats_go_on_during_a_sweep_that_never_ends(running):
 def test_an_idle_worker_whose_device_is_lost_does_not_keep_starting_children(running, monkeypatch):
     (api, child), started = running, []
     lost = messages.Failed("the GPU is lost")
-    monkeypatch.setattr(supervisor, "ChildProcess", lambda *_: started.append(1) or Child(lost))
+    monkeypatch.setattr(supervisor, "TrainingProcess", lambda *_: started.append(1) or Child(lost))
     child.answer = lost
     wait_until(lambda: "is lost" in str(api.get("/workers")["workers"][0]["problem"]))
     time.sleep(0.5)

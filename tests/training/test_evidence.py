@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from app.hosting import cgroups
+from app.hosting import machine
 from tests.training.support import DEVICES, Hoarder, plug_in
 from workers.training.machine import heap, instruments
 from workers.training.machine.instruments import subnormal_share
@@ -76,7 +76,7 @@ def test_subnormals_are_told_from_their_neighbours(dtype):
 @pytest.fixture
 def move_proc(monkeypatch):
     def move(folder):
-        for module in instruments, cgroups:
+        for module in instruments, machine:
             monkeypatch.setattr(module, "PROC", folder)
 
     monkeypatch.setattr(instruments, "_cpu_stat_files", instruments._cpu_stat_files.__wrapped__)
@@ -92,7 +92,7 @@ def test_machine_readings_are_differences(
     tmp_path, monkeypatch, move_proc, group, folder, key, unit
 ):
     move_proc(tmp_path / "proc")
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path / "cgroup")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(instruments.os, "sched_getaffinity", lambda _: {0, 2})
 
     def set_counters(seconds):

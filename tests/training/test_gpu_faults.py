@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from app.findings import disturbed
-from app.hosting import nvml
+from app.hosting import gpus
 from workers.child.turns import describe_failure
 from workers.training.errors import ReplayError, blamed_on_replay
 from workers.training.machine import gpu
@@ -64,7 +64,7 @@ def test_an_error_inside_torch_names_the_line_that_called_it():
 def library(monkeypatch):
     """An NVML that has only the functions that a test gives it."""
     functions = SimpleNamespace(NVMLError=pynvml.NVMLError)
-    monkeypatch.setattr(nvml, "pynvml", functions)
+    monkeypatch.setattr(gpus, "pynvml", functions)
     monkeypatch.setattr(gpu, "_handle", lambda device: "handle")
     return functions
 

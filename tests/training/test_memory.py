@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from app.catalog import register_model
-from app.hosting import cgroups
+from app.hosting import machine
 from tests.training.support import noise
-from workers.child_process import ChildProcess
+from workers.child_process import TrainingProcess
 from workers.training import run
 from workers.training.errors import TrainingError
 from workers.training.stepping import memory, rehearsal
@@ -31,8 +31,8 @@ def leave_room(tmp_path, monkeypatch):
         total = (HELD + megabytes * MEGABYTE) / memory.USABLE_SHARE
         (tmp_path / "memory.max").write_text(str(int(total)))
 
-    monkeypatch.setattr(cgroups, "PROC", tmp_path)
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(machine, "PROC", tmp_path)
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "in_use", lambda: HELD)
     monkeypatch.setattr(run, "_rehearsed", {})
     monkeypatch.setattr(memory, "_refusals", {})
@@ -112,9 +112,9 @@ def test_a_device_that_runs_out_blames_the_job_only_if_it_could_never_fit(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux's")
 def test_the_training_process_is_the_first_to_be_killed():
-    child = ChildProcess("cpu", 1)
+    child = TrainingProcess("cpu", 1)
     try:
-        assert Path(f"/proc/{child._process.pid}/oom_score_adj").read_text() == "1000\n"
+        assert Path(f"/proc/{child.pid}/oom_score_adj").read_text() == "1000\n"
     finally:
         child.kill()
 

@@ -1,5 +1,6 @@
 import colorsys
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from app.catalog import ProblemError, check_fit, models
+from app.catalog import Catalog, ProblemError, check_fit, models
 from app.catalog.info import STANDARD_DATASETS, dataset_info
 from tests.training.support import DEVICES, noise
 from workers.training.data.augment import deepobs, standardise_each
 from workers.training.models import ARCHITECTURES
 from workers.training.models.layers import ConvPool
+
+CATALOG = Catalog.of_this_process(Path())
 
 
 def build(model, dataset):
@@ -25,7 +28,7 @@ def build(model, dataset):
 @pytest.mark.parametrize("dataset", ["mnist", "cifar100"])
 def test_every_classifier_fits_the_standard_sets(model, dataset):
     data = STANDARD_DATASETS[dataset]
-    check_fit(model, data, "fp32", 128, 1000)
+    check_fit(CATALOG, model, data, "fp32", 128, 1000)
     images = torch.randn(2, data.channels, data.height, data.width)
     assert build(model, dataset)(images).shape == (2, data.classes)
 
@@ -52,7 +55,9 @@ def test_the_smallest_images_that_are_accepted_train(start, device, model, shape
 )
 def test_what_cannot_train_is_refused(model, side, batch_size):
     with pytest.raises(ProblemError, match=model):
-        check_fit(model, dataset_info("dots", (1, side, side), 2, 9, 9), "fp32", batch_size, 9)
+        check_fit(
+            CATALOG, model, dataset_info("dots", (1, side, side), 2, 9, 9), "fp32", batch_size, 9
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,25 +1,37 @@
-"""The training child: imports torch once, then trains one cohort of jobs after another."""
+"""The child that runs torch. It trains one cohort of jobs after another, or only tries the GPUs.
+
+Slow imports come after `connect`, so that it ends with its parent even during them.
+"""
 
 import logging
 import os
-import sys
-from multiprocessing.connection import Connection
 
-import torch
-
-from app.plugins.loader import Plugins
-from app.settings import configure_logging
-from workers import messages
-from workers.child.link import Link
-from workers.child.plugins import JobPlugins
-from workers.child.turns import Turns, describe_failure
-from workers.training.errors import TrainingError
-from workers.training.machine.gpu import gpu_problem
-from workers.training.run import warm_up
+from app.children import Parent, connect
 
 
-def serve(link: Link, device: str, threads: int) -> None:
-    """Returns after any failure, since that may have left the process in any state."""
+def probe(parent: Parent, devices: list[str]) -> None:
+    from app.hosting.gpus import Probed
+    from workers.training.machine.gpu import gpu_problem
+
+    parent.send(Probed({device: gpu_problem(device) for device in devices}))
+
+
+def train(parent: Parent, device: str, threads: int) -> None:
+    """Answer the supervisor until anything fails, which may leave the process in any state."""
+    import torch
+
+    from app.plugins.loader import Plugins
+    from app.settings import configure_logging
+    from workers import messages
+    from workers.child.link import Link
+    from workers.child.plugins import JobPlugins
+    from workers.child.turns import Turns, describe_failure
+    from workers.training.errors import TrainingError
+    from workers.training.machine.gpu import gpu_problem
+    from workers.training.run import warm_up
+
+    configure_logging(logging.WARNING)
+    link = Link(parent)
     try:
         if device != "cpu" and (problem := gpu_problem(device)):
             raise TrainingError(problem)
@@ -33,7 +45,7 @@ def serve(link: Link, device: str, threads: int) -> None:
                     return
             elif isinstance(message, messages.Recheck):
                 torch.ones(1, device=device).item()  # raises if the GPU is lost
-                plugins.begin_turn(message.fatal_plugins)
+                plugins.begin_turn(message.skipped_modules)
                 link.send(messages.Missing(plugins.missing(message.needs, message.data_dir)))
             elif isinstance(message, messages.Check):
                 every = Plugins()
@@ -43,7 +55,9 @@ def serve(link: Link, device: str, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    configure_logging(logging.WARNING)
-    descriptor, device, threads = sys.argv[1:]
-    serve(Link(Connection(int(descriptor))), device, int(threads))
-    os._exit(1)  # a plug-in's threads must not keep a failed child alive
+    parent, (work, *arguments) = connect()
+    if work == "probe":
+        probe(parent, arguments)
+    else:
+        train(parent, arguments[0], int(arguments[1]))
+    os._exit(1)  # a plug-in's threads must not keep the process alive

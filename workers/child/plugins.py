@@ -1,17 +1,15 @@
-"""The plug-ins as each of the child's turns finds them. Only a job that may use one imports any."""
+"""Imports plug-ins for the child's turns, and only for a job that may use one."""
 
 import logging
 from collections.abc import Container, Iterable
 from pathlib import Path
 
 from app import catalog
-from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS
+from app.catalog.plugins import Key
 from app.identity import latest_version
-from app.plugins.loader import Key, Plugins
-from app.plugins.stamps import Stamps
+from app.plugins.loader import Importing, Plugins, is_built_in
+from app.plugins.sources import Stamps
 from optbench.schema.job import JobSpec
-from optim import registry
-from workers import messages
 from workers.child.link import Link
 
 log = logging.getLogger("optbench")
@@ -27,14 +25,14 @@ class JobPlugins:
         self._plugins = Plugins(lazily=True)
         self._is_reusable = False  # not before the first import, nor after a job has used them
         self._is_current = False
-        self._fatal: dict[str, str] = {}
+        self._skipped: dict[str, str] = {}
 
-    def begin_turn(self, fatal: dict[str, str]) -> None:
-        """Within a turn they are imported at most once, since its jobs run side by side."""
-        self._is_current, self._fatal = False, fatal
+    def begin_turn(self, skipped: dict[str, str]) -> None:
+        """Allow one new import. A turn has no more, since its jobs run side by side."""
+        self._is_current, self._skipped = False, skipped
 
     def missing(self, needs: Iterable[str], data_dir: Path) -> dict[str, str]:
-        """Those that this process lacks, with the reasons. The others are then ready to use."""
+        """Give the reason for each need that is unmet. The others are then ready to use."""
         reasons = {need: self._why_missing(need, data_dir) for need in needs}
         return {need: reason for need, reason in reasons.items() if reason}
 
@@ -44,13 +42,13 @@ class JobPlugins:
         return {key: code for key, code in self._plugins.fingerprints.items() if key in used}
 
     def use(self, spec: JobSpec, superseded: Container[str]) -> dict[str, str]:
-        """The fingerprints of a job that is about to run, and may leave state in their modules."""
+        """Give a job's fingerprints, and note that it may leave state in its plug-ins' modules."""
         if found := self.fingerprints(spec):
             self._is_reusable = False
         return {key[0]: latest_version(*key, code, superseded) for key, code in found.items()}
 
     def blame_on_import(self, error: BaseException) -> BaseException | None:
-        """The syntax error behind this one, if a plug-in imported its file only when called.
+        """Find the syntax error behind this error, in a file that a plug-in imported late.
 
         The supervisor is told, and treats it like any import that ends a child.
         """
@@ -67,19 +65,19 @@ class JobPlugins:
         plugins, known_errors = self._plugins, self._plugins.errors
         if self._is_current or not plugins.modules:
             return
-        if not self._is_reusable or plugins.is_stale or plugins.skipped != self._fatal:
-            plugins.reload(self._fatal, self._announce)
+        if not self._is_reusable or plugins.is_stale or plugins.skipped != self._skipped:
+            plugins.reload(self._skipped, self._announce)
             self._announce(None, {})
             for module, error in plugins.errors.items() - known_errors.items():
                 log.warning("plug-in %s failed to import: %s", module, error)
         self._is_current = self._is_reusable = True
 
     def _announce(self, module: str | None, stamps: Stamps) -> None:
-        self._link.send(messages.Importing(module, stamps))
+        self._link.send(Importing(module, stamps))
 
     def _why_missing(self, need: str, data_dir: Path) -> str | None:
         kind, _, name = need.partition(" ")
-        if _is_built_in(kind, name):
+        if is_built_in(kind, name):
             return None
         self._refresh()
         if (kind, name) in self._plugins.fingerprints:
@@ -92,14 +90,8 @@ class JobPlugins:
         return "; ".join(causes) or "no module in its OPTBENCH_PLUGINS registers it"
 
 
-def _is_built_in(kind: str, name: str) -> bool:
-    if kind == "optimizer":
-        return name in registry.recipes() and not registry.recipes()[name].plugin
-    return name in (STANDARD_MODELS if kind == "model" else STANDARD_DATASETS)
-
-
 def _problem_of_files(name: str, data_dir: Path) -> str | None:
-    """The service could read them, so this copy is absent, or perhaps only half made."""
+    """Say why this machine cannot read a data set that the service could read."""
     for spelling in catalog.dataset_names(data_dir):
         if spelling.lower() == name:
             try:

@@ -52,7 +52,7 @@ class Turns:
     def run(self) -> messages.Finished | messages.Failed:
         try:
             while self._waiting:
-                self._plugins.begin_turn(self._cohort.fatal_plugins)
+                self._plugins.begin_turn(self._cohort.skipped_modules)
                 self._take_turn()
         except ReplayError as error:
             return messages.Failed(str(error), eager_kind=self._kind(self._current))
@@ -74,13 +74,13 @@ class Turns:
     def _fail_alike(
         self, jobs: list[messages.Job], failure: messages.Failed, raised: str
     ) -> messages.Failed:
-        """Or a typing error in a plug-in would cost each of its trials a new process.
+        """Fail the trials that share this error now, to avoid a restart for each.
 
-        A failure may have spoilt this one, so a job that does anything else goes back untrained.
+        The error may have damaged this process, so any other job goes back untrained.
         """
         for job in jobs:
             self._link.send(messages.CannotStart(self._current.id, failure.error, failure.is_own))
-            self._plugins.begin_turn(self._cohort.fatal_plugins)
+            self._plugins.begin_turn(self._cohort.skipped_modules)
             try:
                 self._build(job, beside=[])
             except (Exception, SystemExit) as error:
@@ -100,7 +100,7 @@ class Turns:
                 lane.release_memory()
 
     def _admit(self) -> list[Member]:
-        """The next job and, if it can share the device, the others that can and that fit."""
+        """Build the next job, and the others that can share its device and fit in memory."""
         self._has_begun = False
         first = self._build(self._waiting[0], beside=[])
         self._has_begun = True
@@ -116,7 +116,7 @@ class Turns:
         return members
 
     def _can_join(self, job: messages.Job, first: messages.Job) -> bool:
-        """Whether its whole step is captured, as that of `first` is, and on the same data."""
+        """Tell whether a job's whole step can be replayed, on the data and model of `first`."""
         is_alike = all(job.spec[name] == first.spec[name] for name in ("dataset", "model"))
         recipe = recipes().get(job.spec["optimizer"])
         is_captured = job.spec["implementation"] == "fused" and recipe and recipe.capturable
@@ -126,14 +126,14 @@ class Turns:
         return not is_missing and self._kind(job) not in self._cohort.eager_kinds
 
     def _kind(self, job: messages.Job) -> str:
-        """What is replayed or not as one. An edited plug-in gets a new chance."""
+        """Name the kind of job, for the choice to replay. An edited plug-in is a new kind."""
         spec = JobSpec(**job.spec)
         sources = " ".join(code[:8] for code in self._plugins.fingerprints(spec).values())
         details = f"{spec.implementation} {sources}".strip()
         return f"{spec.model} in {spec.precision} with {spec.optimizer} ({details})"
 
     def _build(self, job: messages.Job, beside: list[Member]) -> Member | None:
-        """None if the job has been stopped or passed over, or need not run."""
+        """Set up a job's run. Returns None if it was stopped, passed over or reused."""
         self._waiting.remove(job)
         self._current, link, cohort = job, self._link, self._cohort
         spec = JobSpec(**job.spec)
@@ -184,7 +184,7 @@ class Turns:
         return None
 
     def _pass_over(self, job_id: int, spec: JobSpec) -> bool:
-        """Reports the first thing that the job needs and this process lacks, if there is any."""
+        """Report the first thing that the job needs and this process lacks, if there is any."""
         needs = needs_of(spec)
         lacks = self._unavailable | self._plugins.missing(needs, self._cohort.data_dir)
         if need := next((need for need in needs if need in lacks), None):
@@ -193,12 +193,12 @@ class Turns:
         return bool(need)
 
     def _advance(self, job: messages.Job, steps: Iterator[bool]) -> bool:
-        """False once the job has ended."""
+        """Train a job until it yields. Returns False once it has ended."""
         self._current = job
         return next(steps, False)
 
     def _train(self, member: Member, sharers: int) -> Iterator[bool]:
-        """Yields wherever another job may have the host."""
+        """Train a job and report on it. Yields wherever another job may take a turn."""
         (job, run, resumed), send = member, self._link.send
         if sharers > 1:
             run.share()
@@ -235,6 +235,7 @@ class Turns:
 
 
 def describe_failure(error: BaseException, job_id: int | None = None) -> messages.Failed:
+    """Say what went wrong, whose fault it is, and whether another try could help."""
     if isinstance(error, TrainingError):
         return messages.Failed(str(error), job_id=job_id, is_own=not isinstance(error, Obstacle))
     if isinstance(error, LibraryChangedError):

@@ -10,7 +10,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from app.catalog import ProblemError, check_fit, models, plugin_of
+from app.catalog import Catalog, ProblemError, check_fit, models, plugin_of
 from app.identity import work
 from app.ranking.summary import Problem
 from optbench.schema.job import JobSpec
@@ -77,7 +77,8 @@ class Run:
             self.data = data or load_dataset(
                 spec.dataset, self.device, data_dir, cache_dir, on_stage, tick
             )
-            check_fit(spec.model, self.data.info, spec.precision, spec.batch_size, spec.train_size)
+            catalog, sizes = Catalog.of_this_process(data_dir), (spec.batch_size, spec.train_size)
+            check_fit(catalog, spec.model, self.data.info, spec.precision, *sizes)
             self.task = task_of(spec.model)(self.data, spec)
         except Obstacle:
             raise

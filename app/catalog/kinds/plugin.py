@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from app.catalog.kinds import DataKind, Tick
-from app.catalog.plugins import describe_plugin, registered
+from app.catalog.plugins import registered
 from optbench.schema.catalog import DatasetInfo
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class PluginData(DataKind):
         return [cls(name, data_dir) for name in registered("dataset")]
 
     def describe(self) -> DatasetInfo:
-        return describe_plugin(self.name)
+        return self.load(lambda: None).describe(self.name)
 
     def load(self, tick: Tick) -> "Arrays":
         from app.catalog.arrays import call_loader

@@ -1,11 +1,11 @@
 """What a request would take, from the same planning that submitting it does."""
 
-from app.jobs.resolving import resolve
+from app.jobs.resolving import names_in, resolve
 from app.jobs.routing import Router
 from app.service import Service
 from app.studies import study_rows
 from app.studies.extending import plan_extension
-from app.studies.planning import Planner
+from app.studies.planning import Planner, names_in_study
 from app.studies.results.reading import count_untaken
 from optbench.schema.job import JobRequest
 from optbench.schema.study import Extension, StudyRequest
@@ -14,15 +14,14 @@ from optbench.views.wording import Json, count
 
 def of_job(service: Service, body: Json) -> str:
     request, on_gpu = JobRequest.model_validate(body), _gpu_is_live(service)
-    with service.plugins.current():
-        spec = resolve(request, service.settings.data, gpu_is_live=on_gpu)
+    spec = resolve(request, service.plugins.catalog(names_in(request)), gpu_is_live=on_gpu)
     return f"One job of {count(spec.epochs, 'epoch')}: {spec.model} on {spec.dataset}."
 
 
 def of_study(service: Service, body: Json) -> str:
     request, on_gpu = StudyRequest.model_validate(body), _gpu_is_live(service)
-    with service.plugins.current():
-        plan = Planner(request, service.settings.data, gpu_is_live=on_gpu).plan()
+    catalog = service.plugins.catalog(names_in_study(request))
+    plan = Planner(request, catalog, gpu_is_live=on_gpu).plan()
     entries = [e for e in plan.entries if not request.optimizers[e.contender].version]
     jobs, seeds = sum(map(plan.count_jobs, entries)), len(entries) * len(plan.seeds)
     parts = f"{count(jobs - seeds, 'tuning trial')} and {count(seeds, 'run')} on fresh seeds"

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from app.catalog import Catalog
 from app.errors import FieldError
 from app.jobs.resolving import resolve
 from app.web.forms.draft import FIELDS, Kind, Texts, rows
@@ -27,13 +27,13 @@ def blank(kind: Kind) -> dict[str, str]:
     return named if kind == "extension" else named | {"problems/0/dataset": "mnist-mini"}
 
 
-def like_job(spec: JobSpec, defaults: Defaults, data_dir: Path) -> dict[str, str]:
+def like_job(spec: JobSpec, defaults: Defaults, catalog: Catalog) -> dict[str, str]:
     """Fill a form like a job. Defaults are blank again, so that they follow a change."""
     fields, usual = spec.model_dump(mode="json"), defaults.get(spec.optimizer, {})
     for name in FILLED_IN:
         fewer = {field: value for field, value in fields.items() if field != name}
         with suppress(FieldError, ValidationError):  # its data or its plug-in may be gone
-            again = resolve(JobRequest(**fewer), data_dir, gpu_is_live=True)
+            again = resolve(JobRequest(**fewer), catalog, gpu_is_live=True)
             fields = fewer if getattr(again, name) == fields[name] else fields
     keywords = {
         name: value

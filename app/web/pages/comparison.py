@@ -32,7 +32,6 @@ from optbench.views.names import Defaults, entry_names
 from optbench.views.numbers import epoch_metrics, own_objective
 from optbench.views.ranking import ranked_table, shown_interval
 from optbench.views.wording import Json
-from optim import registry
 
 DEFAULT_CURVES = 6
 
@@ -65,8 +64,7 @@ class Plotted(NamedTuple):
 
 
 def optimizer_defaults(service: Service) -> Defaults:
-    with service.plugins.current():
-        return {name: recipe.defaults for name, recipe in registry.recipes().items()}
+    return {name: recipe.defaults for name, recipe in service.plugins.catalog().optimizers.items()}
 
 
 def compare(

@@ -9,6 +9,7 @@ from app.catalog.reading import read_catalog
 from app.database.lookups import parse_id
 from app.errors import NotFoundError
 from app.jobs.reading import read_job
+from app.jobs.resolving import names_in
 from app.service import CurrentService, StudyId
 from app.studies import study_rows
 from app.web.briefs import read_briefs
@@ -30,8 +31,8 @@ def new_job_page(request: Request, service: CurrentService, like: str | None = N
     catalog, texts = read_catalog(service.settings, service.plugins), _typed(request, "job")
     if like:
         spec = read_job(service, parse_id("job", like)).spec
-        with service.plugins.current():
-            texts = filling.like_job(spec, defaults_in(catalog.model_dump()), service.settings.data)
+        current = service.plugins.catalog(names_in(spec))
+        texts = filling.like_job(spec, defaults_in(catalog.model_dump()), current)
     return _form(request, "job", texts, catalog, partial(costs.of_job, service), action="/jobs")
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, get_args
 import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request, Response
 
-from app import catalog
 from app.database import lookups, tables
 from app.jobs.job_rows import WAITING
 from app.jobs.queue_order import queue_order
@@ -40,9 +39,8 @@ def jobs_page(
     with service.database.read() as connection:
         summaries = _summaries(connection, page.jobs)
         suggested = {"label": lookups.latest(connection, lookups.OF_JOBS)}
-    with service.plugins.current():
-        suggested["dataset"] = list(catalog.dataset_names(service.settings.data))
-        suggested["model"] = list(catalog.models())
+    catalog = service.plugins.catalog()
+    suggested |= {"dataset": catalog.dataset_names(), "model": list(catalog.models)}
     defaults = optimizer_defaults(service)
     return render(
         request,

@@ -8,7 +8,7 @@ import pynvml
 import torch
 
 import optim
-from app.hosting import nvml
+from app.hosting.gpus import nvml
 from workers.training.errors import first_line
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's release notes
@@ -53,8 +53,8 @@ def _why_unavailable(reason: str) -> str:
     if torch.version.cuda is None:
         return f"{build} is built without CUDA. Install a CUDA build: see {BUILDS}"
     needed = int(torch.version.cuda.partition(".")[0])
-    nvml.call("nvmlInit")
-    supported = (nvml.call("nvmlSystemGetCudaDriverVersion") or 0) // 1000
+    nvml("nvmlInit")
+    supported = (nvml("nvmlSystemGetCudaDriverVersion") or 0) // 1000
     if 0 < supported < needed:
         floor = f" ({OLDEST_DRIVERS[needed]} or later)" if needed in OLDEST_DRIVERS else ""
         return (
@@ -100,12 +100,12 @@ def other_processes(device: torch.device) -> int | None:
 
 def _read(name: str, device: torch.device, *arguments: object) -> Any:
     handle = _handle(device)
-    return None if handle is None else nvml.call(name, handle, *arguments)
+    return None if handle is None else nvml(name, handle, *arguments)
 
 
 @functools.cache
 def _handle(device: torch.device) -> Any:
-    nvml.call("nvmlInit")
+    nvml("nvmlInit")
     # By UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
     uuid = torch.cuda.get_device_properties(device).uuid
-    return nvml.call("nvmlDeviceGetHandleByUUID", f"GPU-{uuid}")
+    return nvml("nvmlDeviceGetHandleByUUID", f"GPU-{uuid}")

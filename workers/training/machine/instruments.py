@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from app.hosting import cgroups
+from app.hosting.machine import cgroup_folders
 from workers.training.cpu.kernels import serial
 from workers.training.machine import gpu
 from workers.training.machine.heap import MemoryGauge
@@ -107,7 +107,7 @@ def _throttled() -> dict[str, float]:
 
 @functools.cache
 def _cpu_stat_files() -> list[Path]:
-    files = (folder / "cpu.stat" for folder in cgroups.own_folders())
+    files = (folder / "cpu.stat" for folder in cgroup_folders())
     return [file for file in files if file.exists()]
 
 
