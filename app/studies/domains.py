@@ -1,4 +1,7 @@
-"""Asks an optimizer which values it accepts, so that no later round of a search is refused."""
+"""Chooses the ranges that an entry searches, and finds how far a search may leave them.
+
+The optimizer is asked in advance which values it accepts, so that no later round is refused.
+"""
 
 import re
 from collections.abc import Callable
@@ -14,6 +17,7 @@ from app.studies.rounds import sample
 from optbench.schema.fields import described, unknown
 from optbench.schema.job import SEARCHABLE, JobSpec, TrainingRequest
 from optbench.schema.ranges import LARGEST, Range
+from optbench.schema.study import Contender, StudyRequest
 from optim.registry import Recipe
 
 # How far beyond an open range a search may ever go.
@@ -23,6 +27,49 @@ AVERAGING = re.compile(r"beta|momentum|rho|alpha|dampening", re.IGNORECASE)
 NEARLY_ONE = 0.99999
 CHECKED_TRIALS = 8
 HALVINGS = 20
+
+
+def catalog_ranges(recipe: Recipe) -> dict[str, Range]:
+    """Give the ranges that are searched by default. They are open, so a search may leave them."""
+    usual = recipe.ranges
+    return {name: Range(low=low, high=high, open=True) for name, (low, high) in usual.items()}
+
+
+def choose_ranges(
+    request: StudyRequest,
+    overlay: dict[str, Any],
+    contender: Contender,
+    spec: JobSpec,
+    recipe: Recipe,
+) -> dict[str, Range]:
+    """Give the default ranges, overridden by the study, the problem and then the contender."""
+    ranges = catalog_ranges(recipe)
+    names = *SEARCHABLE, *spec.hyperparameters, *recipe.optional_keywords
+    paths = {name.lower(): name for name in names}
+    for name, value in spec.hyperparameters.items():
+        if isinstance(value, list):
+            paths |= {f"{name.lower()}.{i}": f"{name}.{i}" for i in range(len(value))}
+    own_fields = contender.model_dump(include=set(SEARCHABLE), exclude_none=True)
+    for keywords, searched in (
+        ([*request.hyperparameters], request.ranges),
+        ([*overlay.get("hyperparameters", ()), *overlay.keys() & SEARCHABLE], {}),
+        ([*contender.hyperparameters, *own_fields], contender.ranges),
+    ):
+        fixed = {name.lower() for name in keywords}
+        ranges = {p: r for p, r in ranges.items() if p.lower().split(".")[0] not in fixed}
+        for path, given in searched.items():
+            if path.lower() not in paths:
+                message = unknown("hyperparameter", path, paths.values())
+                raise FieldError(message, "ranges", path)
+            if path.lower() in fixed:
+                raise FieldError("is also given a fixed value", "ranges", path)
+            if not request.trials:
+                raise FieldError("must be at least 1 to search ranges", "trials")
+            ranges[paths[path.lower()]] = given
+    for path in ranges:
+        if "." in path and path.partition(".")[0] in ranges:
+            raise FieldError("search either the whole list or its items", "ranges", path)
+    return ranges if request.trials else {}
 
 
 def find_domains(entry: EntryPlan, recipe: Recipe) -> dict[str, Domain]:

@@ -19,8 +19,9 @@ from app.jobs.routing import Router
 from app.jobs.submitting import earlier, identity_of
 from app.plugins.inspected import InspectedPlugins
 from app.studies import study_rows, versions
+from app.studies.domains import catalog_ranges
 from app.studies.plan import EntryPlan, StudyPlan
-from app.studies.planning import Planner, catalog_ranges, names_in_study
+from app.studies.planning import Planner, names_in_study
 from app.studies.searches import by_search
 from app.studies.starting import start_study
 from optbench.schema.fields import unknown

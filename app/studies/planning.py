@@ -9,18 +9,15 @@ from app.catalog import Catalog
 from app.catalog.plugins import Key
 from app.errors import FieldError
 from app.jobs.resolving import find_recipe, names_in, resolve
-from app.studies.domains import find_domains
+from app.studies.domains import choose_ranges, find_domains
 from app.studies.plan import EntryPlan, ProblemPlan, StudyPlan
-from optbench.schema.fields import unknown
 from optbench.schema.job import (
     MAX_SEED,
-    SEARCHABLE,
     JobRequest,
     JobSpec,
     TrainingRequest,
 )
 from optbench.schema.measures import why_unavailable
-from optbench.schema.ranges import Range
 from optbench.schema.study import (
     MAX_STUDY_ENTRIES,
     MAX_STUDY_JOBS,
@@ -29,7 +26,6 @@ from optbench.schema.study import (
     StudyRequest,
 )
 from optbench.schema.study_results import Rung
-from optim.registry import Recipe
 
 SIZES = {"validation_size", "train_size", "steps_per_epoch"}  # whose defaults follow the data
 HALVING_FACTOR = 3
@@ -124,7 +120,8 @@ class Planner:
         spec = self._spec(self._overlays[problem], given, self._precisions[variant])
         if problem == len(plan.problems):
             plan.problems.append(self._problem(self._overlays[problem], spec))
-        ranges = self._ranges(self._overlays[problem], given, spec)
+        recipe = self._catalog.optimizers[spec.optimizer]
+        ranges = choose_ranges(self._request, self._overlays[problem], given, spec, recipe)
         if ranges and not spec.validation_size and self._request.objective != "train_loss":
             message = "tuning chooses on validation data: hold some out, or set trials to 0"
             raise FieldError(message, "validation_size")
@@ -144,7 +141,7 @@ class Planner:
             label=given.label,
             spec=spec,
             ranges=ranges,
-            schedule_free=self._catalog.optimizers[spec.optimizer].schedule_free,
+            schedule_free=recipe.schedule_free,
         )
 
     def _spec(self, overlay: dict[str, Any], contender: Contender, precision: str) -> JobSpec:
@@ -181,39 +178,6 @@ class Planner:
         label = overlay.get("label")
         return ProblemPlan(label=label, rungs=rungs, objective=objective, own_objective=own)
 
-    def _ranges(
-        self, overlay: dict[str, Any], contender: Contender, spec: JobSpec
-    ) -> dict[str, Range]:
-        """Give the default ranges, overridden by the study, the problem and then the contender."""
-        request, recipe = self._request, self._catalog.optimizers[spec.optimizer]
-        ranges = catalog_ranges(recipe)
-        names = *SEARCHABLE, *spec.hyperparameters, *recipe.optional_keywords
-        paths = {name.lower(): name for name in names}
-        for name, value in spec.hyperparameters.items():
-            if isinstance(value, list):
-                paths |= {f"{name.lower()}.{i}": f"{name}.{i}" for i in range(len(value))}
-        own_fields = contender.model_dump(include=set(SEARCHABLE), exclude_none=True)
-        for keywords, searched in (
-            ([*request.hyperparameters], request.ranges),
-            ([*overlay.get("hyperparameters", ()), *overlay.keys() & SEARCHABLE], {}),
-            ([*contender.hyperparameters, *own_fields], contender.ranges),
-        ):
-            fixed = {name.lower() for name in keywords}
-            ranges = {p: r for p, r in ranges.items() if p.lower().split(".")[0] not in fixed}
-            for path, given in searched.items():
-                if path.lower() not in paths:
-                    message = unknown("hyperparameter", path, paths.values())
-                    raise FieldError(message, "ranges", path)
-                if path.lower() in fixed:
-                    raise FieldError("is also given a fixed value", "ranges", path)
-                if not request.trials:
-                    raise FieldError("must be at least 1 to search ranges", "trials")
-                ranges[paths[path.lower()]] = given
-        for path in ranges:
-            if "." in path and path.partition(".")[0] in ranges:
-                raise FieldError("search either the whole list or its items", "ranges", path)
-        return ranges if request.trials else {}
-
     @contextmanager
     def _locating(self, problem: int, index: int) -> Iterator[None]:
         """Move an error in a job's field to the study's field that the value came from."""
@@ -243,12 +207,6 @@ class Planner:
 def usual_spread(trials: int) -> int:
     """Count the first round's trials: half of all, but at least two, to show a direction."""
     return max(math.ceil(trials / 2), min(trials, 2))
-
-
-def catalog_ranges(recipe: Recipe) -> dict[str, Range]:
-    """Give the ranges that are searched by default. They are open, so a search may leave them."""
-    usual = recipe.ranges
-    return {name: Range(low=low, high=high, open=True) for name, (low, high) in usual.items()}
 
 
 def _rungs(trials: int, epochs: int, halving: bool) -> list[Rung]:

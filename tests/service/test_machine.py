@@ -1,6 +1,9 @@
+"""How a machine is shared between workers, and what is said of a GPU that fails its trial."""
+
 import pytest
 
 from app.hosting import machine
+from app.hosting.gpus import probe
 from app.hosting.machine import cpu_quota, plan_workers
 
 GIGABYTE = 1 << 30
@@ -61,3 +64,19 @@ def test_a_containers_quota_is_read_in_both_cgroup_versions(tmp_path, files, cor
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert cpu_quota([tmp_path / "child", tmp_path]) == cores
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("raise ImportError('no libcudart')", "failed (ImportError: no libcudart)"),
+        ("import os; os._exit(3)", "failed (its process exited with code 3)"),
+        ("import os; raise SystemExit(os.environ.get('PGPASSWORD', 'no secret'))", "(no secret)"),
+    ],
+)
+def test_a_trial_that_cannot_import_torch_says_why(tmp_path, monkeypatch, source, words):
+    (tmp_path / "torch.py").write_text(source)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PGPASSWORD", "for the database alone")
+    problems = probe(["cuda:0", "cuda:1"])
+    assert list(problems) == ["cuda:0", "cuda:1"] and words in problems["cuda:1"]
