@@ -23,8 +23,8 @@ from app.jobs import job_rows
 from app.jobs.routing import Router
 from app.ranking.summary import SUMMARY
 from app.studies.advancing import carry_on
-from tests.support.processes import OPTBENCH, Cluster
-from tests.support.scripted import Scripted
+from harness.processes import OPTBENCH, Cluster
+from harness.scripted import Scripted
 
 OPTIMIZERS = "adam adamw sgd nadam lamb lion radam rmsprop adamax adagrad".split()  # noqa: SIM905
 STUDIES = {

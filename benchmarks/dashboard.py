@@ -13,11 +13,11 @@ from app.database.tables import jobs
 from app.jobs.routing import Router
 from app.ranking.summary import SUMMARY, summarise
 from app.studies.advancing import carry_on
+from harness.browser import Site, launch
+from harness.scripted import curve, environment
+from harness.studies import BEST, accuracy
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
-from tests.support.scripted import curve, environment
-from tests.support.studies import BEST, accuracy
-from tests.web.browsing import Site, launch
 
 ROUNDS = 3
 SMALL = {"dataset": "mnist-mini", "optimizers": list(BEST), "label": "small"}  # 135 jobs

@@ -19,7 +19,7 @@ from app.findings import diagnose
 from app.findings.series import Floats
 from optbench.schema.measures import Epoch
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "harness/data"
 LENGTHS = (5, 10, 20, 100)
 HEIGHT = 0.3
 ASV_THRESHOLD = 0.05  # its default

@@ -21,8 +21,8 @@ import torch
 
 from app.catalog import models
 from benchmarks import expert, gpu_expert
+from harness.processes import Cluster
 from optbench.schema.job import JobSpec
-from tests.support.processes import Cluster
 from workers.training import process
 from workers.training.run import Run
 

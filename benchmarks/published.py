@@ -9,7 +9,7 @@ from statistics import mean, stdev
 
 import httpx
 
-from tests.support.processes import ENDED, wait_until
+from harness.processes import ENDED, wait_until
 
 # Schneider, Balles and Hennig: test accuracy in percent after epochs 1 and 5, over 10 seeds.
 DEEPOBS = [

@@ -16,9 +16,9 @@ import sqlalchemy as sa
 from app.database import tables
 from app.jobs import job_rows
 from app.ranking.summary import SUMMARY
-from tests.support.postgres import Postgres
-from tests.support.processes import Cluster
-from tests.support.scripted import Scripted
+from harness.postgres import Postgres
+from harness.processes import Cluster
+from harness.scripted import Scripted
 
 EPOCHS = 20
 SEEDS = 5

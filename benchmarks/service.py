@@ -17,8 +17,8 @@ import httpx
 import numpy as np
 import psutil
 
-from tests.support.postgres import Postgres
-from tests.support.processes import Cluster, is_gone, wait_until
+from harness.postgres import Postgres
+from harness.processes import Cluster, is_gone, wait_until
 
 ONE_STEP = {"epochs": 1, "train_size": 128, "validation_size": 0}
 

@@ -11,7 +11,7 @@ import torch
 
 from app.settings import load_settings
 from benchmarks import expert
-from tests.support.processes import ENDED, Cluster, wait_until
+from harness.processes import ENDED, Cluster, wait_until
 
 
 def run_study(cluster, request):

@@ -21,8 +21,8 @@ from optuna import pruners
 from app.settings import load_settings
 from benchmarks import expert
 from benchmarks.throughput import run_study
+from harness.processes import Cluster
 from optim.registry import recipes
-from tests.support.processes import Cluster
 
 OPTIMIZERS = ["momentum", "adam", "nadam"]
 PRUNERS = {

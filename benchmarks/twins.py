@@ -4,111 +4,31 @@ python -m benchmarks.twins surface     # simulated from measured accuracies
 python -m benchmarks.twins budgets     # the same, for other numbers of trials and rounds
 python -m benchmarks.twins looks       # the same, for studies that gain seeds
 python -m benchmarks.twins real        # real studies, on the service at OPTBENCH_URL
-
-`data/tuning-surface.json` has the validation accuracy of the MLP on 1,024 examples of mnist-mini
-after 4 epochs, for three optimizers at 41 rates on 40 seeds.
 """
 
 import argparse
-import json
 import time
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from app.ranking.comparisons import ALPHA, alpha_of_look
-from app.studies.plan import Domain
-from app.studies.rounds import Outcome, Space
-from benchmarks.ranking_simulation import rank_entries
+from harness.simulated_searches import (
+    OVERSHOOTS,
+    USUAL,
+    Design,
+    Entry,
+    ever_apart,
+    simulate_searches,
+    simulated_study,
+)
 from optbench.client.connection import Connection
-from optbench.schema.ranges import Range
 
-SURFACE = json.loads((Path(__file__).parent / "data/tuning-surface.json").read_text())
-RATES, VALIDATION_SIZE = np.log(SURFACE["rates"]), 600
-ROUNDS = (4, 2, 2)
 SHIFTS = (0.01, 0.1, 0.3, 1.25, 10, 100)  # of a twin's range
-USUAL = {"adamw": (5e-5, 5e-2), "rmsprop": (3e-5, 3e-2), "lion": (1e-5, 1e-2), "sgd": (3e-3, 3.0)}
-# The surface has no losses. From these rates on, most real runs rose above their first loss.
-OVERSHOOTS = {"adamw": 0.013, "rmsprop": 0.0018, "lion": 0.013}
-LEARNT = 0.3  # about the accuracy at which their loss had clearly fallen
-# On the surface two more values act as a momentum does, by scaling the rate.
-SCALINGS = {name: Range(low=0.5, high=2.0) for name in ("first", "second")}
 MORE = {
     "rmsprop": {"alpha": {"low": 0.9, "high": 0.999, "scale": "log1m"}, "eps": [1e-9, 1e-6]},
     "adamw": {"betas.0": {"low": 0.5, "high": 0.98, "scale": "log1m"}, "weight_decay": [1e-4, 1.0]},
     "lion": {"betas.0": {"low": 0.5, "high": 0.98, "scale": "log1m"}, "weight_decay": [1e-4, 1.0]},
     "sgd": {"momentum": {"low": 0.1, "high": 0.9, "scale": "log1m"}, "weight_decay": [1e-6, 1e-2]},
 }
-
-
-class Entry(NamedTuple):
-    optimizer: str
-    shift: float = 1  # of its range
-    handicap: float = 0  # accuracy that it loses at every rate
-
-
-class Design(NamedTuple):
-    seeds: int = 5
-    searched: int = 1
-    tuning: str = "each-seed"
-    rounds: tuple[int, ...] = ROUNDS
-
-
-class Result(NamedTuple):
-    apart: float  # the share of studies that rank the two apart
-    gap: float  # the first entry's mean lead
-    at_edge: float  # the share in which the second's verdict is held back
-    accuracy: float  # the first's
-
-
-def outcome(entry: Entry, values: dict[str, float], column: int) -> Outcome:
-    rate = np.prod(list(values.values()))
-    row = SURFACE[entry.optimizer][int(np.abs(RATES - np.log(rate)).argmin())]
-    accuracy = row[column] - entry.handicap
-    return Outcome(values, accuracy, accuracy > LEARNT, rate >= OVERSHOOTS[entry.optimizer])
-
-
-def space_of(entry: Entry, design: Design) -> Space:
-    low, high = (entry.shift * end for end in USUAL[entry.optimizer])
-    ranges = {"lr": Range(low=low, high=high, open=True)}
-    return Space(ranges | (SCALINGS if design.searched == 3 else {}), {"lr": Domain(least=1e-15)})
-
-
-def search(entry: Entry, design: Design, seed: int, column: int) -> list[Outcome]:
-    """Its trials, the best first."""
-    space, tried = space_of(entry, design), []
-    for count in design.rounds:
-        values = space.first_round(count, seed) if not tried else None
-        values = values or space.next_round(tried, count, f"{seed} {len(tried)}")
-        tried += [outcome(entry, each, column) for each in values]
-        tried.sort(key=lambda each: (-each.score, each.values["lr"]))
-    return tried
-
-
-def simulated_study(entries: list[Entry], design: Design, number: int) -> tuple[np.ndarray, bool]:
-    """Accuracies by entry and seed, and whether the last entry ended at an edge."""
-    columns = np.random.default_rng(number).permutation(len(SURFACE["adamw"][0]))
-    scores = np.zeros((len(entries), design.seeds))
-    numbers = range(design.seeds) if design.tuning == "each-seed" else [0]
-    for row, entry in enumerate(entries):
-        searches = [search(entry, design, number * 100 + n, columns[n]) for n in numbers]
-        for seed in range(design.seeds):
-            winner = searches[seed % len(searches)][0]
-            scores[row, seed] = outcome(entry, winner.values, columns[-1 - seed]).score
-    return scores, bool(space_of(entries[-1], design).edges(searches))
-
-
-def is_apart(scores: np.ndarray, alpha: float = ALPHA) -> bool:
-    return rank_entries(scores.tolist(), VALIDATION_SIZE, alpha).standings()[-1].rank != 1
-
-
-def simulate(entries: list[Entry], design: Design, studies: int) -> Result:
-    scores, edges = zip(*(simulated_study(entries, design, n) for n in range(studies)), strict=True)
-    first, second = np.mean(scores, (0, 2))
-    return Result(
-        np.mean([is_apart(each) for each in scores]), first - second, np.mean(edges), first
-    )
 
 
 def print_row(*cells: object) -> None:
@@ -122,7 +42,7 @@ def surface(studies: int) -> None:
     pairs += [[Entry("adamw"), Entry("rmsprop")]]
     pairs += [[Entry("adamw"), Entry("rmsprop", handicap=points / 100)] for points in (1, 2, 4)]
     for pair in pairs:
-        results = [simulate(pair, design, studies) for design in designs]
+        results = [simulate_searches(pair, design, studies) for design in designs]
         cells = (f"{100 * r.apart:.1f} ({100 * r.gap:.2f}), edge {r.at_edge:.1%}" for r in results)
         print_row(*pair, *cells)
 
@@ -132,16 +52,10 @@ def budgets(studies: int) -> None:
     for rounds in (8,), (4, 2), (3, 2, 1), (4, 2, 2), (6, 2, 2, 2):
         twins = [[Entry(name), Entry(name, shift)] for name in OVERSHOOTS for shift in (0.01, 100)]
         apart, gap, edge, accuracy = np.array(
-            [simulate(pair, Design(rounds=rounds), studies) for pair in twins]
+            [simulate_searches(pair, Design(rounds=rounds), studies) for pair in twins]
         ).T
         worst = f"{apart.max():.1%}", f"{100 * abs(gap).max():.2f}", f"{edge.max():.1%}"
         print_row(rounds, f"{accuracy.mean():.2%}", *worst)
-
-
-def ever_apart(scores: np.ndarray, sizes: tuple[int, ...], spends: bool) -> bool:
-    """Whether any look ranks them apart, with the rule for repeated looks or without."""
-    levels = (alpha_of_look(look) if spends else ALPHA for look in range(1, len(sizes) + 1))
-    return any(is_apart(scores[:, :size], level) for size, level in zip(sizes, levels, strict=True))
 
 
 def looks(studies: int) -> None:

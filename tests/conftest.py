@@ -25,7 +25,7 @@ def needs():
 
 @pytest.fixture(scope="session")
 def postgres(needs):
-    from tests.support.postgres import Postgres, find_binaries
+    from harness.postgres import Postgres, find_binaries
 
     needs(find_binaries(), "PostgreSQL")
     with Postgres() as server:
@@ -42,7 +42,7 @@ def database_url(request, tmp_path):
 @pytest.fixture
 def open_api(tmp_path):
     """`open_api(**settings)` is a `Scripted` service, on SQLite unless told otherwise."""
-    from tests.support.scripted import Scripted
+    from harness.scripted import Scripted
 
     opened = []
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import Cluster
+from harness.processes import Cluster
 
 STUDY = {"dataset": "mnist-mini", "epochs": 2, "train_size": 512, "seeds": 1, "reuse": False}
 WAITING = "waiting its turn"

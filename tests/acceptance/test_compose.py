@@ -11,7 +11,7 @@ import pytest
 
 from app.hosting.machine import usable_cores, workers_on
 from app.settings import Settings
-from tests.support.processes import Cluster, is_gone, wait_until
+from harness.processes import Cluster, is_gone, wait_until
 
 ROOT = Path(__file__).parents[2]
 

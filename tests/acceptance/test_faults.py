@@ -1,4 +1,4 @@
-from benchmarks.faults import run_with_faults
+from harness.faults import run_with_faults
 
 
 def test_a_short_fault_run_loses_nothing(request, tmp_path, database_url):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from app.hosting import gpus
-from tests.support.processes import OPTBENCH, Cluster
+from harness.processes import OPTBENCH, Cluster
 
 STUDY = {"dataset": "mnist-mini", "epochs": 2, "train_size": 512, "seeds": 1, "reuse": False}
 on_a_gpu = pytest.mark.skipif(not gpus.visible(), reason="no GPU")

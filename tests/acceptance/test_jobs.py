@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import safetensors.numpy
 
-from tests.support.processes import Cluster
+from harness.processes import Cluster
 
 EDITED = """
 import torch, optim

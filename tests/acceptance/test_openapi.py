@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.processes import Cluster
+from harness.processes import Cluster
 
 CHECKS = [
     "not_a_server_error",

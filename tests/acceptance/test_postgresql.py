@@ -11,8 +11,8 @@ from app.database import migrating, sessions
 from app.database.engine import Database
 from app.database.migrating import ADVISORY_LOCK
 from app.errors import SetupError
-from tests.support.postgres import find_pgbouncer
-from tests.support.processes import Cluster
+from harness.postgres import find_pgbouncer
+from harness.processes import Cluster
 
 
 @pytest.fixture(params=["direct", "session", "transaction"])

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from app.jobs.janitor import kill_if_blocking
-from tests.support.processes import Cluster, is_gone, wait_until
+from harness.processes import Cluster, is_gone, wait_until
 from tests.support.proxy import Proxy
 
 SLOW = {"optimizer": "troubled", "hyperparameters": {"trouble": "dawdle"}}

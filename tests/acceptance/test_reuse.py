@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from tests.support.processes import Cluster
+from harness.processes import Cluster
 
 PLUGIN = """
 import optim, torch

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.processes import Cluster
+from harness.processes import Cluster
 
 PLUGIN = """
 import pathlib, optim, torch, theirs

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from tests.support.processes import Cluster, wait_until
+from harness.processes import Cluster, wait_until
 
 OPTIMIZER = """
 import pathlib, time, torch, optim

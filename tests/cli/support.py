@@ -12,8 +12,8 @@ from typing import NamedTuple
 import uvicorn
 
 from app.hosting.application import create_app
+from harness.processes import wait_until
 from optbench.client import connection
-from tests.support.processes import wait_until
 
 LAUNCHER = (
     "import sys; from optbench.cli import main; from optbench.client import connection; "

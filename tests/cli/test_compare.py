@@ -9,9 +9,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from harness.processes import is_gone, wait_until
 from optbench.client import connection
 from tests.cli.support import Running, play_study, read_until
-from tests.support.processes import is_gone, wait_until
 
 STUDY = {"dataset": "mnist-mini", "epochs": 3, "trials": 0, "seeds": 4}
 

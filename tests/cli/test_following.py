@@ -2,11 +2,11 @@
 
 import signal
 
+from harness.processes import Cluster
+from harness.scripted import curve, environment
 from optbench.cli import following
 from optbench.client import connection
 from tests.cli.support import Running, read_until
-from tests.support.processes import Cluster
-from tests.support.scripted import curve, environment
 
 
 def test_wait_shows_each_epoch_once_across_a_restart(api, service):

@@ -6,9 +6,9 @@ import json
 import pandas as pd
 import pytest
 
+from harness.scripted import curve
 from optbench.client import connection
 from tests.cli.support import stand_in
-from tests.support.scripted import curve
 
 SLOWING = [1.0] * 10 + [3.0] * 10
 

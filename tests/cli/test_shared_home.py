@@ -1,6 +1,6 @@
+from harness.processes import wait_until
 from tests.acceptance.test_waiting import lay_out
 from tests.cli.support import Running
-from tests.support.processes import wait_until
 
 LINE = "--dataset mnist-mini --epochs 1 --trials 0 --seeds 2 --workers 1 --json"
 

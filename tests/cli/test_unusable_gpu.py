@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from app.hosting import gpus
+from harness.processes import OPTBENCH
 from tests.cli.support import Running
-from tests.support.processes import OPTBENCH
 
 ONE_GPU = """
 NVML_CLOCK_SM = 1

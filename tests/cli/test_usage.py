@@ -6,12 +6,12 @@ from importlib.metadata import version
 
 import pytest
 
+from harness.processes import OPTBENCH
 from optbench.cli.application import COMMANDS, build_command
 from optbench.client import connection
 from optbench.schema.job import JobRequest
 from optbench.schema.study import StudyRequest
 from tests.cli.support import stand_in
-from tests.support.processes import OPTBENCH
 
 CLIENT_CALLS = [
     *("submit adam --dataset mnist", "compare adam --dataset mnist", "results 1", "leaderboard"),

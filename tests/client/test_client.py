@@ -13,13 +13,13 @@ import pytest
 from matplotlib.figure import Figure
 
 import optbench
+from harness import studies
+from harness.processes import wait_until
+from harness.scripted import curve
 from optbench.client import connection
 from optbench.errors import StillRunningError, UnreachableError, UnsendableError
 from optbench.schema.job import JobRequest
 from optbench.schema.study import StudyRequest
-from tests.support import studies
-from tests.support.processes import wait_until
-from tests.support.scripted import curve
 
 LABEL = "<b>$a$</b> \x1b 数"
 

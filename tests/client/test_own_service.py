@@ -22,9 +22,9 @@ import optim
 from app.hosting.local_workers import LocalWorkers
 from app.hosting.server import TemporaryService
 from app.jobs.queue_order import queue_order
+from harness.processes import is_gone, wait_until
 from optbench.errors import StartError
 from tests.cli.support import read_until
-from tests.support.processes import is_gone, wait_until
 
 QUICK = {"dataset": "mnist-mini", "epochs": 1, "train_size": 256, "implementation": "torch-loop"}
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "comparing.ipynb"

@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 
 import optbench
+from harness import studies
 from optbench.schema.measures import METRICS
 from optbench.views.charts import MAX_LINES, Chart, Line, Point
 from optbench.views.method import describe_method
 from optbench.views.names import defaults_in
 from optbench.views.render.figures import STYLES, draw
 from optbench.views.report import write_folder
-from tests.support import studies
 from tests.support.loss_runs import loss_study
 
 LABELS = ["_$a^$ 50% \\bad{ & #", "=数据 Ωμέγα 🙂\n\u202e", "W" * 100]

@@ -6,8 +6,8 @@ import re
 import pandas as pd
 import pytest
 
+from harness import studies
 from optbench.schema.job import PROBLEM, RECIPE
-from tests.support import studies
 from tests.web.browsing import run_study
 from tests.web.reading import text
 

@@ -11,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from app.api import leaderboard as route
+from harness.studies import run
 from optbench.schema.measures import METRICS, Epoch
 from optbench.views import numbers, wording
 from optbench.views.ranking import board_tables
@@ -18,7 +19,6 @@ from optbench.views.render.latex import SPELLINGS, to_latex
 from optbench.views.render.markup import to_markdown
 from optbench.views.sheets import boards_sheet, to_csv
 from tests.support.loss_runs import finish_at
-from tests.support.studies import run
 
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", "  =1+1", "\t=1+1", "\r=1+1", 'a;"=1+1', "a\n=1+1"]
 MARKUP = r"a|b *c* _d_ `e` <b>f</b> [g](h) &amp; $x^2$ ~~i~~ #1 50% \input{j} } -- é 数"

@@ -10,7 +10,7 @@ from app.findings import diagnose
 from app.findings.series import best_climb
 from tests.findings.runs import kinds, only, plain
 
-RECORDED = Path(__file__).parents[2] / "benchmarks/data/epoch-seconds.json"
+RECORDED = Path(__file__).parents[2] / "harness/data/epoch-seconds.json"
 
 
 def test_a_gross_slowdown_is_flagged_in_five_epochs():

@@ -12,8 +12,8 @@ from pathlib import Path
 import psycopg
 import sqlalchemy as sa
 
-from tests.support.postgres import find_binaries
-from tests.support.processes import Cluster
+from harness.postgres import find_binaries
+from harness.processes import Cluster
 
 # Comments, psql's own commands, and a setting that servers before version 17 lack.
 NOT_PORTABLE = re.compile(r"^(--|\\(un)?restrict |SET transaction_timeout).*\n", re.MULTILINE)

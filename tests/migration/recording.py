@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
+from harness.postgres import Postgres
+from harness.processes import is_gone, wait_until
 from tests.migration.frozen import cluster_of, execute, freeze
-from tests.support.postgres import Postgres
-from tests.support.processes import is_gone, wait_until
 
 
 def submit(cluster, path, fields, key=None):

@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from app.errors import SetupError
+from harness.scripted import Scripted
 from tests.migration.frozen import execute, thaw
-from tests.support.scripted import Scripted
 
 FORMAT = Path(__file__).with_name("format_0001")
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pytest
 
+from harness.processes import Cluster
 from tests.migration.frozen import cluster_of, thaw
-from tests.support.processes import Cluster
 
 HERE = Path(__file__).parent
 

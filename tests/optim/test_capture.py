@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import optim
+from harness import recording
 from optim import capture
 from tests.optim.oracles import KEYWORDS, give_gradients, parameters
-from tests.support import recording
 
 
 @pytest.fixture

@@ -10,8 +10,14 @@ from scipy import stats
 from app.ranking.comparisons import Comparisons, alpha_of_look
 from app.ranking.order import BLOCK
 from app.ranking.statistics import Sample
-from benchmarks import twins
-from benchmarks.ranking_simulation import rank_entries, simulate
+from harness.simulated_ranks import rank_entries, simulate
+from harness.simulated_searches import (
+    OVERSHOOTS,
+    Design,
+    Entry,
+    ever_apart,
+    simulate_searches,
+)
 
 SEEDED = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -78,24 +84,24 @@ def test_unrelated_entries_do_not_erase_a_clear_gap():
 
 
 def test_a_search_for_each_seed_keeps_twins_together_where_one_search_does_not():
-    pair = [twins.Entry("rmsprop"), twins.Entry("rmsprop", 1.25)]
-    designs = (twins.Design(seeds=10, tuning=how) for how in ("each-seed", "once"))
-    each_seed, once = (twins.simulate(pair, design, 200).apart for design in designs)
+    pair = [Entry("rmsprop"), Entry("rmsprop", 1.25)]
+    designs = (Design(seeds=10, tuning=how) for how in ("each-seed", "once"))
+    each_seed, once = (simulate_searches(pair, design, 200).apart for design in designs)
     assert each_seed <= 0.05 < once
 
 
 @pytest.mark.parametrize("shift", [0.01, 100])
-@pytest.mark.parametrize("optimizer", twins.OVERSHOOTS)
+@pytest.mark.parametrize("optimizer", OVERSHOOTS)
 def test_a_twin_whose_range_is_a_hundred_times_off_ends_level(optimizer, shift):
-    pair = [twins.Entry(optimizer), twins.Entry(optimizer, shift)]
-    found = twins.simulate(pair, twins.Design(), 200)
+    pair = [Entry(optimizer), Entry(optimizer, shift)]
+    found = simulate_searches(pair, Design(), 200)
     assert found.apart <= 0.05 and abs(found.gap) < 0.01 and found.at_edge <= 0.01
 
 
 def test_the_error_rate_holds_over_repeated_looks():
     studies = np.random.default_rng(0).normal(0.9, 0.01, (1000, 2, 20))
     unguarded, guarded = (
-        np.mean([twins.ever_apart(scores, (5, 10, 15, 20), spends) for scores in studies])
+        np.mean([ever_apart(scores, (5, 10, 15, 20), spends) for scores in studies])
         for spends in (False, True)
     )
     assert guarded <= 0.05 < 0.08 < unguarded

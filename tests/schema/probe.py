@@ -6,11 +6,11 @@ from pathlib import Path
 
 import optbench
 from app.identity import work
+from harness.scripted import Scripted
+from harness.studies import run
 from optbench.cli.application import build_command
 from optbench.cli.requests import NESTED
 from optbench.schema.job import JobSpec
-from tests.support.scripted import Scripted
-from tests.support.studies import run
 
 api = Scripted(Path("home").absolute())
 api.finish(api.submit())

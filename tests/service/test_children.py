@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from app.children import Child, Exited
+from harness.processes import is_gone, wait_until
 from tests.support.echo import Parcel, Run, Said
-from tests.support.processes import is_gone, wait_until
 
 ROOT = str(Path(__file__).parents[2])
 SECONDS = 60

@@ -5,7 +5,7 @@ import pytest
 from app.database.queue import Ticket
 from app.jobs.janitor import Janitor
 from app.jobs.job_rows import WAITING
-from tests.support.scripted import WORKER, curve, environment
+from harness.scripted import WORKER, curve, environment
 from workers import cohort
 from workers.lease import LeaseLostError
 

@@ -3,10 +3,10 @@
 import pytest
 
 from app.studies import extending
+from harness.scripted import environment
+from harness.studies import STUDY, play, ranks, run
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
-from tests.support.scripted import environment
-from tests.support.studies import STUDY, play, ranks, run
 
 
 def scores(study):

@@ -4,13 +4,13 @@ import pytest
 
 from app.identity import baseline_key, entry_key, work
 from app.ranking.summary import Problem
+from harness.scripted import environment
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
 from optim import registry
 from optim.registry import recipes
 from optim.registry.plugin_rule import describe_rule
 from optim.rules.muon import MuonWithAdamW
-from tests.support.scripted import environment
 
 STORED = {
     "dataset": "mnist-mini",

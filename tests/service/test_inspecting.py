@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from app.plugins import inspection
+from harness.processes import is_gone, wait_until
+from harness.scripted import Scripted
 from optim import registry
-from tests.support.processes import is_gone, wait_until
-from tests.support.scripted import Scripted
 
 OPTIMIZER = """
 import ctypes, os, sys, time, torch, optim

@@ -1,6 +1,6 @@
 """Eager, replayed and shared times are kept apart."""
 
-from tests.support.scripted import curve, environment
+from harness.scripted import curve, environment
 
 
 def test_eager_and_replayed_times_never_pool(api):

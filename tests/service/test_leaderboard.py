@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.scripted import curve
+from harness.scripted import curve
 
 NOISE = [0.004, -0.003, 0.001, -0.002, 0.0]
 

@@ -9,8 +9,8 @@ from app.database import tables
 from app.database.queue import Ticket
 from app.jobs import checkpoints
 from app.jobs.janitor import Janitor
-from tests.support.processes import wait_until
-from tests.support.scripted import curve, environment
+from harness.processes import wait_until
+from harness.scripted import curve, environment
 from workers.cohort import claim, lost_jobs
 from workers.lease import LeaseLostError
 

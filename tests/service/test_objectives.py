@@ -4,8 +4,8 @@ import math
 
 import pytest
 
+from harness.scripted import environment
 from optbench.schema.measures import Epoch
-from tests.support.scripted import environment
 
 LANGUAGE = {"task": "language", "objective": "val_loss", "classes": 65, "steps_per_epoch": 30}
 TEXT = {"dataset": "shakespeare", "epochs": 3}

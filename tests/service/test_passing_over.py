@@ -3,7 +3,7 @@
 from app.database.queue import Ticket
 from app.jobs.janitor import Janitor
 from app.jobs.job_rows import PARKED
-from tests.support.scripted import WORKER
+from harness.scripted import WORKER
 from workers import cohort, lacks, messages
 
 LACKS = {"optimizer lion": "it is being edited"}

@@ -1,7 +1,7 @@
 import json
 
+from harness.scripted import curve
 from optbench.schema.measures import Epoch, Evidence
-from tests.support.scripted import curve
 
 
 def kinds(results):

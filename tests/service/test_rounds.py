@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from tests.support.scripted import curve, environment
-from tests.support.studies import BEST, STUDY, accuracy, play, run, trials_of
+from harness.scripted import curve, environment
+from harness.studies import BEST, STUDY, accuracy, play, run, trials_of
 
 ONE = {"optimizers": ["adam"], "trials": 8, "seeds": 1}
 

@@ -6,10 +6,10 @@ from statistics import fmean
 
 import pytest
 
+from harness.scripted import curve
+from harness.studies import STUDY, accuracy, play, ranks, run, trials_of
 from optbench.schema.ranges import Range
 from tests.support.loss_runs import finish_at
-from tests.support.scripted import curve
-from tests.support.studies import STUDY, accuracy, play, ranks, run, trials_of
 
 
 def by_search(trials):

@@ -1,8 +1,8 @@
 import pytest
 
 from app.jobs.janitor import Janitor
-from tests.support import studies
-from tests.support.studies import trials_of
+from harness import studies
+from harness.studies import trials_of
 
 STUDY = studies.STUDY | {"tuning": "once"}
 

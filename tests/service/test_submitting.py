@@ -147,7 +147,7 @@ def test_only_an_ended_job_can_be_deleted_and_its_id_is_not_reused(store):
 def test_the_api_works_without_importing_torch(tmp_path):
     script = f"""
 import sys
-from tests.support.scripted import Scripted
+from harness.scripted import Scripted
 api = Scripted({str(tmp_path)!r})
 api.finish(api.submit())
 assert api.get("/catalog")["optimizers"] and api.get("/leaderboard")["boards"]

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
+from harness.studies import STUDY, accuracy, ranks, run
 from tests.support.loss_runs import finish_at
-from tests.support.studies import STUDY, accuracy, ranks, run
 
 SUITE = {
     "optimizers": ["sgd", "adam", "lion"],

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from app.jobs.janitor import Janitor
-from tests.support.processes import wait_until
+from harness.processes import wait_until
 from workers import messages, supervisor
 
 

@@ -6,10 +6,10 @@ import shlex
 
 import pytest
 
+from harness.scripted import curve, environment
+from harness.studies import STUDY, accuracy, play, ranks, run
 from optbench.schema import typed
 from tests.support.loss_runs import finish_at
-from tests.support.scripted import curve, environment
-from tests.support.studies import STUDY, accuracy, play, ranks, run
 
 TUNED = {"trials": 8, "seeds": 5}
 UNTUNED = {"trials": 0, "seeds": 10, "hyperparameters": {"lr": 0.01}}

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.support.scripted import curve
+from harness.scripted import curve
 
 LANGUAGE = {"task": "language", "objective": "val_loss", "classes": 65, "steps_per_epoch": 30}
 

@@ -11,10 +11,10 @@ from torch import nn
 
 import optim
 from app.catalog import register_model
+from harness import gpu_stand_in, recording
 from optbench.schema.job import Precision, Schedule
 from optim.registry import recipes
 from optim.rules import norm
-from tests.support import gpu_stand_in, recording
 from tests.training.support import DEVICES, noise, plug_in, prose, results
 from workers.training.errors import ReplayError
 from workers.training.learning.learner import Learner

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.web.browsing import TIMEOUT_MS, Site, launch
+from harness.browser import TIMEOUT_MS, Site, launch
 
 expect.set_options(timeout=TIMEOUT_MS)
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from app.database.tables import jobs
-from tests.support.studies import STUDY, play, run
+from harness.studies import STUDY, play, run
 from tests.web.browsing import run_study
 from tests.web.reading import figure, text
 
@@ -20,7 +20,7 @@ exec(path.read_text().replace(last, new + last), vars(module))
 from optbench.views.charts.runs import job_chart
 from optbench.views.listings import epochs_table
 from optbench.views.render.figures import draw
-from tests.support.scripted import Scripted, curve
+from harness.scripted import Scripted, curve
 from tests.web.reading import figure, text
 
 api = Scripted(pathlib.Path(sys.argv[1]))

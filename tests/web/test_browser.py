@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.scripted import curve, environment
+from harness.scripted import curve, environment
 from tests.web.browsing import board_of, change_spec, run_study, traces
 
 MARKUP = '<a href="/health">x</a><b>&amp;%{y}$z$\'</script>'

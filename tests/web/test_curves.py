@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from app.boards import curves as view
+from harness.scripted import curve
 from optbench.schema.leaderboard import MAX_CURVES
 from optbench.schema.measures import Epoch
-from tests.support.scripted import curve
 from tests.web.browsing import run_study
 
 

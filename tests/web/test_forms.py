@@ -7,7 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.studies import run
+from harness.studies import run
 from tests.web.browsing import run_study
 from tests.web.reading import source, text
 

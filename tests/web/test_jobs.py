@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from app.jobs.queue_order import queue_order
-from tests.support.processes import Cluster, wait_until
+from harness.processes import Cluster, wait_until
 from tests.web.browsing import traces
 from tests.web.reading import source, text
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.processes import Cluster
+from harness.processes import Cluster
 from tests.web.browsing import traces
 
 TOKEN = "correct-horse-battery-staple"

@@ -7,8 +7,8 @@ import pytest
 
 from app.web.marks import mark_of
 from app.web.rendering import PLOTLY_FOLDER
+from harness.scripted import curve
 from optim import registry
-from tests.support.scripted import curve
 from tests.web.browsing import run_study
 from tests.web.reading import figure, source, text
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.studies import run
+from harness.studies import run
 from tests.web.browsing import run_study, traces
 from tests.web.reading import figure, text
 

@@ -3,6 +3,6 @@
 import sys
 
 if "workers.child" in sys.orig_argv:
-    from tests.support import gpu_stand_in
+    from harness import gpu_stand_in
 
     gpu_stand_in.install()

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
-from tests.support.processes import free_port, is_gone, wait_until
+from harness.processes import free_port, is_gone, wait_until
 
 PASSWORD = "pg-secret-7c1e"
 

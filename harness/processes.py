@@ -11,10 +11,24 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support.caller import Caller
-
 OPTBENCH = str(Path(sys.executable).with_name("optbench"))
 ENDED = ("succeeded", "diverged", "failed", "cancelled")
+
+
+class Caller:
+    epochs = 2
+
+    def get(self, path, **params):
+        return self.http.get(path, params=params or None).raise_for_status().json()
+
+    def post(self, path, body=None):
+        response = self.http.post(path, json=body)
+        assert response.is_success, response.text
+        return response.json()
+
+    def submit(self, **fields):
+        body = {"dataset": "mnist-mini", "optimizer": "adam", "epochs": self.epochs} | fields
+        return self.post("/jobs", body)["id"]
 
 
 def free_port():
@@ -74,7 +88,7 @@ class Cluster(Caller):
 
     def stand_in_for_gpus(self, jobs_that_fit=None):
         """Later workers replay their steps on the CPU, as they would on a GPU."""
-        folders = [Path(__file__).with_name("stand_in_site"), Path(__file__).parents[2]]
+        folders = [Path(__file__).with_name("stand_in_site"), Path(__file__).parents[1]]
         self.env |= {"PYTHONPATH": os.pathsep.join(map(str, folders)), "CUDA_VISIBLE_DEVICES": ""}
         if jobs_that_fit:
             self.env["STAND_IN_JOBS_THAT_FIT"] = str(jobs_that_fit)

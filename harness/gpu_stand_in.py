@@ -6,11 +6,11 @@ import time
 
 import torch
 
+from harness import recording
 from optim import backends, capture
 from optim.backends import cpu as cpu_backend
 from optim.backends import cpu_kernels
 from optim.backends.cuda import CudaBundle
-from tests.support import recording
 from workers.training import cpu, precision
 from workers.training.stepping import lanes
 

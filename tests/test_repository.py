@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and the folders around the product keep apart."""
 
 import re
 from pathlib import Path
@@ -20,3 +20,12 @@ def test_links_lead_to_a_file_and_a_heading(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize(
+    ("folder", "others"),
+    [("tests", "benchmarks"), ("benchmarks", "tests"), ("harness", "tests|benchmarks")],
+)
+def test_tests_and_benchmarks_share_code_only_through_the_harness(folder, others):
+    imports = re.compile(rf"^\s*(from|import) ({others})\b", re.MULTILINE)
+    assert not [file for file in (ROOT / folder).rglob("*.py") if imports.search(file.read_text())]

@@ -7,9 +7,9 @@ from app.hosting.application import create_app
 from app.jobs import job_rows, worker_rows
 from app.service import Service
 from app.settings import Settings
+from harness.processes import Caller
 from optbench.schema.job_results import Environment, Hardware
 from optbench.schema.measures import Epoch, Evidence, Phases
-from tests.support.caller import Caller
 from workers import cohort
 
 WORKER = "scripted"

@@ -1,0 +1,1 @@
+"""Real services, workers, databases and browsers, and simulations, for tests and benchmarks."""
