@@ -66,7 +66,7 @@ class Cluster(Caller):
         token = settings.get("token")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
-        self.processes = []
+        self.command, self.processes = [OPTBENCH], []
         self.device = "cpu"  # of each `worker()`
 
     def __enter__(self):
@@ -97,7 +97,7 @@ class Cluster(Caller):
         """`optbench ARGUMENTS`, in the home folder and a session of its own."""
         with (self.home / "processes.log").open("a") as log:
             process = subprocess.Popen(
-                [OPTBENCH, *map(str, arguments)],
+                [*self.command, *map(str, arguments)],
                 env=self.env | _variables(settings),
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,

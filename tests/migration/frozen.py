@@ -6,6 +6,8 @@ import os
 import re
 import sqlite3
 import subprocess
+import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
@@ -24,6 +26,9 @@ def cluster_of(checkout, home, database_url, **settings):
     cluster = Cluster(home, database_url=database_url, worker_timeout_seconds=600, **settings)
     folders = [Path(__file__).with_name("fixed_site"), checkout]
     cluster.env["PYTHONPATH"] = os.pathsep.join(map(str, folders))
+    project = tomllib.loads((Path(checkout) / "pyproject.toml").read_text())["project"]
+    module, _, main = project["scripts"]["optbench"].partition(":")  # which differs by release
+    cluster.command = [sys.executable, "-P", "-c", f"from {module} import {main}; exit({main}())"]
     return cluster
 
 
