@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo serve test lint
+.PHONY: demo serve quick test lint
 
 demo: .venv/runtime
 	$(BIN)/optbench compare sgd adam muon --dataset mnist-mini --epochs 2 --schedule cosine \
@@ -10,6 +10,14 @@ demo: .venv/runtime
 
 serve: .venv/runtime
 	$(BIN)/optbench serve
+
+QUICK := tests/schema tests/findings tests/ranking tests/exports tests/cli/test_usage.py \
+	$(addprefix tests/service/test_,identity.py leaderboard.py results.py studies.py submitting.py) \
+	tests/web/test_pages.py tests/client/test_client.py tests/training/test_run.py \
+	tests/optim/test_golden.py
+
+quick:
+	$(MAKE) test PYTEST_ARGS="$(QUICK) -k 'not postgresql'"
 
 test: .venv/development
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --timeout 600 $(PYTEST_ARGS)

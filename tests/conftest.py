@@ -1,11 +1,14 @@
 """Fixtures import the service lazily, so that tests/optim runs on a bare GPU machine."""
 
 import os
+import signal
 
 import pytest
 
 # Tests share the cores, where OpenMP's spinning threads would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 REQUIRE_ALL = bool(os.environ.get("REQUIRE_ALL_TESTS"))
 for name in [name for name in os.environ if name.startswith("OPTBENCH_")]:
     del os.environ[name]  # never the developer's own database

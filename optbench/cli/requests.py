@@ -23,7 +23,7 @@ def take_fields(fields: Iterable[Described], options: Json) -> Json:
         if given is not None and given != []:
             with _reading("" if field.name in NESTED else f"--{field.name.replace('_', '-')}"):
                 request[field.name] = _read(field, given)
-    return request
+    return {name: value for name, value in request.items() if value is not None}
 
 
 def check_dataset(request: Json) -> None:

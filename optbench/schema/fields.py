@@ -111,12 +111,12 @@ class Described:
         return self.kind in (str, bool, int, float)
 
     def read(self, text: str) -> Any:
-        """Turn a typed text into one value. Its limits are checked with the whole request."""
+        """Turn a typed text into one value, or None for the default. It checks no limits."""
         if self.kind is str:
             return text
         if self.kind is bool:
             return typed.word(text)
-        if text.lower() == self.about.usual:
+        if (text and text.lower() == self.about.usual) or typed.word(text) is None:
             return None
         number = typed.number(text)
         return int(number) if self.kind is int and number % 1 == 0 else number  # 1e4 examples

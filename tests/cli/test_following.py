@@ -53,13 +53,13 @@ def test_ctrl_c_leaves_the_job_and_says_so(api, service):
 
 
 def test_a_service_that_stays_away_ends_the_wait(run, api, service, monkeypatch, dead_url):
-    stream = following.Client.events
+    stream = following.CommandConnection.events
 
     def move_away(self, *arguments):
         self._http.base_url = dead_url
         return stream(self, *arguments)
 
-    monkeypatch.setattr(following.Client, "events", move_away)
+    monkeypatch.setattr(following.CommandConnection, "events", move_away)
     monkeypatch.setattr(connection, "OUTAGE_SECONDS", 0)
     assert run("results --fail-on-regression", api.submit()).code == 6
 

@@ -31,7 +31,7 @@ NOTEBOOK = Path(__file__).parents[2] / "examples" / "comparing.ipynb"
 
 
 def shielded(url):
-    return f"from optbench import connection; connection.DEFAULT_URL = {url!r}\n"
+    return f"from optbench.client import connection; connection.DEFAULT_URL = {url!r}\n"
 
 
 def answers(url):

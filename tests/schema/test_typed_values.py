@@ -16,7 +16,7 @@ FIELDS = described(JobRequest)
 
 def on_the_command_line(name, text, _):
     if name in FIELDS:
-        return take_fields([FIELDS[name]], {name: text})[name]
+        return take_fields([FIELDS[name]], {name: text}).get(name)
     options = {"lr": None, "hyperparameters": [f"{name}={text}"]}
     return take_fields([FIELDS["hyperparameters"]], options)["hyperparameters"][name]
 
@@ -24,14 +24,14 @@ def on_the_command_line(name, text, _):
 def in_a_form(name, text, _):
     box = name if name in FIELDS else f"optimizers/0/keywords/{name}"
     body = Draft("job", {"optimizers/0/name": "adam", box: text}, {}).body
-    return body.get("hyperparameters", body)[name]
+    return body.get("hyperparameters", body).get(name)
 
 
 def in_a_file(name, text, folder):
     line = f"{name}: {text}"
     (folder / "study.yaml").write_text(line if name in FIELDS else f"hyperparameters:\n  {line}")
     fields = StudyFile(folder / "study.yaml").fields
-    return fields.get("hyperparameters", fields)[name]
+    return fields.get("hyperparameters", fields).get(name)
 
 
 @pytest.mark.parametrize("read", [on_the_command_line, in_a_form, in_a_file])
@@ -53,6 +53,7 @@ def test_every_interface_reads_a_text_alike(read, tmp_path):
         ("label_smoothing", "5%"): 0.05,
         ("seed", "010"): 10,
         ("train_size", "1e3"): 1000,
+        ("train_size", "none"): None,
         ("augment", "none"): "none",
         ("label", "010"): "010",
         ("label", "none"): "none",
