@@ -35,6 +35,7 @@ class Extended(NamedTuple):
     plan: StudyPlan
     present: Fingerprints
     retuned: set[int]  # places among the request's optimizers
+    jobs: list[Row]  # as they were when it was planned
 
     def voided(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
         """Find the jobs that were sized for other data, and those that more tuning replaces."""
@@ -84,7 +85,7 @@ def plan_extension(
     was_tested = sum(count > 1 for count in seeds.values()) > 1
     has_grown = retuned or not is_kept or len(plan.seeds) > len(earlier.seeds)
     plan.looks = earlier.looks + bool(was_tested and has_grown)
-    return Extended(before, request, plan, present, retuned)
+    return Extended(before, request, plan, present, retuned, rows)
 
 
 def _grow(request: StudyRequest, plan: StudyPlan, extension: Extension) -> None:
@@ -173,7 +174,7 @@ def _extend(
     identity: dict[str, Any],
 ) -> None:
     extended = plan_extension(backend, plugins, study_id, extension)
-    before, request, plan, present, _ = extended
+    before, request, plan, present, *_ = extended
     with backend.database.write() as connection:
         study_rows.lock(connection, study_id)
         if study_rows.get(connection, study_id).request != before.request:

@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from app.database.engine import Row
 from app.jobs import job_rows
-from app.ranking.summary import SUMMARY
+from app.ranking.summary import SUMMARY, Summary
 from app.studies.plan import EntryPlan, StudyPlan
 from app.studies.rounds import Outcome, Space, Values
 from optbench.schema.job_results import ACTIVE
@@ -34,6 +35,11 @@ class Search:
     def space(self) -> Space:
         return Space(self.entry.ranges, self.entry.domains)
 
+    @cached_property
+    def runs(self) -> dict[int, Summary]:
+        """Map its finished jobs to their summaries."""
+        return {job.id: SUMMARY.validate_json(job.summary) for job in self.jobs if job.summary}
+
     def at(self, rung: int | None) -> list[Row]:
         """List the trials at one rung or, for None, the runs on fresh seeds."""
         return [job for job in self.jobs if job.rung == rung]
@@ -48,7 +54,7 @@ class Search:
         for job in trials:
             costs, flags = (math.inf, math.inf), (False, True)
             if job.status == "succeeded":
-                run = SUMMARY.validate_json(job.summary)
+                run = self.runs[job.id]
                 score, flags = getattr(run, metric.name), (run.has_learnt, run.overshot)
                 costs = math.inf if score is None else -metric.sign * score, run.val_loss or 0
             if job.status == "succeeded" or is_lost(job):

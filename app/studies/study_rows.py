@@ -2,22 +2,36 @@
 
 from collections import namedtuple
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, cast
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 
 from app.database.engine import Now, Row
 from app.database.tables import jobs, studies
 from app.errors import NotFoundError
 from app.studies.plan import StudyPlan
 
-CODE = jobs.c.environment["fingerprints"].label("code")
+
+class QuickJson(sa.TypeDecorator[Any]):
+    """Reads JSON several times as fast as the json module, since a study may have 10,000 jobs."""
+
+    impl, cache_ok = sa.Text, True
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return value and from_json(value)
+
+
+CODE = sa.cast(jobs.c.environment["fingerprints"], QuickJson).label("code")
 JOB_COLUMNS = (
     *jobs.c["id", "status", "entry", "search", "rung", "trial", "summary", "error", "board_key"],
-    *jobs.c["searched", "own_fault", "reused_from", "started_at", "finished_at"],
-    jobs.c.spec["seed"].label("seed"),
+    *jobs.c["own_fault", "reused_from", "started_at", "finished_at"],
+    sa.cast(jobs.c.searched, QuickJson).label("searched"),
+    sa.cast(jobs.c.spec["seed"], QuickJson).label("seed"),
     CODE,
 )
+# Its fields are much quicker to read than a row's.
 StudyJob = namedtuple("StudyJob", [column.name for column in JOB_COLUMNS])  # type: ignore[misc]
 
 
@@ -51,7 +65,8 @@ def jobs_of(
 ) -> list[Row]:
     """List a study's jobs, oldest first, without checks and those that were set aside."""
     query = sa.select(*JOB_COLUMNS).where(jobs.c.study_id == study_id, jobs.c.search.is_not(None))
-    return sorted(connection.execute(query.where(*conditions)), key=lambda job: job.id)
+    rows = map(StudyJob._make, connection.execute(query.where(*conditions)).all())
+    return cast(list[Row], sorted(rows, key=attrgetter("id")))
 
 
 def set_aside(connection: sa.Connection, job_ids: Sequence[int]) -> None:
@@ -83,8 +98,3 @@ def without_tickets(connection: sa.Connection) -> list[int]:
     queued = sa.exists().where(jobs.c.study_id == studies.c.id, jobs.c.status == "queued")
     query = sa.select(studies.c.id).where(studies.c.status == "running", queued)
     return list(connection.scalars(query.where(~queued.where(jobs.c.ticket > 0))))
-
-
-def study_jobs(connection: sa.Connection, study_id: int) -> list[Row]:
-    """List a study's jobs as named tuples, whose fields are much quicker to read than a row's."""
-    return [cast(Row, StudyJob._make(row)) for row in jobs_of(connection, study_id)]

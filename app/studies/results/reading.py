@@ -22,7 +22,6 @@ from app.studies.results.rankings import RankedProblem, overall
 from app.studies.results.time_left import seconds_left
 from app.studies.results.verdict import Judge, too_few_seeds
 from app.studies.searches import Search, by_search, latest_runs, present_code
-from app.studies.study_rows import study_jobs
 from optbench.schema.job import BOOKKEEPING, JobSpec
 from optbench.schema.job_results import ACTIVE, Environment
 from optbench.schema.leaderboard import Scoring
@@ -68,7 +67,7 @@ class StoredStudy(NamedTuple):
 
 def load_study(backend: Backend, study_id: int) -> StoredStudy:
     with backend.database.read() as connection:
-        study, rows = study_rows.get(connection, study_id), study_jobs(connection, study_id)
+        study, rows = study_rows.get(connection, study_id), study_rows.jobs_of(connection, study_id)
         plan, now = StudyPlan(**study.plan), connection.execute(sa.select(Now())).scalar_one()
         known = {i: _problem(connection, job.id) for i, job in latest_runs(plan, rows).items()}
         waiting = Router(backend, connection).why_study_waits(study_id)
@@ -182,7 +181,7 @@ def _header(study: Row) -> StudyHeader:
 def read_trials(backend: Backend, study_id: int) -> TrialList:
     with backend.database.read() as connection:
         plan = StudyPlan(**study_rows.get(connection, study_id).plan)
-        jobs = study_jobs(connection, study_id)
+        jobs = study_rows.jobs_of(connection, study_id)
     return TrialList(trials=describe_trials(plan, jobs))
 
 

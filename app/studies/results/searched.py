@@ -13,7 +13,7 @@ from app.database import tables
 from app.database.engine import Row
 from app.jobs import job_rows
 from app.ranking.statistics import Sample
-from app.ranking.summary import SUMMARY, Problem
+from app.ranking.summary import Problem
 from app.studies import study_rows
 from app.studies.rounds import Outcome
 from app.studies.searches import Search, by_search, is_lost
@@ -183,8 +183,9 @@ class Searched:
 
     def _scores(self, rows: Sequence[Row]) -> dict[int, float]:
         """Map jobs to scores. One that diverged or failed scores as untrained, or as the worst."""
-        metric, ran = self._metric, [job for job in rows if job.summary]
-        found = {job.id: getattr(SUMMARY.validate_json(job.summary), metric.name) for job in ran}
+        metric = self._metric
+        runs = {job_id: run for search in self._searches for job_id, run in search.runs.items()}
+        found = {job.id: getattr(runs[job.id], metric.name) for job in rows if job.summary}
         scores = {job_id: score for job_id, score in found.items() if score is not None}
         lost = self._problem.untrained_score(metric)
         if metric.unit == "loss":

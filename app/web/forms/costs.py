@@ -3,7 +3,6 @@
 from app.jobs.resolving import names_in, resolve
 from app.jobs.routing import Router
 from app.service import Service
-from app.studies import study_rows
 from app.studies.extending import plan_extension
 from app.studies.planning import Planner, names_in_study
 from app.studies.results.reading import count_untaken
@@ -32,11 +31,8 @@ def of_study(service: Service, body: Json) -> str:
 def of_extension(service: Service, study_id: int, body: Json) -> str:
     extension = Extension.model_validate(body)
     extended = plan_extension(service, service.plugins, study_id, extension)
-    with service.database.read() as connection:
-        rows = study_rows.jobs_of(connection, study_id)
-    voided = {job.id for part in extended.voided(rows) for job in part}
-    rows = [job for job in rows if job.id not in voided]
-    jobs = count_untaken(extended.plan, rows)
+    voided = {job.id for part in extended.voided(extended.jobs) for job in part}
+    jobs = count_untaken(extended.plan, [job for job in extended.jobs if job.id not in voided])
     return f"This takes up to {count(jobs, 'more job')}. What has finished is kept."
 
 
