@@ -15,7 +15,12 @@ from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 
-COMMAND = [sys.executable, "-c", "import sys, app.cli; sys.exit(app.cli.main())", "diagnose"]
+COMMAND = [
+    sys.executable,
+    "-c",
+    "import sys, optbench.cli; sys.exit(optbench.cli.main())",
+    "diagnose",
+]
 
 
 def rows(count: int) -> Iterator[dict[str, float]]:

@@ -97,6 +97,7 @@ def main(argv: list[str] | None = None) -> int:
         context = getattr(error, "ctx", None)
         hint = f" See `{context.command_path} --help`." if context else ""
         problem = error.format_message().replace("Value error, ", "")
-        code, message = ExitCode.USAGE, problem + "." * (problem[-1] not in ".?") + hint
+        stop = "" if problem.endswith((".", "?")) else "."
+        code, message = ExitCode.USAGE, problem + stop + hint
     print(f"optbench: {printable(' '.join(message.split()))}", file=sys.stderr)
     return int(code)

@@ -41,7 +41,10 @@ def catalog(
     if optimizer:
         known = {each["name"]: each for each in found["optimizers"]}
         if optimizer.lower() not in known:
-            raise UsageError(f"unknown optimizer {optimizer!r}; choose from {', '.join(known)}")
+            broken = found["plugin_errors"].items()
+            causes = "".join(f". The plug-in {name} cannot be used: {why}" for name, why in broken)
+            choices = ", ".join(known)
+            raise UsageError(f"unknown optimizer {optimizer!r}; choose from {choices}{causes}")
         found, show = known[optimizer.lower()], show_optimizer
     (terminal.show_json if as_json else show)(found)
 
