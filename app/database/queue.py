@@ -6,6 +6,7 @@ claim nothing.
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -36,7 +37,7 @@ class Ticket(NamedTuple):
 
 class Queue:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._last_put = database, 0.0
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -50,6 +51,9 @@ class Queue:
 
     def put(self, connection: sa.Connection, ticket: Ticket, queue: str, order: int) -> None:
         """Enqueue in the caller's transaction. A lower `order`, from 1, runs first."""
+        # DBOS orders tickets by their millisecond, and PostgreSQL gives equal ones in any order.
+        if not self._database.is_sqlite:
+            time.sleep(max(0, self._last_put + 0.001 - time.monotonic()))
         self._client.enqueue_in_transaction(
             connection,
             {
@@ -61,6 +65,7 @@ class Queue:
             },
             *ticket,
         )
+        self._last_put = time.monotonic()
 
     def taken(self) -> dict[Ticket, str | None]:
         """Map each ticket that has left the queue to the worker that holds it, or else None."""

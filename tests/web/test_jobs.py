@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from app.database.queue import Ticket
 from app.jobs.queue_order import queue_order
 from harness.processes import Cluster, wait_until
 from tests.web.browsing import traces
@@ -112,3 +113,12 @@ def test_a_cancel_that_says_it_tries_again_does(site, open_page):
     page.unroute("**/cancel")
     expect(page.locator(f"#job-{job}")).to_have_count(0)
     assert site.get(f"/jobs/{job}")["status"] == "cancelled"
+
+
+def test_tickets_that_are_issued_together_have_an_order(open_api, postgres):
+    service = open_api(database_url=postgres.new_database()).service
+    with service.database.write() as connection:
+        for number in range(1, 101):
+            service.queue.put(connection, Ticket(number, 1), "cpu", 1)
+        stamps = connection.exec_driver_sql("SELECT created_at FROM dbos.workflow_status").all()
+    assert len(set(stamps)) == 100
