@@ -14,10 +14,8 @@ from app.catalog.plugins import (
 )
 from app.catalog.snapshot import Catalog
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
-from optbench.schema.job import Augment, own_augment
 
 __all__ = [
-    "Augment",
     "Catalog",
     "DatasetInfo",
     "ModelInfo",
@@ -29,7 +27,6 @@ __all__ = [
     "describe_dataset",
     "forget_plugins",
     "models",
-    "own_augment",
     "plugin_of",
     "register_dataset",
     "register_model",

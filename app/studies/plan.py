@@ -11,7 +11,7 @@ from app.digest import digest
 from app.identity import work
 from optbench.schema.job import MAX_SEED, SEARCHABLE, JobSpec
 from optbench.schema.measures import Objective, StudyObjective
-from optbench.schema.names import distinct_names, traits
+from optbench.schema.names import distinct_names, traits, version_of
 from optbench.schema.ranges import LARGEST, Range
 from optbench.schema.study import Tuning
 from optbench.schema.study_results import Rung
@@ -160,7 +160,7 @@ class StudyPlan(BaseModel):
                 name += f" {entry.spec.precision}"
             if version := entry.version:
                 day = datetime.fromtimestamp(version.ran_at, UTC).date()
-                name += f" ({version.fingerprint[:7]} of {day})"
+                name += f" ({version_of(version.fingerprint)[1]} of {day})"
             recipe = registry.recipes().get(entry.spec.optimizer)
             fields = dict(entry.spec) | entry.model_dump(include={"ranges"})
             described.append((name, traits(fields, recipe.defaults if recipe else {})))

@@ -52,7 +52,7 @@ def like_study(request: Json) -> dict[str, str]:
         del fields["precision"]
         fields.setdefault("precisions", [precision])
     texts = _texts(fields, stored.get("problems", [{}]), stored["optimizers"])
-    return texts | _more("more", keyword_texts(stored))
+    return texts | _more("more", _keywords(stored))
 
 
 def inherited(texts: Texts) -> dict[str, str]:
@@ -85,13 +85,13 @@ def _texts(fields: Json, overlays: list[Json], contenders: list[Json]) -> dict[s
         shown = own.keys() & {*ROW_FIELDS, "label"}
         rare = {name: _text(own[name]) for name in own if name in FIELDS["problems"].keys() - shown}
         texts |= {f"{row}/{name}": _text(own[name]) for name in shown}
-        texts |= _more(f"{row}/more", rare | keyword_texts(own))
+        texts |= _more(f"{row}/more", rare | _keywords(own))
     for number, own in enumerate(contenders):
         row = f"optimizers/{number}"
         texts |= {
             f"{row}/{name}": _text(own[name]) for name in own.keys() & FIELDS["optimizers"].keys()
         }
-        for name, text in keyword_texts(own).items():
+        for name, text in _keywords(own).items():
             is_field = name in SEARCHABLE and name in own.get("ranges", ())
             texts[f"{row}/{name}" if is_field else f"{row}/keywords/{name}"] = text
     for name in texts:
@@ -100,7 +100,7 @@ def _texts(fields: Json, overlays: list[Json], contenders: list[Json]) -> dict[s
     return texts
 
 
-def keyword_texts(fields: Json) -> dict[str, str]:
+def _keywords(fields: Json) -> dict[str, str]:
     ranges = {name: Range(**given).model_dump() for name, given in fields.get("ranges", {}).items()}
     fixed = {name: exact(value) for name, value in fields.get("hyperparameters", {}).items()}
     return fixed | {name: span(each) for name, each in ranges.items()}

@@ -107,6 +107,7 @@ def _form(
         known=FIELDS[kind],
         job_fields=FIELDS["job"],
         own_fields=OF_A_CONTENDER,
+        row_fields=filling.ROW_FIELDS,
         next_dataset=next((name for name in BUNDLED if name not in texts.values()), BUNDLED[0]),
         **context,
     )
