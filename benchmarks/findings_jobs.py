@@ -16,8 +16,9 @@ from pydantic import BaseModel
 
 from app.findings import Baseline, diagnose
 from benchmarks import findings_times
+from optbench.schema.findings import Diagnosis
 from optbench.schema.job import JobSpec
-from optbench.schema.job_results import Diagnosis, Environment
+from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
 # The kind, phase and cause that each planted fault must be given.

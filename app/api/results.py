@@ -8,7 +8,8 @@ from app.jobs.reading import read_job, read_results
 from app.logs.posted import LoggedEpochs
 from app.service import CurrentService, JobId
 from optbench.schema.fields import IgnoreCase
-from optbench.schema.job_results import Diagnosis, Results
+from optbench.schema.findings import Diagnosis
+from optbench.schema.job_results import Results
 from optbench.views.sheets import epochs_sheet, to_csv
 
 router = APIRouter(tags=["results"])

@@ -4,6 +4,6 @@ from app.findings.baseline import Baseline
 from app.findings.curves import LogFacts
 from app.findings.diagnosis import diagnose
 from app.findings.timings import disturbed
-from optbench.schema.job_results import Diagnosis, Finding
+from optbench.schema.findings import Diagnosis, Finding
 
 __all__ = ["Baseline", "Diagnosis", "Finding", "LogFacts", "diagnose", "disturbed"]

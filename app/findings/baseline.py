@@ -11,8 +11,9 @@ from app.findings.phases import lagging_phase, slowest_phase
 from app.findings.series import Series, jitter, last_stretch, median, series
 from app.findings.timings import BUSY, Pace, Timings
 from app.findings.wording import Report, against, apart, figure
+from optbench.schema.findings import Finding
 from optbench.schema.job import BOOKKEEPING, JobSpec
-from optbench.schema.job_results import Environment, Finding
+from optbench.schema.job_results import Environment
 from optbench.schema.measures import METRICS, ON_TEST, Epoch
 
 SHARED_EPOCHS = 2  # the fewest timed epochs that both runs must have

@@ -4,7 +4,7 @@ from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, ending, recent
 from app.findings.guessing import EVEN_ACCURACY, LOW_ACCURACY
 from app.findings.series import Series, last_stretch
 from app.findings.wording import apart, figure
-from optbench.schema.job_results import Finding
+from optbench.schema.findings import Finding
 
 STABILISE = "Lower the learning rate, add warm-up, or clip gradients with max_grad_norm."
 # Above 1e6 a classifier has exploded, even if its loss is summed over an epoch; above 1e3 if its

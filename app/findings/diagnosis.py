@@ -11,8 +11,9 @@ from app.findings.guessing_report import no_better_than_guessing
 from app.findings.series import ENOUGH_EPOCHS, Floats, best_climb, column, last_stretch
 from app.findings.slowdown import slowdown
 from app.findings.wording import Report, figure
+from optbench.schema.findings import Diagnosis, Finding
 from optbench.schema.job import JobSpec
-from optbench.schema.job_results import Diagnosis, Environment, Finding
+from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
 SHARED_NOTE = "Speed was not judged: the trial shared its GPU with others."

@@ -10,7 +10,7 @@ from app.findings.dead import EXPLODED_IF_STUCK, STABILISE
 from app.findings.guessing import classes_at, guessing
 from app.findings.series import Series, jitter, last_stretch
 from app.findings.wording import figure
-from optbench.schema.job_results import Finding
+from optbench.schema.findings import Finding
 
 EITHER_WAY = (
     "The learning rate is too low to move the weights, or so high that it killed the units; "

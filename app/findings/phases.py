@@ -12,7 +12,7 @@ import numpy as np
 
 from app.findings.series import Floats, Rise, despike, find_rise, median
 from app.findings.timings import BUSY, Pace, Timings
-from optbench.schema.job_results import Cause, Phase
+from optbench.schema.findings import Cause, Phase
 
 # Each pair is the factor by which a phase must fall behind the others, and the share of the epoch
 # that this must cost.

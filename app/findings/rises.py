@@ -5,7 +5,7 @@ import numpy as np
 from app.findings.curves import LASTING_EPOCHS, Curves
 from app.findings.series import Floats, Series, despike, jitter, last_stretch, median
 from app.findings.wording import apart, figure
-from optbench.schema.job_results import Finding
+from optbench.schema.findings import Finding
 
 REGULARISE = "weight decay or more data"
 

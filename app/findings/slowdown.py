@@ -18,7 +18,7 @@ from app.findings.series import ENOUGH_EPOCHS, Rise, despike, find_rise, median
 from app.findings.slowdown_report import epoch_finding, lag_finding, passing_note, pause_finding
 from app.findings.timings import Pace, Timings, spoiled
 from app.findings.wording import Report
-from optbench.schema.job_results import Cause, Finding
+from optbench.schema.findings import Cause, Finding
 from optbench.schema.measures import Epoch
 
 

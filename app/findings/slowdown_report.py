@@ -9,7 +9,7 @@ from app.findings.phases import Lag, others_ratio
 from app.findings.series import SMALLEST_RISE, Rise, despike, median
 from app.findings.timings import Timings
 from app.findings.wording import against, figure, written
-from optbench.schema.job_results import Blame, Cause, Finding, Phase
+from optbench.schema.findings import Blame, Cause, Finding, Phase
 
 ADVICE: dict[tuple[Blame, Cause], str] = {
     ("run", "subnormals"): (

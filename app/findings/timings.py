@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 
 from app.findings.series import LARGEST, Floats, Rise, column, median
-from optbench.schema.job_results import Phase
+from optbench.schema.findings import Phase
 from optbench.schema.measures import Epoch
 
 PHASES: tuple[Phase, ...] = get_args(Phase)

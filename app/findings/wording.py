@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from optbench.schema.job_results import Finding
+from optbench.schema.findings import Finding
 
 # A detector yields its findings, and a string for each thing that it could not judge.
 Report = Iterator[Finding | str]

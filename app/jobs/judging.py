@@ -14,8 +14,9 @@ from app.jobs import checkpoints, job_rows
 from app.jobs.repeats import settle_version
 from app.ranking.summary import SUMMARY, Problem, summarise, summarise_failure
 from app.studies import study_rows
+from optbench.schema.findings import Diagnosis
 from optbench.schema.job import JobSpec
-from optbench.schema.job_results import ACTIVE, Diagnosis, Environment
+from optbench.schema.job_results import ACTIVE, Environment
 from optbench.schema.measures import Epoch
 
 DEFAULT_BASELINES = 5

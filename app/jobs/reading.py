@@ -16,15 +16,9 @@ from app.jobs import checkpoints, job_rows, worker_rows
 from app.jobs.judging import default_baselines, judge
 from app.jobs.routing import Router
 from optbench.schema.catalog import Worker, WorkerList
+from optbench.schema.findings import Diagnosis
 from optbench.schema.job import JobSpec
-from optbench.schema.job_results import (
-    Diagnosis,
-    Environment,
-    Job,
-    JobFilter,
-    JobList,
-    Results,
-)
+from optbench.schema.job_results import Environment, Job, JobFilter, JobList, Results
 
 
 def describe(backend: Backend, connection: sa.Connection, rows: Sequence[Row]) -> list[Job]:

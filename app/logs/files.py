@@ -18,7 +18,7 @@ from app.logs.gathering import Gathering, Unit
 from app.logs.names import Role, meaning_of, split_of, words_of
 from app.logs.posted import LoggedEpochs
 from app.logs.table import LogError, Table
-from optbench.schema.job_results import Diagnosis
+from optbench.schema.findings import Diagnosis
 
 MAX_BYTES = 256 << 20
 MAX_UPLOAD_BYTES = 64 << 20  # on the dashboard, where the service reads it

@@ -15,7 +15,7 @@ from app.logs.epochs import (
     separate_totals,
     time_resolution,
 )
-from optbench.schema.job_results import Diagnosis
+from optbench.schema.findings import Diagnosis
 
 
 class LoggedEpochs(BaseModel):

@@ -12,8 +12,9 @@ from pydantic import Field, TypeAdapter
 from app.digest import digest
 from app.findings import disturbed
 from app.identity import entry_key, significant
+from optbench.schema.findings import Finding
 from optbench.schema.job import JobSpec, StoredProblem
-from optbench.schema.job_results import Environment, Finding, guessing_loss
+from optbench.schema.job_results import Environment, guessing_loss
 from optbench.schema.measures import METRICS, Epoch, EpochMetric, Metric, Objective
 
 LEAST_LEARNT = 0.03  # a run has learnt once it is this far from guessing to a perfect score

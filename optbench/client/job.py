@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from optbench.schema.job_results import Finding
+    from optbench.schema.findings import Finding
     from optbench.schema.measures import Epoch
     from optbench.views.sheets import Sheet
     from optbench.views.table import Table

@@ -17,7 +17,8 @@ from app.web import messages
 from app.web.pages.comparison import optimizer_defaults
 from app.web.rendering import PageRoute, render
 from optbench.schema.fields import MAX_PAGE_SIZE, Paging
-from optbench.schema.job_results import Job, JobFilter, Kind, Status
+from optbench.schema.findings import Kind
+from optbench.schema.job_results import Job, JobFilter, Status
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 table = tables.jobs
