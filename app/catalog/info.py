@@ -25,25 +25,44 @@ STANDARD_MODELS = {
     info.name: info
     for info in (
         ModelInfo(name="logreg", description="Multinomial logistic regression."),
-        ModelInfo(name="mlp", description="Dense layers of 256 and 128 units with ReLU."),
-        ModelInfo(name="2c2d", description="DeepOBS's two convolutions and two dense layers."),
+        ModelInfo(
+            name="mlp",
+            description="Dense layers of 256 and 128 units with ReLU.",
+            options={"width": 256, "depth": 2},
+        ),
+        ModelInfo(
+            name="2c2d",
+            description="DeepOBS's two convolutions and two dense layers.",
+            options={"width": 32},
+        ),
         ModelInfo(
             name="3c3d",
             description="DeepOBS's three convolutions and three dense layers, augmented.",
             augment=own_augment("3c3d"),
+            options={"width": 64},
         ),
-        ModelInfo(name="resnet18", description="ResNet-18 with a 3×3 stem for 32-pixel images."),
-        ModelInfo(name="vit", description="A vision transformer of 4 layers and width 64."),
+        ModelInfo(
+            name="resnet18",
+            description="ResNet-18 with a 3×3 stem for 32-pixel images.",
+            options={"width": 64, "depth": 2},
+        ),
+        ModelInfo(
+            name="vit",
+            description="A vision transformer of 4 layers and width 64.",
+            options={"width": 64, "depth": 4, "heads": 4},
+        ),
         ModelInfo(
             name="autoencoder",
             description="A convolutional autoencoder with a code of 16 numbers.",
             task="reconstruction",
+            options={"width": 16},
         ),
         ModelInfo(
             name="gpt-mini",
             description="A transformer of 2 layers and width 48, for a quick study on a CPU.",
             task="language",
             context=16,
+            options={"width": 48, "depth": 2, "heads": 3, "context": 16},
             steps_per_epoch=30,
         ),
         ModelInfo(
@@ -51,6 +70,7 @@ STANDARD_MODELS = {
             description="nanoGPT's size for a CPU: 4 layers of width 128.",
             task="language",
             context=64,
+            options={"width": 128, "depth": 4, "heads": 4, "context": 64},
         ),
     )
 }

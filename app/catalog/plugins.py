@@ -1,12 +1,14 @@
 """The models, data sets and tasks that plug-in modules have registered in this process."""
 
 import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, get_args
 
 from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS, ProblemError
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.catalog import ModelInfo, TaskInfo
 
 Kind = Literal["model", "dataset", "task"]
 Key = tuple[str, str]  # a plug-in's kind, which may also be "optimizer", and its name
@@ -19,7 +21,7 @@ _tasks: dict[str, TaskInfo] = {}
 
 def register_model(
     name: str,
-    factory: Callable[[DatasetInfo], Any],
+    factory: Callable[..., Any],
     *,
     task: str = "classification",
     context: int = DEFAULT_CONTEXT,
@@ -27,6 +29,7 @@ def register_model(
 ) -> None:
     """Add a model. `factory(dataset_info)` returns a torch module that suits the `task`.
 
+    The factory's other keywords are the model's options, which a job sets in `model_options`.
     A model of text reads `context` characters. A `capturable` one keeps no state in Python and
     reads no values, so a GPU may replay it.
     """
@@ -45,6 +48,7 @@ def register_model(
         task=known.name,
         context=context if known.data == "text" else None,
         capturable=capturable,
+        **_options_of(factory),
     )
 
 
@@ -87,6 +91,21 @@ def models() -> dict[str, ModelInfo]:
 
 def tasks() -> dict[str, TaskInfo]:
     return STANDARD_TASKS | _tasks
+
+
+def _options_of(factory: Callable[..., Any]) -> dict[str, Any]:
+    """Read a factory's keywords from its signature, as fields of `ModelInfo`."""
+    parameters = list(inspect.signature(factory).parameters.values())[1:]
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    options = {}
+    for each in named:
+        with suppress(TypeError, ValueError):  # a default that is code is no job's to set
+            options[each.name] = json.loads(json.dumps(each.default, allow_nan=False))
+    return {
+        "options": options,
+        "required_options": [each.name for each in named if each.default is each.empty],
+        "takes_any_option": any(p.kind is p.VAR_KEYWORD for p in parameters),
+    }
 
 
 def _first_line(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from app.catalog import Catalog, ProblemError, check_fit, count_examples
+from app.catalog.options import resolve_options, with_options
 from app.catalog.plugins import Key
 from app.errors import FieldError
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
@@ -33,7 +34,15 @@ def resolve(request: JobRequest, catalog: Catalog, *, gpu_is_live: bool) -> JobS
         check_fit(catalog, model, dataset, request.precision, request.batch_size, train_size)
     except ProblemError as error:
         raise FieldError(str(error), "model") from None
-    info = catalog.models[model]
+    try:
+        options = resolve_options(catalog.models[model], request.model_options, dataset)
+    except ProblemError as error:
+        raise FieldError(str(error), "model_options") from None
+    info = with_options(catalog.models[model], options)
+    if info.context and train_size <= info.context:
+        raise FieldError(f"context must be below train_size, {train_size}", "model_options")
+    if request.predict is not None:
+        raise FieldError(f"only a table has columns, and {dataset.name} is not one", "predict")
     _check_task(request, catalog.task_of(model), validation_size)
     # -0.0 would start a board or an entry of its own.
     given = {name: value + 0.0 if isinstance(value, float) else value for name, value in request}
@@ -42,6 +51,7 @@ def resolve(request: JobRequest, catalog: Catalog, *, gpu_is_live: bool) -> JobS
         "steps_per_epoch": _steps_per_epoch(request, info, train_size),
         "dataset": dataset.name,
         "model": model,
+        "model_options": options,
         "optimizer": recipe.name,
         "hyperparameters": resolve_keywords(recipe, request.hyperparameters, implementation),
         "implementation": implementation,

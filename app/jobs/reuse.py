@@ -60,9 +60,11 @@ def _can_stand_in(run: Row, job: Row, trusted: Container[int]) -> bool:
     is_partial = Environment(**run.environment).launch == "shared" or (
         run.rung is not None and run.status == "diverged"
     )
-    lacks_weights = JobSpec(**job.spec).keep_weights > JobSpec(**run.spec).keep_weights
+    wanted, stored = JobSpec(**job.spec), JobSpec(**run.spec)
+    lacks_weights = wanted.keep_weights > stored.keep_weights
+    lacks_trace = wanted.trace_every not in (None, stored.trace_every)
     may_be_stale = users_code(run.environment["fingerprints"]) and run.study_id not in trusted
-    return not ((job.rung is None and is_partial) or lacks_weights or may_be_stale)
+    return not ((job.rung is None and is_partial) or lacks_weights or lacks_trace or may_be_stale)
 
 
 def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:

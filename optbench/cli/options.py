@@ -102,6 +102,8 @@ def _options(field: "Described") -> Iterator[tuple[str, Any]]:
         yield "lr", Annotated[str | None, option("Short for --set lr=X.", metavar="X")]
     if field.name in NESTED:
         yield field.name, Annotated[texts, NESTED[field.name]]
+    elif field.is_mapping:
+        yield field.name, Annotated[texts, option(_help(field), flag, metavar="NAME=VALUE")]
     elif field.kind is bool:
         flag += f"/--no-{flag[2:]}" if field.default else ""
         yield field.name, Annotated[bool | None, option(_help(field), flag)]
@@ -122,11 +124,11 @@ def _help(field: "Described") -> str:
     elif field.kind in (int, float) and field.default is not None:
         usual = typed.literal(field.default)
     meaning += f"; {usual} by default." if usual else "."
-    return f"{meaning} Repeatable." if field.is_list else meaning
+    return f"{meaning} Repeatable." if field.is_list or field.is_mapping else meaning
 
 
 METAVARS = {"label": "TEXT", "label_contains": "TEXT", "board": "KEY", "study": "ID"}
-METAVARS["retune"] = "ENTRY"
+METAVARS |= {"retune": "ENTRY", "predict": "COLUMN"}
 # The fields that hold several values in a notation of their own, which `requests` reads.
 NESTED = {
     "hyperparameters": option(

@@ -6,7 +6,7 @@ from typing import Any
 
 from optbench.cli.exits import UsageError
 from optbench.schema import typed
-from optbench.schema.fields import Described, described
+from optbench.schema.fields import Described, described, put
 from optbench.schema.study import Contender, SuiteProblem
 from optbench.views.wording import Json
 
@@ -34,6 +34,11 @@ def check_dataset(request: Json) -> None:
 def _read(field: Described, given: Any) -> Any:
     if field.name in NESTED:
         return NESTED[field.name](given)
+    if field.is_mapping:
+        gathered: Json = {}
+        for text in given:
+            put(gathered, field.name, text, {field.name: field})
+        return gathered.get(field.name)
     if field.is_list:
         return _split_commas(given) if field.choices else given
     return given if field.kind is bool else field.read(given)
@@ -73,9 +78,7 @@ def _contender(argument: str) -> Json:
         with _reading(f"{key}={text}"):
             if key not in ("label", "version") and (searched := typed.searched(text)):
                 contender["ranges"][key] = searched
-            elif key in own:
-                contender[key] = own[key].read(text)
-            else:
+            elif not put(contender, key, text, own):
                 contender["hyperparameters"][key] = typed.value(text)
     return contender
 
@@ -83,11 +86,12 @@ def _contender(argument: str) -> Json:
 def _problem(argument: str) -> Json:
     """Read `mnist`, or with job fields: `mnist:model=2c2d:batch_size=64`, or only those."""
     first, *rest = argument.split(":")
-    problem, items = {}, [first if "=" in first else f"dataset={first}", *rest]
+    problem: Json = {}
+    items = [first if "=" in first else f"dataset={first}", *rest]
     for name, text in typed.named_texts(items).items():
-        field = described(SuiteProblem).get(name)
         with _reading(f"{name}={text}"):
-            problem[name] = field.read(text) if field and field.is_plain else typed.value(text)
+            if not put(problem, name, text, described(SuiteProblem)):
+                problem[name] = typed.value(text)
     return problem
 
 

@@ -34,6 +34,11 @@ class DatasetInfo(BaseModel):
     test_size: int
     default_model: str
 
+    @property
+    def inputs(self) -> int:
+        """How many numbers an example has."""
+        return self.channels * self.height * self.width
+
 
 class ModelInfo(BaseModel):
     name: str
@@ -42,6 +47,9 @@ class ModelInfo(BaseModel):
     augment: Augment = Field("none", description="What a job gets by default.")
     steps_per_epoch: int | None = Field(None, description="By default at most this, or one pass.")
     context: int | None = Field(None, description="How many characters a model of text reads.")
+    options: dict[str, Any] = Field({}, description="Its `model_options`, with their defaults.")
+    required_options: list[str] = Field([], description="Those that have no default.")
+    takes_any_option: bool = Field(False, description="Whether its factory has `**keywords`.")
     capturable: bool = True
     revision: int = Field(1, description="Raised when its results change.")
 

@@ -1,7 +1,7 @@
 """How a field is declared, and what the interfaces read from its declaration."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
@@ -106,9 +106,14 @@ class Described:
     is_list: bool
 
     @property
+    def is_mapping(self) -> bool:
+        """Tell whether it is typed as `a=1:b=2`. Keywords and ranges have their own notation."""
+        return get_origin(self.kind) is dict and self.name not in ("hyperparameters", "ranges")
+
+    @property
     def is_plain(self) -> bool:
-        """Tell whether one typed text can give it, as it cannot a mapping or a list of models."""
-        return self.kind in (str, bool, int, float)
+        """Tell whether one typed text can give it, as it cannot a list of models."""
+        return self.kind in (str, bool, int, float) or self.is_mapping
 
     def read(self, text: str) -> Any:
         """Turn a typed text into one value, or None for the default. It checks no limits."""
@@ -118,6 +123,8 @@ class Described:
             return typed.word(text)
         if (text and text.lower() == self.about.usual) or typed.word(text) is None:
             return None
+        if self.is_mapping:
+            return typed.mapping(text)
         number = typed.number(text)
         return int(number) if self.kind is int and number % 1 == 0 else number  # 1e4 examples
 
@@ -137,6 +144,22 @@ def described(model: type[BaseModel]) -> dict[str, Described]:
         default = None if field.is_required() else field.default
         found[name] = Described(name, about, default, str if choices else kind, choices, is_list)
     return found
+
+
+def put(target: dict[str, Any], path: str, text: str, fields: Mapping[str, Described]) -> bool:
+    """Read a typed field into `target`, or one item of it, such as `model_options.width`.
+
+    Returns False, and changes nothing, if `path` is not among the `fields`.
+    """
+    name, dot, item = path.partition(".")
+    if not (field := fields.get(name)) or not field.is_plain or (dot and not field.is_mapping):
+        return False
+    if (value := {item: typed.value(text)} if dot else field.read(text)) is None:
+        return True
+    if field.is_mapping and (twice := target.get(name, {}).keys() & value.keys()):
+        raise ValueError(f"{min(twice)} is given twice")
+    target[name] = target.get(name, {}) | value if field.is_mapping else value
+    return True
 
 
 def _bare(annotation: Any) -> Any:

@@ -1,8 +1,9 @@
 """A job as it is requested, and as it is stored once every default is filled in."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, create_model
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, create_model, field_validator
 
 from optbench.schema.fields import (
     IgnoreCase,
@@ -25,6 +26,10 @@ MAX_BATCH_SIZE = 65_536
 MAX_EPOCH_STEPS = 1_000_000
 MAX_PRIORITY = 1_000_000
 MAX_SEED = 2**32 - 1
+MAX_NAMED_VALUES = 50
+
+Name = Annotated[Text, Field(min_length=1, max_length=200)]
+Factor = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class TrainingFields(BaseModel):
@@ -44,7 +49,28 @@ class TrainingFields(BaseModel):
         "autoencoder, gpt-mini (default for text) or gpt",
         "problem",
     )
+    model_options: dict[Name, Any] = setting(
+        {},
+        "Model options",
+        "The model's keywords, as in width=96:depth=3",
+        "problem",
+        usual="its own",
+        max_length=MAX_NAMED_VALUES,
+    )
+    predict: Text | None = setting(
+        None, "Predict", "The column of a table to learn", "problem", usual="the last"
+    )
     hyperparameters: dict[Text, Any] = setting({}, "Keywords", "The optimizer's keywords", "recipe")
+    lr_multipliers: dict[Name, Factor] = setting(
+        {},
+        "Rate multipliers",
+        "Factors on the rate, by role (embedding, head or vectors) or by a pattern of parameter "
+        "names, as in head=10:blocks.*=0.1",
+        "recipe",
+        usual="none",
+        searchable=True,
+        max_length=MAX_NAMED_VALUES,
+    )
     precision: Annotated[Precision, IgnoreCase] = setting(
         "fp32", "Precision", "The arithmetic", "recipe"
     )
@@ -107,6 +133,15 @@ class TrainingFields(BaseModel):
     keep_weights: bool = setting(
         False, "Keep weights", "Keep the final weights, to download them", "bookkeeping"
     )
+    trace_every: int | None = setting(
+        None,
+        "Trace every",
+        "Record the loss and each tensor's norms every so many steps",
+        "bookkeeping",
+        usual="never",
+        ge=1,
+        le=MAX_EPOCH_STEPS,
+    )
     device: Annotated[Device, IgnoreCase] = setting("any", "Device", "Where it runs", "bookkeeping")
     priority: int = setting(
         0, "Priority", "Higher runs first", "bookkeeping", ge=-MAX_PRIORITY, le=MAX_PRIORITY
@@ -128,6 +163,12 @@ class JobSpec(TrainingFields):
     validation_size: int
     train_size: int
 
+    @field_validator("lr_multipliers")
+    @classmethod
+    def _spell_alike(cls, factors: dict[str, float]) -> dict[str, float]:
+        """Sort the factors, and drop each 1. They multiply, so neither changes the work."""
+        return {name: factors[name] + 0.0 for name in sorted(factors) if factors[name] != 1}
+
 
 class TrainingRequest(Request, TrainingFields):
     pass
@@ -148,6 +189,16 @@ def fields_for(role: Role) -> tuple[str, ...]:
 PROBLEM, RECIPE = fields_for("problem"), fields_for("recipe")
 BOOKKEEPING = set(fields_for("bookkeeping"))
 SEARCHABLE = tuple(name for name, field in described(JobSpec).items() if field.about.searchable)
+MAPPINGS = tuple(name for name, field in described(JobSpec).items() if field.is_mapping)
+
+
+def flat(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Give each item of a mapping a name of its own, such as `model_options.width`."""
+    found: dict[str, Any] = {}
+    for name, value in fields.items():
+        is_spread = name in MAPPINGS and isinstance(value, dict)
+        found |= {f"{name}.{key}": value[key] for key in value} if is_spread else {name: value}
+    return found
 
 
 def _answered(name: str) -> Any:

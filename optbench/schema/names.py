@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from optbench.schema.fields import described
-from optbench.schema.job import RECIPE, JobSpec
+from optbench.schema.job import RECIPE, JobSpec, flat
 from optbench.schema.typed import assignments, literal, span
 
 # The recipe's fields that a name gives only where they are not as usual.
@@ -29,7 +29,7 @@ def version_of(fingerprint: str) -> tuple[str, str]:
 def choices(run: Mapping[str, Any]) -> dict[str, Any]:
     """Give what sets a job or an entry apart, other than its hyperparameters."""
     made = {name: run[name] for name in CHOICES if name in run and not is_usual(name, run[name])}
-    return made | dict([version_of(run["fingerprint"])] if run.get("fingerprint") else [])
+    return flat(made) | dict([version_of(run["fingerprint"])] if run.get("fingerprint") else [])
 
 
 def traits(entry: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -103,6 +103,29 @@ def line_of_names(line: str) -> dict[str, str]:
     return named_texts(filter(None, re.split(r"(?<![\s,;])[\s,;]+(?=[^\W\d][\w.]*\s*=)", line)))
 
 
+def mapping(text: str) -> dict[str, Any]:
+    """Read `a=1:b=2`, or JSON. Spaces, commas and semicolons also part the items."""
+    if text.lstrip().startswith("{") and isinstance(found := value(text), dict):
+        return found
+    return {name: value(each) for name, each in mapping_texts(text).items()}
+
+
+def mapping_texts(text: str) -> dict[str, str]:
+    items = re.split(r"(?<![\s,;:])[\s,;:]+(?=[^\s,;:=]+\s*=)", text.strip())
+    if "=" not in items[0]:
+        raise ValueError(f"write name=value, as in a=1:b=2, and not {text[:40]!r}")
+    return named_texts(items)
+
+
+def written_mapping(values: Mapping[str, Any]) -> str:
+    """Write named values so that `mapping` reads them back."""
+    text = ":".join(f"{name}={exact(each)}" for name, each in values.items())
+    with suppress(ValueError):
+        if mapping(text) == values:
+            return text
+    return literal(values) if values else ""
+
+
 def literal(given: Any) -> str:
     """Write a value as briefly as one would type it."""
     if isinstance(given, float) and float(f"{given:g}") == given:

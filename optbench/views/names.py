@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optbench.schema.job import PROBLEM, own_augment
+from optbench.schema.job import PROBLEM, flat, own_augment
 from optbench.schema.names import CHOICES, choices, distinct_names, is_usual, traits, version_of
 from optbench.schema.typed import assignments, literal
 from optbench.views.wording import Json, count, words
@@ -58,7 +58,7 @@ def settings(run: Json, defaults: Defaults) -> Json:
         if name in ("lr", *tuned) or name not in usual or value != usual[name]
     }
     searched = {name: run[name] for name in CHOICES if name in tuned and name in run}
-    return shown | searched | choices(run)
+    return shown | flat(searched) | choices(run)
 
 
 def code_versions(fingerprints: Mapping[str, str], *, short: bool = False) -> dict[str, str]:
@@ -98,6 +98,7 @@ def problem_details(fields: Json) -> list[str]:
     for name in PROBLEM:
         is_own = name == "augment" and fields[name] == own_augment(fields["model"])
         if not (name in ALWAYS_SAID or is_own or is_usual(name, fields[name])):
-            details.append(f"{words(name)} {literal(fields[name])}")
+            named = fields[name] if name == "model_options" else {words(name): fields[name]}
+            details += [f"{key} {literal(value)}" for key, value in named.items()]
     code = fields.get("fingerprints", {})
     return details + [" ".join([p, *version_of(code[p])]) for p in ("model", "task") if p in code]

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from optbench.schema.fields import described
-from optbench.schema.job import PROBLEM, RECIPE, fields_for
+from optbench.schema.job import MAPPINGS, PROBLEM, RECIPE, fields_for
 from optbench.schema.leaderboard import Entry
 from optbench.schema.measures import METRICS, Epoch, Objective, why_unavailable
 from optbench.schema.study_results import Pair, StudyEntry
-from optbench.schema.typed import assignments, span
+from optbench.schema.typed import assignments, span, written_mapping
 from optbench.views.numbers import own_objective
 from optbench.views.ranking import WHEN_REACHED
 from optbench.views.wording import Json, printable
@@ -58,7 +58,7 @@ def epochs_sheet(results: Json, spec: Json) -> Sheet:
 def boards_sheet(boards: Sequence[Json]) -> Sheet:
     shared = (*OF_A_RANKING, "task")
     rows = [
-        {"board": board["key"]} | {name: board[name] for name in shared} | _entry_row(entry)
+        dict(_cells({"board": board["key"]} | {n: board[n] for n in shared})) | _entry_row(entry)
         for board in boards
         for entry in board["entries"]
     ]
@@ -71,7 +71,7 @@ def ranking_sheet(study: Json, *, overall_only: bool = False) -> Sheet:
     rankings = _rankings(study, overall_only)
     rows = [
         {"problem": OVERALL if problem is None else problem}
-        | {name: ranking[name] for name in OF_A_RANKING if problem is not None}
+        | dict(_cells({name: ranking[name] for name in OF_A_RANKING if problem is not None}))
         | _entry_row(entry)
         for problem, ranking in rankings
         for entry in ranking["entries"]
@@ -152,6 +152,8 @@ def _cells(record: Json, spread: dict[str, str] = SPREAD) -> Iterator[tuple[str,
     for name, value in record.items():
         if isinstance(value, dict) and value.keys() == BOUNDS.keys():
             yield from ((name + suffix, value[bound]) for bound, suffix in BOUNDS.items())
+        elif name in MAPPINGS:
+            yield name, written_mapping(value or {}) or None
         elif name in spread:
             yield from _cells({spread[name].format(k): v for k, v in (value or {}).items()})
         elif name.startswith("hp_") and isinstance(value, list | tuple):

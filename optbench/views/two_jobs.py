@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from optbench.schema.job import flat
 from optbench.schema.measures import EPOCH_METRICS, METRICS
 from optbench.schema.names import distinct_names, traits
 from optbench.schema.typed import literal
@@ -55,9 +56,8 @@ def _headings(jobs: list[Json]) -> list[str]:
 
 
 def _settings(job: Json) -> Json:
-    fields = {
-        name: v for name, v in job["spec"].items() if name not in ("hyperparameters", "label")
-    }
+    spec = flat(job["spec"])
+    fields = {name: v for name, v in spec.items() if name not in ("hyperparameters", "label")}
     keywords = {
         f"{name} (keyword)" if name in fields else name: value
         for name, value in job["spec"]["hyperparameters"].items()

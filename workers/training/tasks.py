@@ -1,16 +1,18 @@
 """What a model is trained to do. A plug-in's task is a subclass of one of these."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from app.catalog import models, plugin_of
 from app.catalog.info import STANDARD_TASKS
+from app.catalog.options import with_options
 from optbench.schema.catalog import TaskInfo
 from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches
@@ -37,6 +39,11 @@ class Task(ABC):
     @abstractmethod
     def untrained_loss(self) -> float:
         """The loss of a model that has learnt nothing. A diverged run counts as having it."""
+
+    def make_model(self) -> nn.Module:
+        """Build the job's model afresh, with its `model_options`."""
+        options = copy.deepcopy(self.spec.model_options)  # a factory may change a list
+        return architecture_of(self.spec.model).build(self.data.info, **options)
 
     @abstractmethod
     def make_batches(self) -> Batches: ...
@@ -154,7 +161,7 @@ class Language(WithLabels):
     data: Text
 
     def make_batches(self) -> Batches:
-        context = models()[self.spec.model].context
+        context = with_options(models()[self.spec.model], self.spec.model_options).context
         assert context
         return TextBatches(self.data, self.spec, context)
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from app.web import messages
 from optbench.schema import typed
-from optbench.schema.fields import Described, described
+from optbench.schema.fields import Described, described, put
 from optbench.schema.job import SEARCHABLE, TrainingRequest
 from optbench.schema.study import Contender, Extension, StudyRequest
 from optbench.views.names import Defaults
@@ -99,7 +99,11 @@ class Draft:
         for name in sorted(FIELDS[part]):
             if text := self._texts.get(field := prefix + name):
                 with self._reading(field):
-                    if part == "optimizers" and name in SEARCHABLE and typed.searched(text):
+                    is_searchable = part == "optimizers" and name in SEARCHABLE
+                    if is_searchable and FIELDS[part][name].is_mapping and "{" not in text:
+                        for key, each in typed.mapping_texts(text).items():
+                            self._set_keyword(target, path, field, f"{name}.{key}", each, usual)
+                    elif is_searchable and typed.searched(text):
                         self._set_keyword(target, path, field, name, text, usual)
                     else:
                         self._set(target, path, field, FIELDS[part][name], text)
@@ -114,8 +118,8 @@ class Draft:
         self._sources[*path, known.name] = field
         if known.is_list:
             target[known.name] = text.split(",") if known.choices else [text]
-        elif (value := known.read(text)) is not None:
-            target[known.name] = value
+        else:
+            put(target, known.name, text, {known.name: known})
 
     def _set_keyword(
         self, target: Json, path: Path, field: str, name: str, text: str, usual: Mapping[str, Any]
@@ -126,6 +130,9 @@ class Draft:
             if self._kind == "job" or path[:1] == ("problems",):
                 raise ValueError("enter one value; only a study's optimizers search a range")
             group = "ranges"
+        elif "." in name and put(target, name, text, FIELDS["problems"]):
+            self._sources[*path, name.partition(".")[0]] = field
+            return
         else:
             if type(usual.get(name)) in (int, float) and "," in text:
                 typed.number(text)  # which explains a decimal comma

@@ -13,7 +13,7 @@ from app.web.forms.draft import FIELDS, Kind, Texts, rows
 from optbench.schema.job import SEARCHABLE, JobRequest, JobSpec
 from optbench.schema.ranges import Range
 from optbench.schema.study import OF_A_CONTENDER, StudyRequest
-from optbench.schema.typed import exact, line_of_names, literal, span
+from optbench.schema.typed import exact, line_of_names, literal, span, written_mapping
 from optbench.views.names import Defaults
 from optbench.views.wording import Json
 
@@ -111,4 +111,6 @@ def _more(field: str, texts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return written_mapping(value)
     return ",".join(value) if isinstance(value, list) else literal(value)

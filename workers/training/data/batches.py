@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from app.catalog import count_examples, models
+from app.catalog.options import with_options
 from optbench.schema.catalog import DatasetInfo
 from optbench.schema.job import JobSpec
 from workers.training import process
@@ -42,7 +43,8 @@ class Batches(ABC):
                 f"The job needs {spec.train_size + spec.validation_size:,} training and validation "
                 f"examples, but {spec.dataset} now has {info.train_size:,}. Submit it again."
             )
-        self.count = count_examples(models()[spec.model], spec.train_size)
+        model = with_options(models()[spec.model], spec.model_options)
+        self.count = count_examples(model, spec.train_size)
         self.size = min(spec.batch_size, self.count)
         # As in DeepOBS, the few examples left over are skipped in this pass: a step on a small
         # last batch would add noise just before each evaluation.

@@ -10,7 +10,6 @@ from app.catalog import plugin_of
 from optbench.schema.job import BOOKKEEPING, RECIPE
 from workers.training import process
 from workers.training.learning.gradients import Penalty
-from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
 from workers.training.tasks import Task
 
@@ -41,7 +40,7 @@ def references(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> 
 def _initial_loss(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> float:
     """Measure the first loss on a second model, because a pass can change a model's state."""
     spec, batches = task.spec, task.batches
-    model = arithmetic.place(architecture_of(spec.model).build(task.data.info))
+    model = arithmetic.place(task.make_model())
     model.train()
     first = batches.training(process.data_generator(spec.seed, 1))
     losses = []

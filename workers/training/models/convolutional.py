@@ -31,10 +31,10 @@ class ConvNet(nn.Module):
         return logits
 
 
-def net_2c2d(data: DatasetInfo) -> nn.Module:
+def net_2c2d(data: DatasetInfo, width: int) -> nn.Module:
     """Build DeepOBS's 2c2d, with TensorFlow's initialisation."""
-    blocks = [ConvPool(data.channels, 32, 5, 2, window=2), ConvPool(32, 64, 5, 2, window=2)]
-    model = ConvNet(data, blocks, 1024)
+    blocks = [ConvPool(data.channels, width, 5, 2, 2), ConvPool(width, 2 * width, 5, 2, 2)]
+    model = ConvNet(data, blocks, 32 * width)
     for parameter in model.parameters():
         if parameter.ndim == 1:
             nn.init.constant_(parameter, 0.05)
@@ -43,14 +43,14 @@ def net_2c2d(data: DatasetInfo) -> nn.Module:
     return model
 
 
-def net_3c3d(data: DatasetInfo) -> nn.Module:
+def net_3c3d(data: DatasetInfo, width: int) -> nn.Module:
     """Build DeepOBS's 3c3d, with TensorFlow's initialisation."""
     blocks = [
-        ConvPool(data.channels, 64, 5, 0, window=3),
-        ConvPool(64, 96, 3, 0, window=3),
-        ConvPool(96, 128, 3, 1, window=3),
+        ConvPool(data.channels, width, 5, 0, window=3),
+        ConvPool(width, 3 * width // 2, 3, 0, window=3),
+        ConvPool(3 * width // 2, 2 * width, 3, 1, window=3),
     ]
-    model = ConvNet(data, blocks, 512, 256)
+    model = ConvNet(data, blocks, 8 * width, 4 * width)
     for parameter in model.parameters():
         if parameter.ndim == 1:
             nn.init.zeros_(parameter)
@@ -84,9 +84,9 @@ class Residual(nn.Module):
 class ResNet18(nn.Module):
     """ResNet-18 (He et al., 2016), with the stem that is usual for 32-pixel images."""
 
-    def __init__(self, data: DatasetInfo) -> None:
+    def __init__(self, data: DatasetInfo, width: int, depth: int) -> None:
         super().__init__()
-        widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+        widths = [width, *(width << stage for stage in range(4) for _ in range(depth))]
         self.stem = _normalised_conv(data.channels, widths[0], 3, 1)
         self.blocks = nn.Sequential(*(Residual(a, b, b // a) for a, b in pairwise(widths)))
         self.output = nn.Linear(widths[-1], data.classes)
@@ -103,15 +103,15 @@ def _normalised_conv(channels_in: int, channels: int, size: int, stride: int) ->
     return nn.Sequential(conv, nn.BatchNorm2d(channels))
 
 
-CODE, HIDDEN, CHANNELS = 16, 128, (16, 32)
+CODE, HIDDEN = 16, 128
 
 
 class Autoencoder(nn.Module):
     """A convolutional autoencoder, with the 16-number code of NAdam's paper (Dozat, 2016)."""
 
-    def __init__(self, data: DatasetInfo) -> None:
+    def __init__(self, data: DatasetInfo, width: int) -> None:
         super().__init__()
-        outer, inner = CHANNELS
+        outer, inner = width, 2 * width
         self.grid = math.ceil(data.height / SHRINKAGE), math.ceil(data.width / SHRINKAGE), inner
         self.down = nn.Sequential(
             nn.Conv2d(data.channels, outer, 3, 2, 1),

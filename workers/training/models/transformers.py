@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from app.catalog import models
 from optbench.schema.catalog import DatasetInfo
 
 DEVIATION = 0.02
@@ -54,14 +53,12 @@ class Stack(nn.Module):
 class Gpt(nn.Module):
     """A transformer for text. As in nanoGPT, its embedding is also its output layer."""
 
-    def __init__(self, data: DatasetInfo, name: str, layers: int, heads: int, width: int) -> None:
+    def __init__(self, data: DatasetInfo, width: int, depth: int, heads: int, context: int) -> None:
         super().__init__()
-        context = models()[name].context
-        assert context
         self.embedding = nn.Embedding.from_pretrained(  # type: ignore[no-untyped-call]
             DEVIATION * torch.randn(data.classes, width), freeze=False
         )
-        self.stack = Stack(context, width, heads, layers, causal=True)
+        self.stack = Stack(context, width, heads, depth, causal=True)
 
     def forward(self, characters: Tensor) -> Tensor:
         return functional.linear(self.stack(self.embedding(characters)), self.embedding.weight)
@@ -70,13 +67,13 @@ class Gpt(nn.Module):
 class VisionTransformer(nn.Module):
     """ViT (Dosovitskiy et al., 2021), with the patches' mean in place of a class token."""
 
-    def __init__(self, data: DatasetInfo, layers: int = 4, heads: int = 4, width: int = 64) -> None:
+    def __init__(self, data: DatasetInfo, width: int, depth: int, heads: int) -> None:
         super().__init__()
         self.patch = math.ceil(max(data.height, data.width) / PATCHES_A_SIDE)
         self.margins = 0, -data.width % self.patch, 0, -data.height % self.patch
         length = math.ceil(data.height / self.patch) * math.ceil(data.width / self.patch)
         self.embed = _dense(data.channels * self.patch**2, width)
-        self.stack = Stack(length, width, heads, layers, causal=False)
+        self.stack = Stack(length, width, heads, depth, causal=False)
         self.output = nn.Linear(width, data.classes)
 
     def forward(self, images: Tensor) -> Tensor:
