@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from optim.engine.tracing import real_tensors as real_tensors
+from optim.logbook import log as log
 from optim.registry import register as register
 from optim.rules import all_rules
 from optim.rules.base import Rule as Rule
@@ -20,7 +22,8 @@ else:
 
             return fuse if name == "fuse" else fuse(all_rules()[name])
         if name == "__all__":
-            ours = ["HyperparameterError", "Rule", "RuleError", "fuse", "register", *all_rules()]
+            ours = ["HyperparameterError", "Rule", "RuleError", *all_rules()]
+            ours += ["fuse", "log", "real_tensors", "register"]
             return sorted({*ours, *importlib.import_module("torch.optim").__all__})
         if not name.startswith("_") and name in __getattr__("__all__"):
             return getattr(importlib.import_module("torch.optim"), name)

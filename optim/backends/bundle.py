@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from optim.engine.program import Program
+from optim.engine.program import Program, log_columns
 
 
 @dataclass(eq=False)
@@ -18,8 +19,8 @@ class Member:
     group: int
     param: Tensor
     state: dict[str, Any]
-    # Dense copies of a weight or gradient that kernels cannot use in place, and the buffers of
-    # matrix work.
+    # Dense copies of a weight or gradient that kernels cannot use in place, the buffers of
+    # matrix work, and the totals of what the rule logs.
     spare: dict[str, Tensor] = field(default_factory=dict)
 
     def tensor(self, name: str) -> Tensor:
@@ -38,6 +39,12 @@ class Bundle(ABC):
         self.program = program
         self.members = members
         self.device = members[0].param.device
+        if columns := log_columns(program.logged):
+            dtype = getattr(torch, program.counter_dtype)
+            home = self.device if self.uses_addresses else "cpu"
+            self.logs = torch.zeros(len(members), len(columns), dtype=dtype, device=home)
+            for member, row in zip(members, self.logs, strict=True):
+                member.spare.update(zip(columns, row, strict=True))
 
     @abstractmethod
     def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:

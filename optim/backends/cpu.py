@@ -53,7 +53,7 @@ class CpuBundle(TableBundle):
 
     def __init__(self, program: Program, members: list[Member]) -> None:
         super().__init__(program, members)
-        self.stages = [_load(program, stage) for stage in program.stages]
+        self.stages = [None if each.only_logs else _load(program, each) for each in program.stages]
         self.measure: tuple[Any, Any] | None = None
         self.options = np.zeros((len(self.groups), program.option_count))
         self.signals = np.zeros(len(SIGNALS))
@@ -101,7 +101,9 @@ class CpuBundle(TableBundle):
 
     def run(self, stage: int) -> None:
         if not self.signals[FOUND_INF]:
-            self._launch(*self.stages[stage])
+            loaded = self.stages[stage] or _load(self.program, self.program.stages[stage])
+            self.stages[stage] = loaded
+            self._launch(*loaded)
 
     def _launch(self, prepare: Any, sweep: Any) -> None:
         if (threads := torch.get_num_threads()) != self.threads:

@@ -29,6 +29,10 @@ ON_NUMBERS: Operations = ARITHMETIC | {name: getattr(np, name) for name in FUNCT
 ON_TENSORS: Operations = ARITHMETIC | {name: getattr(torch, name) for name in FUNCTIONS}
 
 
+def dimension(shape: torch.Size, name: str) -> int:
+    return {"size": shape, "rows": shape[:1], "columns": shape[1:]}[name].numel()
+
+
 class TensorBundle(Bundle):
     uses_addresses = False
 
@@ -76,13 +80,11 @@ class TensorBundle(Bundle):
                 case "signal":
                     return self.signals[detail]
                 case "counter":
-                    return member.state[detail].item()
+                    return member.tensor(detail).item()
                 case "total":
                     return self.totals[member, detail]
                 case "shape":
-                    shape = member.param.shape
-                    parts = {"size": shape, "rows": shape[:1], "columns": shape[1:]}
-                    return parts[detail].numel()
+                    return dimension(member.param.shape, detail)
             return detail
 
         def perform(op: str, args: list[Any], detail: Any) -> Any:
@@ -91,7 +93,7 @@ class TensorBundle(Bundle):
                     coefficients[detail] = float(args[0])
                     return None
                 case "set_counter":
-                    return member.state[detail].fill_(float(args[0]))
+                    return member.tensor(detail).fill_(float(args[0]))
                 case "rounded":
                     return args[0].astype(detail).astype(np.float64)
             return ON_NUMBERS[op](*args) if args else np.float64(read(op, detail))

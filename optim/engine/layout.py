@@ -41,7 +41,8 @@ def arrange(
     for index, grad_dtype in sorted(grad_dtypes.items()):
         group, param = listed[index]
         program = program_for(variants[group], DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
-        if len(program.stages) > 1 or groups[group].get("max_grad_norm") is not None:
+        passes = sum(not stage.only_logs for stage in program.stages)
+        if passes > 1 or groups[group].get("max_grad_norm") is not None:
             _check_whole(rule, param)
         backend = backends.choose(param)
         member = Member(index, group, param, state[param])

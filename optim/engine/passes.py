@@ -22,31 +22,41 @@ def load(name: str) -> Value:
     return Value("load", (), name, per_element=True)
 
 
-def split(weights: Named, moments: Named, counters: Named, dtype: str) -> tuple[Stage, ...]:
+def split(
+    weights: Named, moments: Named, counters: Named, logs: Named, dtype: str
+) -> tuple[Stage, ...]:
+    """Return the passes. Those for `logs` are apart from the rest, just before the last."""
+
     def flushed(values: Named) -> Named:
         return {name: where(abs(v) < SMALLEST_NORMAL[dtype], 0, v) for name, v in values.items()}
 
-    stages: list[Stage] = []
     known: dict[Value, Value] = {}  # what earlier passes have left in memory, and where
     slots, buffers = count(), (f"matrix {number}" for number in count())
-    while True:
-        results = [*weights.values(), *moments.values(), *counters.values()]
-        barriers = [b for b in _barriers(results, known) if not _barriers(b.args, known)]
-        if not barriers:
-            return (*stages, write_stage(flushed(moments) | weights, {}, counters, known))
+
+    def cross(barriers: list[Value], early: Named) -> Stage:
         sums = {next(slots): value for value in barriers if value.op == "sum"}
         matrices = {next(buffers): value for value in barriers if value.op == "matrix"}
-        computed = _needed(barriers, known)
-        early = {name: value for name, value in moments.items() if value in computed}
-        early = _safe_to_store(early, results, {*known, *barriers})
-
         operands = {name: value.args[0] for name, value in matrices.items()}
         stage = write_stage(flushed(early) | operands, sums, {}, known)
-        work = tuple((name, value.detail) for name, value in matrices.items())
-        stages.append(replace(stage, matrix_work=work))
-        known |= {value: Value("total", (), slot) for slot, value in sums.items()}
-        known |= {value: load(name) for name, value in (early | matrices).items()}
+        known.update({value: Value("total", (), slot) for slot, value in sums.items()})
+        known.update({value: load(name) for name, value in (early | matrices).items()})
+        return replace(stage, matrix_work=tuple((name, v.detail) for name, v in matrices.items()))
+
+    stages: list[Stage] = []
+    results = [*weights.values(), *moments.values(), *counters.values()]
+    while barriers := _next_barriers(results, known):
+        computed = _needed(barriers, known)
+        early = {name: value for name, value in moments.items() if value in computed}
+        early = _safe_to_store(early, [*results, *logs.values()], {*known, *barriers})
+        stages.append(cross(barriers, early))
         moments = {name: value for name, value in moments.items() if name not in early}
+    last = write_stage(flushed(moments) | weights, {}, counters, known)
+
+    logging = []
+    while barriers := _next_barriers(logs.values(), known):
+        logging.append(cross(barriers, {}))
+    logging += [write_stage({}, {}, logs, known)] if logs else []
+    return (*stages, *(replace(stage, only_logs=True) for stage in logging), last)
 
 
 def _needed(results: Iterable[Value], known: Container[Value]) -> dict[Value, None]:
@@ -66,6 +76,10 @@ def _needed(results: Iterable[Value], known: Container[Value]) -> dict[Value, No
 
 def _barriers(results: Iterable[Value], known: Container[Value]) -> list[Value]:
     return [value for value in _needed(results, known) if value.op in BARRIERS]
+
+
+def _next_barriers(results: Iterable[Value], known: Container[Value]) -> list[Value]:
+    return [value for value in _barriers(results, known) if not _barriers(value.args, known)]
 
 
 def _safe_to_store(moments: Named, results: list[Value], known: set[Value]) -> Named:

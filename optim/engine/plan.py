@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from optim import matrices
+from optim import logbook, matrices
 from optim.backends.bundle import Bundle, Member
-from optim.engine import layout, options
+from optim.engine import layout, options, tracing
+from optim.engine.evaluation import Evaluator
 from optim.engine.program import SIGNALS
 from optim.engine.watch import Watch, layout_guard
 from optim.matrices.operand import Operand
@@ -51,6 +52,7 @@ class Plan:
         self.present: list[bool] | None = None
         self.all_present = False
         self.scaled = True
+        self.signals: list[Tensor | float] = [0.0] * len(SIGNALS)
 
     def _check_gradient(self, grad: Tensor, param: Tensor) -> None:
         if grad.layout != torch.strided:
@@ -153,10 +155,17 @@ class Plan:
             self.scaled = scaled
         if self.clips_norm:
             self._signal(GRAD_SQUARES, self._gradient_squares())
+        book = logbook.current()
         for bundle, staged, active in self.work:
+            if tracing.shows_values.get() and not found_inf:
+                self._show(bundle, active, groups)
+            if book and bundle.program.logged:
+                book.follow(bundle.program.logged, bundle.logs)
             for member in staged:
                 member.spare["weight"].copy_(member.param.detach())
             for number, stage in enumerate(bundle.program.stages):
+                if stage.only_logs and not book:
+                    continue
                 bundle.run(number)
                 for buffer, work in stage.matrix_work if active else ():
                     operands = [Operand(m.spare[buffer], m.state, groups[m.group]) for m in active]
@@ -166,6 +175,12 @@ class Plan:
                 member.param.detach().copy_(member.spare["weight"])
         torch.autograd.graph.increment_version(self.updated)
 
+    def _show(self, bundle: Bundle, members: list[Member], groups: list[dict[str, Any]]) -> None:
+        for member in members:
+            numbers = {"option": self.numbers[member.group], "signal": self.signals}
+            evaluate = Evaluator(bundle.program, member, groups[member.group], numbers)
+            tracing.show(self.rule, self.variants[member.group], bundle.program, evaluate)
+
     def _gradient_squares(self) -> Tensor:
         parts = [bundle.gradient_squares() for bundle in self.bundles]
         first, *others = parts or [torch.zeros((), dtype=torch.float64, device="cpu")]
@@ -173,5 +188,6 @@ class Plan:
         return self.add_up(total) if self.add_up else total
 
     def _signal(self, slot: int, value: Tensor | float) -> None:
+        self.signals[slot] = value
         for bundle in self.bundles:
             bundle.set_signal(slot, value)

@@ -1,6 +1,6 @@
 """Defines a program: straight-line code that any back end can replay."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -27,6 +27,7 @@ class Stage:
     prepare: Code
     sweep: Code
     matrix_work: tuple[tuple[str, MatrixWork], ...] = ()  # what torch then does, to which buffer
+    only_logs: bool = False  # then it changes no state, and runs only while a logbook collects
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,11 @@ class Program:
     option_count: int
     stages: tuple[Stage, ...]
     measure: Stage  # sums the squared gradient, for max_grad_norm
+    logged: tuple[str, ...] = ()  # the names that the rule logs
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.buffers, *self.counters)
+        return (*self.buffers, *self.counters, *log_columns(self.logged))
 
     @property
     def matrix_work(self) -> dict[str, MatrixWork]:
@@ -54,13 +56,18 @@ class Program:
 
     @property
     def state_names(self) -> list[str]:
-        others = ("weight", "grad", *self.matrix_work)
+        others = ("weight", "grad", *self.matrix_work, *log_columns(self.logged))
         return [name for name in self.columns if name not in others]
 
     def count(self, op: str) -> int:
         """Count the slots that the results of `op` need."""
         codes = (stage.prepare + stage.sweep for stage in (*self.stages, self.measure))
         return 1 + max(int(each.detail) for code in codes for each in code if each.op == op)
+
+
+def log_columns(names: Collection[str]) -> list[str]:
+    """Name the counters that hold the total of each logged name, and then their count."""
+    return [*(f"log {name}" for name in names), "count of logs"] if names else []
 
 
 def replay(code: Code, perform: Callable[[str, list[T], Any], T]) -> None:

@@ -3,20 +3,39 @@
 What all optimizers share is written here once: gradient scaling and clipping, and master weights.
 """
 
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from contextvars import ContextVar
+from typing import Any
+
+from optim import logbook
 from optim.engine import passes
 from optim.engine.options import Variant, split, symbolic
 from optim.engine.passes import Named, load
-from optim.engine.program import SIGNALS, Program
+from optim.engine.program import SIGNALS, Program, log_columns
 from optim.rules import mistakes, symbols
 from optim.rules.base import Rule, State, final_values
 from optim.rules.mistakes import RuleError
 from optim.rules.symbols import at_least, at_most, differs, rounded
-from optim.rules.values import Value, as_number, where
+from optim.rules.values import Value, as_number, evaluator, where
 
 HALF_TYPES = ("bfloat16", "float16")
 
 # Kernels are cached by program and never by rule, so an edited rule never gets stale ones.
 _programs: dict[str, Program] = {}
+shows_values = ContextVar("shows_values", default=False)
+
+
+@contextmanager
+def real_tensors() -> Iterator[None]:
+    """Inside this block, call a rule's `update` at every step, with values that can be looked at.
+
+    The kernels still take the step, so its results are the same. Register and fuse rules inside
+    the block too: their prints and breakpoints are then skipped while they are traced.
+    """
+    with _setting(shows_values, True):
+        yield
 
 
 def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str) -> Program:
@@ -24,33 +43,25 @@ def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str
     options, option_count = symbolic(rule, variant)
     dtype = "float64" if weight_dtype == "float64" else "float32"
     buffers = {"weight": weight_dtype, "grad": grad_dtype}
+    buffers |= {"master": dtype} if weight_dtype in HALF_TYPES else {}
+    w, g, squares = _inputs(options, weight_dtype)
+    measure = passes.write_stage({}, {0: squares}, {}, {})
 
-    w = load("weight")
-    if weight_dtype in HALF_TYPES:
-        # If the weight is not its master rounded, it was changed from outside, so use the weight.
-        w = where(differs(rounded(load("master"), weight_dtype), w), w, load("master"))
-        buffers["master"] = dtype
-
-    factor = where(differs(options.maximize, 0), -1, 1) * options.rescale_grad
-    factor /= _signal("grad_scale")
-    measure = passes.write_stage({}, {0: symbols.sum_of_squares(factor * load("grad"))}, {}, {})
-    if options.max_grad_norm is not None:
-        length = symbols.sqrt(_signal("grad_squares")) + 1e-6  # as in clip_grad_norm_
-        factor *= at_most(options.max_grad_norm / length, 1)
-    g = factor * load("grad")
-    if options.clip_gradient is not None:
-        g = at_most(at_least(g, -options.clip_gradient), options.clip_gradient)
-
-    new_weight, state = _settled_update(options, w, g)
+    with _silenced() if shows_values.get() else nullcontext():
+        new_weight, state, logged = _settled_update(options, w, g)
     moments = {name: value for name, value in state.items() if value.per_element}
     counters = {name: value for name, value in state.items() if name not in moments}
     are_declared = counters.keys() <= rule.declared_counters().keys()
     counter_dtype = rule.counter_dtype if are_declared else "float64"
     weights: Named = {name: new_weight for name in ("master", "weight") if name in buffers}
-    stages = passes.split(weights, moments, counters, dtype)
+    added = zip(log_columns(logged), [*logged.values(), as_number(1, False)], strict=False)
+    logs = {name: Value("counter", (), name) + value for name, value in added}
+    stages = passes.split(weights, moments, counters, logs, dtype)
     buffers |= dict.fromkeys(moments, dtype)
     buffers |= {name: work.dtype or dtype for stage in stages for name, work in stage.matrix_work}
-    program = Program(dtype, buffers, tuple(counters), counter_dtype, option_count, stages, measure)
+    program = Program(
+        dtype, buffers, tuple(counters), counter_dtype, option_count, stages, measure, tuple(logged)
+    )
     return _programs.setdefault(repr(program), program)
 
 
@@ -59,23 +70,54 @@ def trace_at(rule: type[Rule], settings: dict[str, object]) -> Program:
     return trace(rule, split(rule, settings)[0], "float32", "float32")
 
 
-def _settled_update(options: Rule, w: Value, g: Value) -> tuple[Value, Named]:
+def show(
+    rule: type[Rule], variant: Variant, program: Program, evaluate: Callable[[Value], object]
+) -> None:
+    """Call `update` for its prints and breakpoints, on symbols that `evaluate` gives values to."""
+    options, _ = symbolic(rule, variant)
+    w, g, _ = _inputs(options, program.buffers["weight"])
+    with _setting(evaluator, evaluate), _setting(logbook.traced, []):
+        options.update(w, g, State(program.buffers))
+
+
+def _inputs(options: Rule, weight_dtype: str) -> tuple[Value, Value, Value]:
+    """Return the weight and gradient that `update` gets, and the squares that clipping adds up."""
+    w = load("weight")
+    if weight_dtype in HALF_TYPES:
+        # If the weight is not its master rounded, it was changed from outside, so use the weight.
+        w = where(differs(rounded(load("master"), weight_dtype), w), w, load("master"))
+
+    factor = where(differs(options.maximize, 0), -1, 1) * options.rescale_grad
+    factor /= _signal("grad_scale")
+    squares = symbols.sum_of_squares(factor * load("grad"))
+    if options.max_grad_norm is not None:
+        length = symbols.sqrt(_signal("grad_squares")) + 1e-6  # as in clip_grad_norm_
+        factor *= at_most(options.max_grad_norm / length, 1)
+    g = factor * load("grad")
+    if options.clip_gradient is not None:
+        g = at_most(at_least(g, -options.clip_gradient), options.clip_gradient)
+    return w, g, squares
+
+
+def _settled_update(options: Rule, w: Value, g: Value) -> tuple[Value, Named, Named]:
     """Trace `update` until it is settled which state has a number for each element.
 
     State is taken to be one number for the whole tensor until it is assigned one per element.
     """
     per_element = set(options.weight_copies)
     while True:
-        new_weight, state = _update(options, w, g, State(per_element))
+        new_weight, state, logged = _update(options, w, g, State(per_element))
         found = {name for name, value in state.items() if value.per_element}
         if found <= per_element:
-            return new_weight, state
+            return new_weight, state, logged
         per_element |= found
 
 
-def _update(options: Rule, w: Value, g: Value, state: State) -> tuple[Value, Named]:
+def _update(options: Rule, w: Value, g: Value, state: State) -> tuple[Value, Named, Named]:
+    """Return the new weight, the new state, and what was logged."""
     before = dict(vars(options))
-    with mistakes.located(type(options)):
+    calls: list[tuple[str, Any]] = []
+    with mistakes.located(type(options)), _setting(logbook.traced, calls):
         new_weight = options.update(w, g, state)
         if not isinstance(new_weight, Value):
             raise RuleError("it must return the new weight, as in `return w - self.lr * g`")
@@ -88,7 +130,39 @@ def _update(options: Rule, w: Value, g: Value, state: State) -> tuple[Value, Nam
         for name in options.declared_counters().keys() & values:
             if values[name].per_element:
                 raise RuleError(f"s.{name} is one number for the tensor: use norm() or mean()")
-        return as_number(new_weight, per_element=True), values
+        return as_number(new_weight, per_element=True), values, _means(calls)
+
+
+def _means(calls: list[tuple[str, Any]]) -> Named:
+    """Return the mean of what was logged under each name."""
+    by_name: dict[str, list[Value]] = {}
+    for name, value in calls:
+        number = as_number(value, per_element=False)
+        if number.per_element:
+            raise RuleError(f"log({name!r}, ...) takes one number: use norm() or mean()")
+        by_name.setdefault(name, []).append(number)
+    return {name: sum(each[1:], each[0]) / len(each) for name, each in by_name.items()}
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    from unittest import mock  # slow to import
+
+    with (
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+        mock.patch("sys.breakpointhook"),
+    ):
+        yield
 
 
 def _signal(name: str) -> Value:

@@ -23,6 +23,7 @@ SHAPE = (
     "one kernel serves every shape. Write SIZE, ROWS or COLUMNS, from optim.rules, or give such "
     "tensors a parameter group with other settings"
 )
+UNSEEN = "<a symbol: `optbench run` shows its values>"
 OUR_FOLDER = Path(__file__).parents[1]
 
 

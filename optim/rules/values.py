@@ -7,15 +7,19 @@ or one number per element, and the first kind is rounded only where it meets the
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from optim.rules import mistakes
 from optim.rules.mistakes import RuleError
 
 Operand: TypeAlias = "Value | float"
 COMPARISONS = ("less", "differs")
+# Under `optim.real_tensors()`, this gives the tensor that a symbol stands for in the present step.
+evaluator: ContextVar[Callable[[Value], Any] | None] = ContextVar("evaluator", default=None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,18 +118,44 @@ class Value:
 
     __rand__, __ror__ = __and__, __or__
 
-    def __bool__(self) -> NoReturn:
-        raise RuleError(mistakes.BRANCH)
+    def __bool__(self) -> bool:
+        return bool(_tensor(self, RuleError(mistakes.BRANCH)))
 
-    def __float__(self) -> NoReturn:
-        raise RuleError(mistakes.NOT_A_NUMBER)
+    def __float__(self) -> float:
+        return float(_tensor(self, RuleError(mistakes.NOT_A_NUMBER)))
 
-    def __index__(self) -> NoReturn:
-        raise RuleError(mistakes.NOT_A_NUMBER)
+    def __index__(self) -> int:
+        return int(_tensor(self, RuleError(mistakes.NOT_A_NUMBER)))
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def __format__(self, form: str) -> str:
+        evaluate = evaluator.get()
+        return format(evaluate(self), form) if evaluate else mistakes.UNSEEN
+
+    if not TYPE_CHECKING:  # these are for a debugger's prompt, and are mistakes in a rule
+
+        def __getitem__(self, index):
+            return _tensor(self, TypeError("'Value' object is not subscriptable"))[index]
+
+        def __getattr__(self, name):
+            missing = AttributeError(f"'Value' object has no attribute {name!r}")
+            return getattr(_tensor(self, missing), name)
 
     @classmethod
-    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
-        raise RuleError(mistakes.not_a_tensor(f"torch's {function.__name__}"))
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        mistake = RuleError(mistakes.not_a_tensor(f"torch's {function.__name__}"))
+        if not any(isinstance(arg, Value) for arg in args):
+            raise mistake
+        tensors = [_tensor(arg, mistake) if isinstance(arg, Value) else arg for arg in args]
+        return function(*tensors, **kwargs or {})
+
+
+def _tensor(value: Value, otherwise: Exception) -> Any:
+    if (evaluate := evaluator.get()) is None:
+        raise otherwise
+    return evaluate(value)
 
 
 def _per_element(operand: Operand) -> bool:

@@ -1,0 +1,66 @@
+"""Works out the tensor that a symbol stands for, so that a rule's author can look at it."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optim import matrices
+from optim.backends.bundle import Member
+from optim.backends.tensor import ON_TENSORS, dimension
+from optim.engine.program import Program
+from optim.matrices.operand import Operand
+from optim.rules.values import Value
+
+
+class Evaluator:
+    """Evaluates symbols for one parameter just before its step, and changes nothing of it."""
+
+    def __init__(
+        self,
+        program: Program,
+        member: Member,
+        group: Mapping[str, Any],
+        numbers: Mapping[str, Sequence[Any]],
+    ) -> None:
+        self.program, self.member, self.group = program, member, group
+        self.numbers = numbers  # the options and the signals
+        self.known: dict[Value, Tensor] = {}
+        self.copied_state: dict[str, Any] = {}  # for matrix work, which may change it
+
+    def __call__(self, value: Value) -> Tensor:
+        if value not in self.known:
+            self.known[value] = self._evaluate(value, [self(arg) for arg in value.args])
+        return self.known[value]
+
+    def _evaluate(self, value: Value, args: list[Tensor]) -> Tensor:
+        param, detail = self.member.param.detach(), value.detail
+        dtype = getattr(torch, self.program.dtype) if value.per_element else torch.float64
+
+        def held(source: Any) -> Tensor:
+            made = torch.as_tensor(source, dtype=dtype, device=param.device).detach()
+            return (made.expand(param.shape) if value.per_element else made.reshape(())).clone()
+
+        match value.op:
+            case "constant":
+                return held(detail)
+            case "option" | "signal":
+                return held(self.numbers[value.op][detail])
+            case "shape":
+                return held(dimension(param.shape, detail))
+            case "load" | "counter":
+                outside = {"weight": param, "grad": self.member.param.grad}
+                return held(outside[detail] if detail in outside else self.member.tensor(detail))
+            case "spread" | "sum":
+                return held(args[0].sum())
+            case "rounded":
+                return held(args[0].to(getattr(torch, detail)))
+            case "matrix":
+                self.copied_state = self.copied_state or copy.deepcopy(self.member.state)
+                buffer = args[0].to(getattr(torch, detail.dtype or self.program.dtype), copy=True)
+                matrices.FUNCTIONS[detail.name]([Operand(buffer, self.copied_state, self.group)])
+                return held(buffer)
+        result: Tensor = ON_TENSORS[value.op](*args)
+        return result
