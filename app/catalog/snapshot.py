@@ -9,6 +9,7 @@ from app.catalog import datasets, plugins
 from app.catalog.kinds.plugin import PluginData
 from app.catalog.plugins import Key
 from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.job import JobSpec
 from optim import registry
 
 
@@ -40,6 +41,10 @@ class Catalog:
 
     def describe_dataset(self, name: str) -> DatasetInfo:
         return datasets.describe_dataset(name, self.data_dir, self.plugin_datasets)
+
+    def task_for(self, spec: JobSpec) -> TaskInfo:
+        """Return a job's task, which may depend on its data as well as on its model."""
+        return self.task_of(spec.model)
 
     def task_of(self, model: str) -> TaskInfo:
         return self.tasks[self.models[model].task]

@@ -1,9 +1,10 @@
 """What a model is trained to do. A plug-in's task is a subclass of one of these."""
 
 import copy
+import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import ClassVar
 
 import torch
@@ -30,6 +31,22 @@ class Task(ABC):
     def __init__(self, data: Dataset, spec: JobSpec) -> None:
         self.data, self.spec = data, spec
         self.batches = self.make_batches()
+
+    @property
+    def name(self) -> str:
+        """Its name in the catalog."""
+        return models()[self.spec.model].task
+
+    @property
+    def shapes(self) -> Hashable:
+        """A key that is equal for jobs whose models and batches have the same shapes."""
+        options = json.dumps(self.spec.model_options, sort_keys=True)
+        return self.name, self.spec.model, options, self.data.info, self.batches.size
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What a user needs beside the model's weights, to make its inputs."""
+        return {"alphabet": self.data.alphabet} if isinstance(self.data, Text) else {}
 
     @property
     def classes(self) -> int:
