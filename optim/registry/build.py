@@ -11,13 +11,15 @@ from torch.optim import Optimizer
 
 from optim.fusing import fuse
 from optim.masters import MasterWeights, Part, with_masters
+from optim.registry import recipes
 from optim.registry.plugin import Plugin
 from optim.registry.plugin_build import build_plugin
+from optim.registry.rates import Group, factors_of, rated, scale_rates
 from optim.registry.recipe import BuiltIn, Recipe, as_keywords
 from optim.registry.roles import Forward, split_for_muon
 from optim.rules.muon import MuonWithAdamW
+from optim.schedule import Scheduler
 
-Group: TypeAlias = dict[str, Any]
 Factory: TypeAlias = Callable[[list[Tensor] | list[Group]], Optimizer]
 
 TORCH_FORMS = {
@@ -28,6 +30,44 @@ TORCH_FORMS = {
 ALL_ADAMW = "This model has no hidden matrix for Muon, so AdamW updates all of its parameters."
 
 
+def optimizer_and_scheduler(
+    optimizer: str | Recipe,
+    model: nn.Module,
+    *,
+    steps: int,
+    hyperparameters: Mapping[str, Any] | None = None,
+    implementation: str | None = None,
+    schedule: str = "constant",
+    epochs: int = 1,
+    warmup_epochs: float = 0.0,
+    min_lr_ratio: float = 0.0,
+    decay_biases: bool = True,
+    lr_multipliers: Mapping[str, float] | None = None,
+    forward: Forward | None = None,
+) -> tuple[Optimizer, Scheduler]:
+    """Make an optimizer and its scheduler for `steps` steps in all, just as a job does.
+
+    The keywords are a job's fields, and those of `build`. The warm-up takes the same share of
+    `steps` as `warmup_epochs` is of `epochs`.
+    """
+    recipe = recipes().get(optimizer.lower()) if isinstance(optimizer, str) else optimizer
+    if recipe is None:
+        raise ValueError(
+            f"no optimizer is called {optimizer!r}: import the module that registers it"
+        )
+    made = build(
+        recipe,
+        model,
+        hyperparameters or {},
+        implementation or recipe.implementations[0],
+        decay_biases=decay_biases,
+        lr_multipliers=lr_multipliers,
+        forward=forward,
+    )
+    warmup_steps = max(round(warmup_epochs * (steps / epochs)), int(warmup_epochs > 0))
+    return made, Scheduler(made, schedule, steps, warmup_steps, min_lr_ratio)
+
+
 def build(
     recipe: Recipe,
     model: nn.Module,
@@ -35,38 +75,44 @@ def build(
     implementation: str,
     *,
     decay_biases: bool = True,
+    lr_multipliers: Mapping[str, float] | None = None,
     forward: Forward | None = None,
 ) -> Optimizer:
     """Make the optimizer for the model's parameters, with float32 masters for 16-bit ones.
 
-    `forward` gives the model's output on a sample batch, in which Muon finds the output layer.
+    `forward` gives the model's output on a sample batch, in which the output layer is found.
     """
     resolved = recipe.resolve(hyperparameters, implementation)
     spares_biases = not decay_biases and bool(resolved.get("weight_decay"))
     max_grad_norm = recipe.added_clipping(resolved, implementation)
+    factors = factors_of(model, lr_multipliers or {}, forward)
 
     def grouped(make: Factory) -> Callable[[list[Tensor]], Optimizer]:
         return partial(_sparing_biases, make) if spares_biases else make
 
     if isinstance(recipe, Plugin):
-        return build_plugin(recipe, resolved, model, grouped, forward)
+        return build_plugin(recipe, resolved, model, grouped, factors, forward)
     make = grouped(factory(recipe, resolved, implementation))
     if not _is_muon(recipe):
         params: list[Tensor] = list(model.parameters())
         if implementation == "fused":
-            return make(params)
-        return with_masters(params, make, max_grad_norm)
+            return scale_rates(make(params), factors)
+        return with_masters(params, rated(make, params, factors), max_grad_norm)
 
     hidden, rest = split_for_muon(model, forward)
     if implementation == "fused":
         others = _decay_groups(rest) if spares_biases else [{"params": rest}]
         groups: list[Group] = [{"params": hidden, "use_muon": True}]
         groups += [group | {"use_muon": False} for group in others]
-        return factory(recipe, resolved, implementation)([g for g in groups if g["params"]])
+        muon = factory(recipe, resolved, implementation)([g for g in groups if g["params"]])
+        return scale_rates(muon, factors)
     shared = {name: resolved[name] for name in ("lr", "weight_decay")}
     betas = tuple(resolved["adamw_betas"])
     adamw = grouped(partial(torch.optim.AdamW, **shared, betas=betas, foreach=False))
-    parts = [Part(hidden, make, flatten=True), Part(rest, adamw)]
+    parts = [
+        Part(hidden, rated(make, hidden, factors), flatten=True),
+        Part(rest, rated(adamw, rest, factors)),
+    ]
     return MasterWeights([part for part in parts if part.params], max_grad_norm)
 
 

@@ -57,6 +57,11 @@ def describe(
     ranges: Mapping[str, tuple[float, float]] | None,
     overrides: Mapping[str, Any],
 ) -> Plugin:
+    from torch.optim import Optimizer
+
+    if not isinstance(optimizer_class, type) or not issubclass(optimizer_class, Optimizer):
+        message = "is not a subclass of torch.optim.Optimizer or of optim.Rule"
+        raise TypeError(f"{optimizer_class!r} {message}")
     if method := left_to_the_loop(optimizer_class):
         raise ValueError(
             f"{name} expects the training loop to call {method}(): "
@@ -114,6 +119,7 @@ def describe(
         },
         implementations=("plugin",),
         plugin=optimizer_class,
+        schedule_free=all(callable(getattr(optimizer_class, m, None)) for m in ("train", "eval")),
         constructor=constructor,
         optional_keywords=optional,
         parameters=parameters,

@@ -11,9 +11,9 @@ from torch.optim import Optimizer
 from optim.masters import with_masters
 from optim.registry.needs import closure_of, undecorated
 from optim.registry.plugin import Plugin
+from optim.registry.rates import Make, rated
 from optim.registry.roles import Forward, split_for_muon
 
-Make = Callable[[list[Any]], Optimizer]
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -22,6 +22,7 @@ def build_plugin(
     resolved: Mapping[str, Any],
     model: nn.Module,
     grouped: Callable[[Make], Make],
+    factors: Mapping[Tensor, float],
     forward: Forward | None,
 ) -> Optimizer:
     """Build the plug-in. `grouped` wraps a maker of optimizers, to give it parameter groups."""
@@ -42,7 +43,7 @@ def build_plugin(
             return constructor(given, values, shown, [stand_in[param] for param in hidden])
 
         hooks = count_hooks(shown)
-        optimizer = grouped(construct)(stand_ins)
+        optimizer = rated(grouped(construct), params, factors)(stand_ins)
         if has_masters and count_hooks(shown) > hooks:
             raise ValueError(
                 "it works through hooks, which float32 masters never call: "

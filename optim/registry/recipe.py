@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from optim.engine.tracing import trace_at
@@ -31,6 +31,8 @@ class Recipe(ABC):
     optional_keywords: tuple[str, ...] = ()  # accepted beyond `defaults`, and resolved only if set
     revision: int = 1
     schedule_free: bool = False  # it has `train()` and `eval()`, and wants no decay of its rate
+    # What a thorough study searches beside `ranges`; `betas.0` names an item of a list.
+    thorough: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def capturable(self) -> bool:

@@ -1,4 +1,4 @@
-"""Tells a model's hidden matrices, which Muon is for, from its other parameters."""
+"""Finds the roles of a model's parameters: hidden matrices, embeddings, the head and vectors."""
 
 import re
 from collections.abc import Callable
@@ -24,6 +24,20 @@ def split_for_muon(model: nn.Module, forward: Forward | None) -> tuple[list[Tens
         [param for param in model.parameters() if param in hidden],
         [param for param in model.parameters() if param not in hidden],
     )
+
+
+def _head(model: nn.Module, forward: Forward | None) -> set[Tensor]:
+    """Return the output layer's weights, with their biases."""
+    found = _output_layer(model, _weights_of(model, LAYERS), forward)
+    layers = (set(m.parameters()) for m in model.modules() if isinstance(m, LINEAR_OR_CONV))
+    return found.union(*(layer for layer in layers if layer & found))
+
+
+ROLES: dict[str, Callable[[nn.Module, Forward | None], set[Tensor]]] = {
+    "embedding": lambda model, _: _weights_of(model, EMBEDDINGS),
+    "head": _head,
+    "vectors": lambda model, _: {param for param in model.parameters() if param.ndim < 2},
+}
 
 
 def _weights_of(model: nn.Module, kinds: tuple[type[nn.Module], ...]) -> set[Tensor]:

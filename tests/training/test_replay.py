@@ -19,7 +19,6 @@ from tests.training.support import DEVICES, noise, plug_in, prose, results
 from workers.training.errors import ReplayError
 from workers.training.learning.learner import Learner
 from workers.training.models import ARCHITECTURES
-from workers.training.schedule import Scheduler
 from workers.training.stepping.replayed import ReplayedStepper
 
 COSINE = {"schedule": "cosine", "warmup_epochs": 1}
@@ -275,8 +274,7 @@ def test_an_optimizer_that_counts_its_steps_in_python_is_caught_if_it_is_capture
 def test_a_rate_kept_in_python_is_caught(job, monkeypatch):
     def set_in_python(stepper, next_picks=ReplayedStepper._next_picks):
         picks, scheduler = next_picks(stepper), stepper.scheduler
-        scheduler.step = getattr(scheduler, "step", -1) + 1
-        Scheduler.set_rates(scheduler, scheduler.rates_at(scheduler.step))
+        scheduler.step()
         return picks
 
     register_model("dropout", with_dropout, capturable=True)  # a plug-in is rehearsed every time

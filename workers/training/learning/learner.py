@@ -9,29 +9,37 @@ from torch import Tensor, nn
 from optbench.schema.job import JobSpec
 from optim.masters import MasterWeights
 from optim.registry import recipes
-from optim.registry.build import build, notes
+from optim.registry.build import notes, optimizer_and_scheduler
+from optim.registry.habits import Habits
 from optim.registry.plugin_build import count_hooks
+from optim.schedule import Scheduler
 from workers.training import process
 from workers.training.data.batches import Batch
 from workers.training.errors import TrainingError
 from workers.training.learning.gradients import Penalty, WithGraph, passes_for
 from workers.training.learning.needs import Closures, explain_missing_graph, is_divergence, needs_of
-from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
+from workers.training.schedule import SCHEDULERS
 from workers.training.state.checkpoints import Checkpoints
 from workers.training.state.holdings import state_bytes, unwrapped
 from workers.training.tasks import Task
 
+# The job's fields that `optimizer_and_scheduler` takes.
+OPTIMIZER_FIELDS = JobSpec.model_fields.keys() & (optimizer_and_scheduler.__kwdefaults__ or {})
+
 
 class Learner:
-    def __init__(self, task: Task, arithmetic: Arithmetic) -> None:
+    def __init__(self, task: Task, arithmetic: Arithmetic, habits: Habits | None = None) -> None:
+        """Build the model and its optimizer. A plug-in's `habits` come from its rehearsal."""
         self.task, spec = task, task.spec
-        model = architecture_of(spec.model).build(task.data.info)
+        self.habits = habits or Habits()
+        model = task.make_model()
         if not isinstance(model, nn.Module):
             raise TrainingError(f"The model {spec.model} must be a torch.nn.Module, not {model!r}.")
         self.model = arithmetic.place(model)
         self.arithmetic = arithmetic
-        self.optimizer = self._build_optimizer(spec)
+        self.optimizer, self.scheduler = self._build_optimizer(spec)
+        SCHEDULERS[id(self.optimizer)] = self.scheduler
         self._needs = needs_of(self.optimizer, self.model, spec)
         make_passes = WithGraph if self._needs.graph else passes_for
         self.passes = make_passes(self.model, arithmetic, task)
@@ -81,7 +89,11 @@ class Learner:
         self.model.eval()
         shape, wanted = tuple(self.passes.outputs(inputs).shape), self.task.output_shape(targets)
         if shape != wanted:
-            what = "one logit for each target and class" if self.task.info.has_labels else "images"
+            what = (
+                "one logit for each target and class"
+                if self.task.info.has_labels
+                else "outputs like its targets"
+            )
             raise TrainingError(f"The model must give {what}, {wanted} here, but it gave {shape}.")
 
     def set_training(self, training: bool) -> None:
@@ -207,21 +219,21 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._checkpoints.load(state)
 
-    def _build_optimizer(self, spec: JobSpec) -> torch.optim.Optimizer:
+    def _build_optimizer(self, spec: JobSpec) -> tuple[torch.optim.Optimizer, Scheduler]:
         if spec.optimizer not in recipes():
             raise TrainingError(f"This worker has no optimizer {spec.optimizer!r}.")
-        settings = self.model, spec.hyperparameters, spec.implementation
         try:
-            return build(
-                recipes()[spec.optimizer],
-                *settings,
-                decay_biases=spec.decay_biases,
+            return optimizer_and_scheduler(
+                spec.optimizer,
+                self.model,
+                steps=spec.epochs * self.task.batches.steps,
+                **{name: getattr(spec, name) for name in OPTIMIZER_FIELDS},
                 forward=self._sample_output,
             )
         except (TypeError, ValueError) as error:
             raise TrainingError(f"{spec.optimizer} cannot be built: {error}") from error
 
     def _sample_output(self) -> Tensor:
-        """Run the model in eval mode on two examples, so that Muon can find its output layer."""
+        """Run the model in eval mode on two examples, so that its output layer can be found."""
         inputs, _ = next(self.task.batches.test(2))
         return self.arithmetic.outputs(self.model.eval(), inputs)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from app.catalog import models
+from optim.registry.habits import Habits
 from workers.training import process
 from workers.training.data.batches import Picks
 from workers.training.errors import ReplayError, blamed_on_replay
@@ -25,6 +26,7 @@ COMPARED_STEPS = 4  # state that is kept in Python shows at the second replay, t
 class Rehearsed(NamedTuple):
     replays: bool
     reserved_bytes: int = 0  # what one such job takes on the device
+    habits: Habits | None = None  # to build its `Learner` with
 
 
 class Rehearsal:
