@@ -14,6 +14,8 @@ from numba.extending import intrinsic, models, register_model
 
 LANES = 16
 BLOCK = 8
+CACHE_LINE = 64  # bytes
+INT = ir.IntType(32)
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -26,11 +28,22 @@ register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, k
 operation: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, of: Any) -> Any:
-    if kind.dtype != types.float32 or kind.layout != "C":
-        raise TypeError(f"lanes come from contiguous float32 arrays, not from {kind}")
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, of: Any) -> Any:
+    if kind.layout != "C":
+        raise TypeError(f"offsets count in contiguous arrays, not in {kind}")
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), of.as_pointer())
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, of: Any) -> Any:
+    if kind.dtype != types.float32:
+        raise TypeError(f"lanes come from float32 arrays, not from {kind}")
+    return _pointer(context, builder, kind, array, offset, of)
+
+
+def _spread(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, count)(None))
 
 
 @operation
@@ -54,8 +67,7 @@ def store(_typing: Any, array: Any, offset: Any, value: Any) -> Any:
 @operation
 def splat(_typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(VECTOR(ir.Undefined), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        return _spread(builder, args[0], LANES)
 
     return lanes(types.float32), generate
 
@@ -94,6 +106,60 @@ def differing(_typing: Any, a: Any, b: Any) -> Any:
 
 
 @operation
+def store_picked(
+    _typing: Any, target: Any, to: Any, source: Any, start: Any, less: Any, order: Any
+) -> Any:
+    """Store BLOCK floats of `source`, less a number, in the order that a word's bytes give."""
+    floats = ir.VectorType(ir.FloatType(), BLOCK)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature.args[2], args[2], args[3], floats)
+        block = builder.load(address, align=4, typ=floats)
+        block, places = (
+            builder.fsub(block, _spread(builder, args[4], BLOCK)),
+            _bytes(builder, args[5]),
+        )
+        picked = floats(ir.Undefined)
+        for lane in map(INT, range(BLOCK)):  # LLVM makes one instruction of these
+            value = builder.extract_element(block, builder.extract_element(places, lane))
+            picked = builder.insert_element(picked, value, lane)
+        address = _address(context, builder, signature.args[0], args[0], args[1], floats)
+        builder.store(picked, address, align=4)
+
+    return types.void(target, types.intp, source, types.intp, types.float32, types.uint64), generate
+
+
+@operation
+def store_places(_typing: Any, target: Any, to: Any, first: Any, order: Any) -> Any:
+    """Store `first` plus each of a word's bytes, as BLOCK integers of 32 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        places = builder.add(_bytes(builder, args[3]), _spread(builder, args[2], BLOCK))
+        address = _pointer(context, builder, signature.args[0], args[0], args[1], places.type)
+        builder.store(places, address, align=4)
+
+    return types.void(target, types.intp, types.int32, types.uint64), generate
+
+
+def _bytes(builder: Any, word: Any) -> Any:
+    parts = builder.bitcast(word, ir.VectorType(ir.IntType(8), BLOCK))
+    return builder.zext(parts, ir.VectorType(INT, BLOCK))
+
+
+@operation
+def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
+    """Start to bring an element of any array into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _pointer(context, builder, signature.args[0], args[0], args[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, INT, INT, INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, INT(0), INT(3), INT(1)])  # to read, to keep, and as data
+
+    return types.void(array, types.intp), generate
+
+
+@operation
 def transpose_block(
     _typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, target_step: Any
 ) -> Any:
@@ -104,7 +170,7 @@ def transpose_block(
         (2, [0, 1, 8, 9, 4, 5, 12, 13], 2),
         (4, [0, 1, 2, 3, 8, 9, 10, 11], 4),
     )
-    row_type, mask_type = ir.VectorType(ir.FloatType(), BLOCK), ir.VectorType(ir.IntType(32), BLOCK)
+    row_type, mask_type = ir.VectorType(ir.FloatType(), BLOCK), ir.VectorType(INT, BLOCK)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def address(first: int, row: int) -> Any:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numba import prange
-from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from workers.training.cpu.kernels import inlined, serial, threaded
@@ -20,19 +19,27 @@ from workers.training.cpu.lanes import (
     load,
     splat,
     store,
+    store_picked,
+    store_places,
     transpose_block,
 )
 from workers.training.cpu.panels import PANEL, add_row, aligned, copy_panel, turn_panel
 
 DENSEST = 0.35  # above this share of foreground, a dense product is as quick
 FEWEST_IMAGES = 32  # with fewer, transposing the weights costs more than it saves
+SPAN = 128  # rows of a panel that stay in the first-level cache together
+# For each byte, how many of its bits are set, and a word whose first bytes are their places.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+COUNTS = _BITS.sum(1, np.uint8)
+ORDERS = np.argsort(1 - _BITS, kind="stable").astype(np.uint8).view(np.uint64).ravel()
 
 
 class SparseBatch(NamedTuple):
-    """Holds s, the images less their background, in compressed rows."""
+    """Holds s, the images less their background, in compressed rows: one for each span of each."""
 
+    images: int
     background: float
-    starts: Any
+    starts: Any  # spans × (images + 1)
     columns: Any
     values: Any
 
@@ -49,18 +56,18 @@ class SparseBatch(NamedTuple):
         count = _count_foreground(pixels.ravel(), background)
         if count > DENSEST * pixels.size:
             return None
-        return cls(background, *_compress(pixels, background, count))
+        return cls(len(x), background, *_compress(pixels, background, count))
 
     def product(self, weight: Tensor) -> Tensor:
         """Return x·weightᵀ."""
-        output = torch.empty(len(self.starts) - 1, len(weight))
-        _product(*self, weight, output)
+        output = torch.empty(self.images, len(weight))
+        _product(*self[1:], weight, output)
         return output
 
     def weight_gradient(self, gradient: Tensor, features: int) -> Tensor:
         """Return gradientᵀ·x."""
         output = torch.empty(gradient.shape[1], features)
-        _weight_gradient(self.background, *_transposed(*self[1:], features), gradient, output)
+        _weight_gradient(self.background, *_transposed(*self[2:], features), gradient, output)
         return output
 
 
@@ -75,21 +82,21 @@ def _count_foreground(pixels: Any, background: float) -> int:
 @serial
 def _compress(pixels: Any, background: float, count: int) -> Any:
     rows, features = pixels.shape
-    starts = np.zeros(rows + 1, np.uint32)
-    columns, values = np.empty(count, np.uint32), np.empty(count, np.float32)
-    end = 0
-    for row in range(rows):
-        for first in range(0, features, 64):
-            lit = 0
-            for at in range(0, min(64, features - first), LANES):
-                lit |= differing(load(pixels, row * features + first + at), splat(background)) << at
-            while lit:
-                column, to = np.uint32(first + trailing_zeros(lit)), np.uint32(end)
-                columns[to], values[to] = column, pixels[row, column] - background
-                end += 1
-                lit &= lit - 1
-        starts[row + 1] = end
-    return starts, columns, values
+    starts, end = np.empty((-(-features // SPAN), rows + 1), np.uint32), 0
+    columns, values = np.empty(count + BLOCK, np.uint32), np.empty(count + BLOCK, np.float32)
+    for span in range(len(starts)):
+        starts[span, 0] = end
+        for row in range(rows):
+            for column in range(span * SPAN, min((span + 1) * SPAN, features), LANES):
+                at = row * features + column
+                lit = differing(load(pixels, at), splat(background))
+                for half in (0, BLOCK):  # whole blocks are stored, since a branch would cost more
+                    byte = np.uint8(lit >> half)
+                    store_picked(values, end, pixels, at + half, background, ORDERS[byte])
+                    store_places(columns, end, column + half, ORDERS[byte])
+                    end += COUNTS[byte]
+            starts[span, row + 1] = end
+    return starts, columns[:count], values[:count]
 
 
 @serial
@@ -100,11 +107,12 @@ def _transposed(starts: Any, columns: Any, values: Any, features: int) -> Any:
     for feature in range(features):
         ends[feature + 1] += ends[feature]
     new_starts, rows, new_values = ends.copy(), np.empty_like(columns), np.empty_like(values)
-    for row in range(len(starts) - 1):
-        for entry in range(starts[row], starts[row + 1]):
-            to = ends[columns[entry]]
-            ends[columns[entry]] += 1
-            rows[to], new_values[to] = row, values[entry]
+    for span in starts:
+        for row in range(len(span) - 1):
+            for entry in range(span[row], span[row + 1]):
+                column = columns[entry]
+                to = ends[column]
+                rows[to], new_values[to], ends[column] = row, values[entry], to + 1
     return new_starts, rows, new_values
 
 
@@ -114,6 +122,16 @@ def _background_sums(background: float, panel: Any, rows: int) -> Any:
     for row in range(rows):
         sums = add_row(sums, background, panel, row)
     return sums
+
+
+@inlined
+def _load_row(source: Any, at: int) -> Any:
+    return (
+        load(source, at),
+        load(source, at + LANES),
+        load(source, at + 2 * LANES),
+        load(source, at + 3 * LANES),
+    )
 
 
 @inlined
@@ -135,8 +153,11 @@ def _product(
         first, panel = np.intp(index) * PANEL, aligned(features * PANEL)
         turn_panel(weight, first, panel)
         sums = _background_sums(background, panel, features)
-        for row in range(len(output)):
-            _store_row(sums, (starts, columns, values), row, panel, output, row * units + first)
+        for span in range(len(starts)):
+            sparse = starts[span], columns, values
+            for row in range(len(output)):
+                to = row * units + first
+                _store_row(_load_row(output, to) if span else sums, sparse, row, panel, output, to)
 
 
 @threaded

@@ -10,6 +10,7 @@ from torch import Tensor
 from optbench.schema.job import JobSpec
 from workers.training import cpu
 from workers.training.cpu.kernels import serial
+from workers.training.cpu.lanes import CACHE_LINE, prefetch
 from workers.training.data.augment import AUGMENTATIONS, DRAWS, standardise_each
 from workers.training.data.batches import Batch, Batches, Picks
 from workers.training.data.resident import Images
@@ -78,7 +79,9 @@ def _gather(images: Any, rows: Any, shift: Any, scale: Any, batch: Any) -> None:
     channels, area = images.shape[1], images.shape[2] * images.shape[3]
     source, target = images.reshape(-1, channels, area), batch.reshape(-1, channels, area)
     for index in range(len(rows)):
-        row = rows[index]
+        row, ahead = rows[index], rows[min(index + 2, len(rows) - 1)] * channels * area
+        for at in range(0, channels * area, CACHE_LINE // images.itemsize):
+            prefetch(images, ahead + at)
         for channel in range(channels):
             offset, factor = shift[channel, 0, 0], scale[channel, 0, 0]
             for at in range(area):
