@@ -11,6 +11,8 @@ from app.catalog.info import ProblemError, dataset_info
 from optbench.schema.catalog import DatasetInfo
 
 MAX_CLASSES = 100_000
+MOST_CHANNELS = 4  # of an ordinary image
+AS_TABLE = "If these are a table's rows, save them as NAME.csv in the data folder"
 
 
 class Arrays(NamedTuple):
@@ -44,11 +46,11 @@ class Tokens(NamedTuple):
     numbers: NDArray[Any]  # the training set, and then the test set
 
 
-def call_loader(name: str, loader: Callable[[], Any]) -> Arrays:
+def call_loader(name: str, loader: Callable[[], Any], layout: str | None) -> Arrays:
     """Call a plug-in's loader, and check what it returns."""
     try:
         train, test = loader()
-        arrays = Arrays(*_checked(train), *_checked(test))
+        arrays = Arrays(*_checked(train, layout), *_checked(test, layout))
         if arrays.train_images.shape[1:] != arrays.test_images.shape[1:]:
             raise ValueError("the training and the test images differ in shape")
         if not 2 <= arrays.describe(name).classes <= MAX_CLASSES:
@@ -60,15 +62,18 @@ def call_loader(name: str, loader: Callable[[], Any]) -> Arrays:
     return arrays
 
 
-def _checked(split: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _checked(split: Any, layout: str | None) -> tuple[NDArray[Any], NDArray[Any]]:
     if not isinstance(split, tuple | list) or len(split) != 2:
         raise TypeError("return (train_images, train_labels), (test_images, test_labels)")
     images, labels = map(np.asarray, split)
     if images.ndim == 3:
-        images = images[:, None]
+        images, layout = images[:, None], "NCHW"
     if images.ndim != 4 or images.size == 0:
-        raise ValueError(f"images must be N×H×W or N×C×H×W and not empty, not {images.shape}")
-    if images.shape[1] > 4 and images.shape[3] in (1, 3):
+        advice = f". {AS_TABLE}" if images.ndim == 2 else ""
+        raise ValueError(
+            f"images must be N×H×W or N×C×H×W and not empty, not {images.shape}{advice}"
+        )
+    if (layout or _layout(*images.shape[1:])) == "NHWC":
         images = images.transpose(0, 3, 1, 2)  # N×H×W×C, as torchvision's CIFAR holds them
     if labels.shape != (len(images),) or labels.dtype.kind not in "iu" or labels.min() < 0:
         raise ValueError("labels must be one integer for each image, counted from 0")
@@ -79,3 +84,17 @@ def _checked(split: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     elif images.dtype != np.uint8:
         raise ValueError(f"images must be uint8 or floating point, not {images.dtype}")
     return np.array(images, order="C"), labels.astype(np.int64)
+
+
+def _layout(first: int, middle: int, last: int) -> str:
+    """Tell from an image's shape where its channels are. Raises if they could be at either end."""
+    if last > MOST_CHANNELS or first == last == 1 or max(first, middle) <= MOST_CHANNELS:
+        return "NCHW"
+    if min(first, middle) > MOST_CHANNELS and last in (1, 3):
+        return "NHWC"
+    if last not in (1, 3) and min(first, middle) <= MOST_CHANNELS:
+        return "NCHW"
+    raise ValueError(
+        f"the layout of N×{first}×{middle}×{last} is ambiguous: the channels could be {first} or "
+        f"{last}. Give register_dataset layout='NCHW' or layout='NHWC'. {AS_TABLE}"
+    )

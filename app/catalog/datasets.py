@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from app.catalog.info import STANDARD_DATASETS, ProblemError, legible
-from app.catalog.kinds import DataKind, builtin, folders, plugin, texts
+from app.catalog.kinds import DataKind, builtin, folders, plugin, tables, texts, tokens
 from optbench.schema.catalog import DatasetInfo
 
 KINDS: list[type[DataKind]] = [
@@ -14,7 +14,9 @@ KINDS: list[type[DataKind]] = [
     builtin.MnistMini,
     folders.ImageFolder,
     plugin.PluginData,
+    tables.TableFile,
     texts.TextFile,
+    tokens.TokenFolder,
 ]
 Plugins = Sequence[plugin.PluginData] | None  # None for those that this process has registered
 

@@ -7,6 +7,7 @@ from optbench.schema.catalog import DatasetInfo, ModelInfo
 # Smaller images leave nothing after the unpadded convolutions and the pooling.
 SMALLEST_SIDE = {"2c2d": 4, "3c3d": 9}
 RESNET_STRIDE = 8
+UNITS = {"text": "characters", "tokens": "tokens"}
 
 
 def count_examples(model: ModelInfo, train_size: int) -> int:
@@ -26,17 +27,17 @@ def check_fit(
     height, width = dataset_info.height, dataset_info.width
     if model not in catalog.models:
         raise ProblemError(f"There is no model {model!r}; choose from {', '.join(catalog.models)}.")
-    reads = {name: catalog.task_of(name).data for name in catalog.models}
-    if reads[model] != dataset_info.kind:
-        suited = ", ".join(name for name, kind in reads.items() if kind == dataset_info.kind)
+    reads = {name: each.reads for name, each in catalog.models.items()}
+    if (kind := dataset_info.kind) not in reads[model]:
+        suited = ", ".join(name for name, kinds in reads.items() if kind in kinds)
+        own, found = ("a table" if each == "table" else each for each in (reads[model][0], kind))
         raise ProblemError(
-            f"{model} reads {reads[model]}, and {dataset_info.name} is {dataset_info.kind}. "
-            f"Choose from {suited}."
+            f"{model} reads {own}, and {dataset_info.name} is {found}. Choose from {suited}."
         )
     if context := catalog.models[model].context:
         if train_size <= context:
             raise ProblemError(
-                f"{model} reads {context} characters at a time, so it needs more than that to "
+                f"{model} reads {context} {UNITS[kind]} at a time, so it needs more than that to "
                 f"train on, and has {train_size}."
             )
     elif min(height, width) < (side := SMALLEST_SIDE.get(model, 1)):

@@ -1,6 +1,6 @@
 """Descriptions of data sets, models and tasks, and those of the built-in ones."""
 
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, TableInfo, TaskInfo
 from optbench.schema.job import own_augment
 
 STANDARD_TASKS = {
@@ -8,7 +8,7 @@ STANDARD_TASKS = {
     for info in (
         TaskInfo(
             name="classification",
-            description="Name each image's class.",
+            description="Name the class of each image or row.",
             data="images",
             has_accuracy=True,
         ),
@@ -18,16 +18,25 @@ STANDARD_TASKS = {
             data="images",
             has_labels=False,
         ),
-        TaskInfo(name="language", description="Predict each next character.", data="text"),
+        TaskInfo(name="language", description="Predict each next character or token.", data="text"),
+        TaskInfo(
+            name="regression",
+            description="Predict a table's column of numbers, with the least squared error.",
+            data="table",
+            has_labels=False,
+        ),
     )
 }
 STANDARD_MODELS = {
     info.name: info
     for info in (
-        ModelInfo(name="logreg", description="Multinomial logistic regression."),
+        ModelInfo(
+            name="logreg", description="Logistic or linear regression.", reads=["images", "table"]
+        ),
         ModelInfo(
             name="mlp",
             description="Dense layers of 256 and 128 units with ReLU.",
+            reads=["images", "table"],
             options={"width": 256, "depth": 2},
         ),
         ModelInfo(
@@ -61,6 +70,7 @@ STANDARD_MODELS = {
             name="gpt-mini",
             description="A transformer of 2 layers and width 48, for a quick study on a CPU.",
             task="language",
+            reads=["text", "tokens"],
             context=16,
             options={"width": 48, "depth": 2, "heads": 3, "context": 16},
             steps_per_epoch=30,
@@ -69,6 +79,7 @@ STANDARD_MODELS = {
             name="gpt",
             description="nanoGPT's size for a CPU: 4 layers of width 128.",
             task="language",
+            reads=["text", "tokens"],
             context=64,
             options={"width": 128, "depth": 4, "heads": 4, "context": 64},
         ),
@@ -78,6 +89,12 @@ STANDARD_MODELS = {
 
 class ProblemError(ValueError):
     """A data set or a model cannot be used as asked. The message is for the user."""
+
+
+def task_name(model: ModelInfo, data: DatasetInfo) -> str:
+    """Name a job's task. On a table the target decides, unless the model has a plug-in's task."""
+    by_target = data.task if isinstance(data, TableInfo) and model.task in STANDARD_TASKS else None
+    return by_target or model.task
 
 
 def text_info(name: str, alphabet: int, length: int) -> DatasetInfo:

@@ -8,15 +8,17 @@ from contextlib import suppress
 from typing import Any, Literal, get_args
 
 from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS, ProblemError
-from optbench.schema.catalog import ModelInfo, TaskInfo
+from optbench.schema.catalog import Modality, ModelInfo, TaskInfo
 
 Kind = Literal["model", "dataset", "task"]
 Key = tuple[str, str]  # a plug-in's kind, which may also be "optimizer", and its name
+Layout = Literal["NCHW", "NHWC"]
 DEFAULT_CONTEXT = 64
 
 _plugins: dict[Kind, dict[str, Callable[..., Any]]] = {kind: {} for kind in get_args(Kind)}
 _models: dict[str, ModelInfo] = {}
 _tasks: dict[str, TaskInfo] = {}
+layouts: dict[str, Layout | None] = {}  # of each data set's images
 
 
 def register_model(
@@ -46,16 +48,22 @@ def register_model(
         name=name,
         description=_first_line(factory.__doc__ or "A plug-in model."),
         task=known.name,
+        reads=_read_for(known),
         context=context if known.data == "text" else None,
         capturable=capturable,
         **_options_of(factory),
     )
 
 
-def register_dataset(name: str, loader: Callable[[], Any]) -> None:
-    """Add a data set. `loader()` returns `(train_images, train_labels), (test_images, ...)`."""
+def register_dataset(name: str, loader: Callable[[], Any], *, layout: Layout | None = None) -> None:
+    """Add a data set. `loader()` returns `(train_images, train_labels), (test_images, ...)`.
+
+    `layout` says where the channels are, which is needed only if the shape does not show it.
+    """
+    if layout not in (None, *get_args(Layout)):
+        raise ProblemError(f"A layout is 'NCHW' or 'NHWC', not {layout!r}.")
     name = _checked_name("dataset", name, loader, STANDARD_DATASETS)
-    _plugins["dataset"][name] = loader
+    _plugins["dataset"][name], layouts[name] = loader, layout
 
 
 def register_task(name: str, task_class: Any) -> None:
@@ -91,6 +99,13 @@ def models() -> dict[str, ModelInfo]:
 
 def tasks() -> dict[str, TaskInfo]:
     return STANDARD_TASKS | _tasks
+
+
+def _read_for(task: TaskInfo) -> list[Modality]:
+    """List the kinds of data that a plug-in's model of this task may be given."""
+    if task.data == "text":
+        return ["text", "tokens"]
+    return ["images", "table"] if task.name == "classification" else [task.data]
 
 
 def _options_of(factory: Callable[..., Any]) -> dict[str, Any]:

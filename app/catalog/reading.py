@@ -46,7 +46,9 @@ def read_catalog(settings: Settings, plugins: InspectedPlugins) -> schema.Catalo
     )
 
 
-def _datasets(catalog: Catalog) -> tuple[list[schema.DatasetInfo], dict[str, str]]:
+def _datasets(
+    catalog: Catalog,
+) -> tuple[list[schema.TableInfo | schema.DatasetInfo], dict[str, str]]:
     """Describe the data sets that can be used, and give the error of each of the others."""
     usable, errors = [], {}
     for name in catalog.dataset_names():

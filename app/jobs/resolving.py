@@ -4,15 +4,20 @@ from collections.abc import Collection
 from typing import Any
 
 from app.catalog import Catalog, ProblemError, check_fit, count_examples
+from app.catalog.info import task_name
 from app.catalog.options import resolve_options, with_options
 from app.catalog.plugins import Key
+from app.catalog.tables.targets import predicting, spelling
 from app.errors import FieldError
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, TableInfo, TaskInfo
 from optbench.schema.fields import unknown
 from optbench.schema.job import Device, JobRequest, JobSpec
 from optim import registry
 
+ROLES = ("embedding", "head", "vectors")
 MAX_EPOCH_EXAMPLES = 50_000_000  # an epoch's rows are laid out before its first step
+MAX_EPOCH_TOKENS = 1 << 29  # and on a GPU, so are the tokens that it takes from a file
+TOKEN_FILE_STEPS = 1000  # in an epoch by default, since a pass may take days
 
 
 def names_in(*requests: object) -> list[Key]:
@@ -23,11 +28,12 @@ def names_in(*requests: object) -> list[Key]:
 
 def resolve(request: JobRequest, catalog: Catalog, *, gpu_is_live: bool) -> JobSpec:
     """Turn a request into a job's spec. The catalog must have waited for `names_in(request)`."""
-    dataset = _dataset(request.dataset, catalog)
+    dataset = _with_target(_dataset(request.dataset, catalog), request.predict)
     model = _choose("model", request.model or dataset.default_model, catalog.models, catalog)
     recipe = find_recipe(request.optimizer, catalog)
     implementation = _implementation(request, recipe)
     validation_size, train_size = _split(request, dataset)
+    _check_roles(request.lr_multipliers)
     if request.warmup_epochs > request.epochs:
         raise FieldError(f"must be at most epochs, {request.epochs}", "warmup_epochs")
     try:
@@ -41,17 +47,16 @@ def resolve(request: JobRequest, catalog: Catalog, *, gpu_is_live: bool) -> JobS
     info = with_options(catalog.models[model], options)
     if info.context and train_size <= info.context:
         raise FieldError(f"context must be below train_size, {train_size}", "model_options")
-    if request.predict is not None:
-        raise FieldError(f"only a table has columns, and {dataset.name} is not one", "predict")
-    _check_task(request, catalog.task_of(model), validation_size)
+    _check_task(request, catalog.tasks[task_name(info, dataset)], dataset, validation_size)
     # -0.0 would start a board or an entry of its own.
     given = {name: value + 0.0 if isinstance(value, float) else value for name, value in request}
     resolved = {
         "augment": request.augment or info.augment,
-        "steps_per_epoch": _steps_per_epoch(request, info, train_size),
+        "steps_per_epoch": _steps_per_epoch(request, info, dataset, train_size),
         "dataset": dataset.name,
         "model": model,
         "model_options": options,
+        "predict": spelling(dataset) if isinstance(dataset, TableInfo) else None,
         "optimizer": recipe.name,
         "hyperparameters": resolve_keywords(recipe, request.hyperparameters, implementation),
         "implementation": implementation,
@@ -100,6 +105,17 @@ def _dataset(name: str, catalog: Catalog) -> DatasetInfo:
         raise FieldError(str(error), "dataset") from None
 
 
+def _with_target(dataset: DatasetInfo, predict: str | None) -> DatasetInfo:
+    try:
+        if isinstance(dataset, TableInfo):
+            return predicting(dataset, predict)
+    except ProblemError as error:
+        raise FieldError(str(error), "predict") from None
+    if predict is not None:
+        raise FieldError(f"only a table has columns, and {dataset.name} is not one", "predict")
+    return dataset
+
+
 def _implementation(request: JobRequest, recipe: registry.Recipe) -> str:
     if request.implementation == "fused" and "fused" not in recipe.implementations:
         return "plugin"
@@ -131,25 +147,42 @@ def _split(request: JobRequest, dataset: DatasetInfo) -> tuple[int, int]:
     return held_out, request.train_size or left
 
 
-def _check_task(request: JobRequest, task: TaskInfo, validation_size: int) -> None:
+def _check_roles(names: Collection[str]) -> None:
+    """Refuse a mistyped role. Only a worker can tell whether a pattern matches."""
+    for name in names:
+        if name.isidentifier() and name not in ROLES:
+            pattern = f", or give a pattern of parameter names, such as {name}*"
+            raise FieldError(unknown("role", name, ROLES) + pattern, "lr_multipliers", name)
+
+
+def _check_task(
+    request: JobRequest, task: TaskInfo, data: DatasetInfo, validation_size: int
+) -> None:
     if request.label_smoothing and not task.has_labels:
         raise FieldError(f"{task.name} has no labels to smooth", "label_smoothing")
-    if task.data == "text" and request.augment not in (None, "none"):
+    if isinstance(data, TableInfo) and task.has_accuracy != (data.task == "classification"):
+        raise FieldError(f"{data.target!r} calls for {data.task}, not for {task.name}", "predict")
+    if data.kind != "images" and request.augment not in (None, "none"):
         raise FieldError("only images can be augmented", "augment")
     if task.data == "text" and validation_size == 1:
         raise FieldError("one character has no next one: hold out more", "validation_size")
 
 
-def _steps_per_epoch(request: JobRequest, model: ModelInfo, train_size: int) -> int | None:
+def _steps_per_epoch(
+    request: JobRequest, model: ModelInfo, data: DatasetInfo, train_size: int
+) -> int | None:
     """Count an epoch's steps. The usual single pass is None, however it was asked for."""
     examples = count_examples(model, train_size)
     size = min(request.batch_size, examples)
     one_pass = examples // size
-    usual = min(model.steps_per_epoch or one_pass, one_pass)
+    usual, most = min(model.steps_per_epoch or one_pass, one_pass), MAX_EPOCH_EXAMPLES // size
+    if data.kind == "tokens" and model.context:
+        most = max(1, min(most, MAX_EPOCH_TOKENS // (size * model.context)))
+        usual = min(usual, TOKEN_FILE_STEPS, most)
     steps = request.steps_per_epoch or usual
     if steps == usual == one_pass:
         return None
-    if steps > (most := MAX_EPOCH_EXAMPLES // size):
+    if steps > most:
         raise FieldError(f"must be at most {most} at this batch_size", "steps_per_epoch")
     return steps
 

@@ -18,7 +18,7 @@ from optbench.schema.measures import (
     objective_of,
 )
 
-Modality = Literal["images", "text"]
+Modality = Literal["images", "text", "tokens", "table"]
 
 
 class DatasetInfo(BaseModel):
@@ -29,8 +29,8 @@ class DatasetInfo(BaseModel):
     channels: int = 0
     height: int = 0
     width: int = 0
-    classes: int = Field(description="Of a text, how many different characters it has.")
-    train_size: int = Field(description="Images or characters, before any are held out.")
+    classes: int = Field(description="A model's outputs: classes, a vocabulary, or 1 for a number.")
+    train_size: int = Field(description="Examples, characters or tokens, before any are held out.")
     test_size: int
     default_model: str
 
@@ -40,13 +40,37 @@ class DatasetInfo(BaseModel):
         return self.channels * self.height * self.width
 
 
+class ColumnInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    read_as: Literal["number", "date", "category", "identifier", "text", "constant"]
+    distinct: int = Field(description="How many different values it has.")
+    missing: int = Field(description="How many of its cells have no value.")
+    inputs: int = Field(description="How many of a model's inputs it becomes; 0 if it is left out.")
+    has_classes: bool = Field(description="Whether predicting it is a classification.")
+
+
+class TableInfo(DatasetInfo):
+    """A table. Its sizes are those for its `target`, and `width` counts its inputs."""
+
+    kind: Literal["table"] = "table"
+    rows: int
+    columns: tuple[ColumnInfo, ...]
+    target: str | None = Field(None, description="The last column, if it can be predicted.")
+    task: Literal["classification", "regression"] | None = None
+
+
 class ModelInfo(BaseModel):
     name: str
     description: str
     task: str = "classification"
+    reads: list[Modality] = Field(["images"], description="The kinds of data that it trains on.")
     augment: Augment = Field("none", description="What a job gets by default.")
     steps_per_epoch: int | None = Field(None, description="By default at most this, or one pass.")
-    context: int | None = Field(None, description="How many characters a model of text reads.")
+    context: int | None = Field(
+        None, description="How many characters or tokens a model of text reads."
+    )
     options: dict[str, Any] = Field({}, description="Its `model_options`, with their defaults.")
     required_options: list[str] = Field([], description="Those that have no default.")
     takes_any_option: bool = Field(False, description="Whether its factory has `**keywords`.")
@@ -84,7 +108,7 @@ class OptimizerInfo(BaseModel):
 
 class Catalog(BaseModel):
     optimizers: list[OptimizerInfo]
-    datasets: list[DatasetInfo]
+    datasets: list[TableInfo | DatasetInfo]
     models: list[ModelInfo]
     tasks: list[TaskInfo]
     metrics: list[Metric] = [METRICS[name] for name in dict.fromkeys([*SCORED, *METRICS])]

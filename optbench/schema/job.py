@@ -38,14 +38,14 @@ class TrainingFields(BaseModel):
     dataset: Text = setting(
         ...,
         "Data set",
-        "Required: mnist, fashion-mnist, cifar10, cifar100, mnist-mini, shakespeare, or a folder "
-        "or NAME.txt of yours",
+        "Required: mnist, fashion-mnist, cifar10, cifar100, mnist-mini, shakespeare, or a folder, "
+        "NAME.csv or NAME.txt of yours",
         "problem",
     )
     model: Text | None = setting(
         None,
         "Model",
-        "logreg, mlp (default if grey), 2c2d, 3c3d (default if colour), resnet18, vit, "
+        "logreg, mlp (default if grey, or a table), 2c2d, 3c3d (default if colour), resnet18, vit, "
         "autoencoder, gpt-mini (default for text) or gpt",
         "problem",
     )

@@ -19,7 +19,7 @@ ALWAYS_SAID = (
     "train_size",
     "validation_size",
 )
-TEXT_NOTE = "A text's classes are its different characters, and its sizes count characters."
+TEXT_NOTE = "A text's classes are its different characters or tokens, which its sizes also count."
 
 
 def defaults_in(catalog: Json) -> Defaults:
@@ -73,9 +73,9 @@ def code_versions(fingerprints: Mapping[str, str], *, short: bool = False) -> di
 
 
 def examples(dataset: Json) -> str:
-    """The shape of a data set's images, or that it is text."""
-    if dataset["kind"] == "text":
-        return "text"
+    """Give the shape of a data set's images, or else its kind."""
+    if dataset["kind"] != "images":
+        return str(dataset["kind"])
     return f"{dataset['channels']}×{dataset['height']}×{dataset['width']}"
 
 

@@ -12,14 +12,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from app.catalog import models, plugin_of
-from app.catalog.info import STANDARD_TASKS
+from app.catalog.info import STANDARD_TASKS, task_name
 from app.catalog.options import with_options
+from app.catalog.tables.targets import predicting
 from optbench.schema.catalog import TaskInfo
 from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches
 from workers.training.data.images import ImageBatches, Scaling
 from workers.training.data.resident import Dataset, Images, Text
+from workers.training.data.tables import Table, TableBatches
 from workers.training.data.text import TextBatches
+from workers.training.data.tokens import MappedTokens, TokenBatches
 from workers.training.models import architecture_of
 
 
@@ -35,22 +38,24 @@ class Task(ABC):
     @property
     def name(self) -> str:
         """Its name in the catalog."""
-        return models()[self.spec.model].task
+        return task_name(models()[self.spec.model], self.batches.info)
 
     @property
     def shapes(self) -> Hashable:
         """A key that is equal for jobs whose models and batches have the same shapes."""
         options = json.dumps(self.spec.model_options, sort_keys=True)
-        return self.name, self.spec.model, options, self.data.info, self.batches.size
+        return self.name, self.spec.model, options, self.batches.info, self.batches.size
 
     @property
     def metadata(self) -> dict[str, str]:
         """What a user needs beside the model's weights, to make its inputs."""
+        if isinstance(self.batches, TableBatches):
+            return {"columns": json.dumps(self.batches.encoded.recipe)}
         return {"alphabet": self.data.alphabet} if isinstance(self.data, Text) else {}
 
     @property
     def classes(self) -> int:
-        return self.data.info.classes
+        return self.batches.info.classes
 
     @property
     @abstractmethod
@@ -60,7 +65,7 @@ class Task(ABC):
     def make_model(self) -> nn.Module:
         """Build the job's model afresh, with its `model_options`."""
         options = copy.deepcopy(self.spec.model_options)  # a factory may change a list
-        return architecture_of(self.spec.model).build(self.data.info, **options)
+        return architecture_of(self.spec.model).build(self.batches.info, **options)
 
     @abstractmethod
     def make_batches(self) -> Batches: ...
@@ -128,9 +133,13 @@ class WithLabels(Task):
 
 
 class Classification(OnImages, WithLabels):
-    """Maps N images to N × `classes` logits."""
+    """Maps N images, or N rows of a table, to N × `classes` logits."""
 
     info = STANDARD_TASKS["classification"]
+
+    def make_batches(self) -> Batches:
+        data: Dataset = self.data
+        return TableBatches(data, self.spec) if isinstance(data, Table) else super().make_batches()
 
     def pair(self, images: Tensor, labels: Tensor) -> Batch:
         return images, labels
@@ -139,8 +148,28 @@ class Classification(OnImages, WithLabels):
         return (outputs.argmax(1) == targets).sum()
 
 
-class Reconstruction(OnImages):
-    """Maps images, with pixels from 0 to 1, to themselves. The loss is the mean squared error."""
+class WithSquaredError(Task):
+    """A task whose outputs have its targets' shape, and whose loss is the mean squared error."""
+
+    def output_shape(self, targets: Tensor) -> tuple[int, ...]:
+        return tuple(targets.shape)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs, targets)
+
+    def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
+        """Return the mean target."""
+        sums, count = [], 0
+        for batch in targets:
+            if not batch.is_floating_point() or self.output_shape(batch) != batch.shape:
+                return None
+            sums.append(batch.sum(0))
+            count += len(batch)
+        return torch.stack(sums).sum(0) / count
+
+
+class Reconstruction(OnImages, WithSquaredError):
+    """Maps images, with pixels from 0 to 1, to themselves."""
 
     info = STANDARD_TASKS["reconstruction"]
     scaling = "unit"
@@ -154,39 +183,53 @@ class Reconstruction(OnImages):
     def pair(self, images: Tensor, labels: Tensor) -> Batch:
         return images, images
 
-    def output_shape(self, targets: Tensor) -> tuple[int, ...]:
-        return tuple(targets.shape)
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.mse_loss(outputs, targets)
+class Regression(WithSquaredError):
+    """Maps N rows of a table to N × 1 values of its target, which is standardised."""
 
-    def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
-        """Return the mean image."""
-        sums, count = [], 0
-        for images in targets:
-            if not images.is_floating_point() or self.output_shape(images) != images.shape:
-                return None
-            sums.append(images.sum(0))
-            count += len(images)
-        return torch.stack(sums).sum(0) / count
+    info = STANDARD_TASKS["regression"]
+    data: Table
+
+    @property
+    def untrained_loss(self) -> float:
+        """The loss of always giving the training rows' mean."""
+        return 1.0
+
+    def make_batches(self) -> Batches:
+        return TableBatches(self.data, self.spec)
 
 
 class Language(WithLabels):
-    """Maps N × T characters to N × T × `classes` logits of the next. The loss is in nats."""
+    """Maps N × T tokens to N × T × `classes` logits of the next. The loss is in nats."""
 
     info = STANDARD_TASKS["language"]
-    data: Text
+    data: Text | MappedTokens
 
     def make_batches(self) -> Batches:
         context = with_options(models()[self.spec.model], self.spec.model_options).context
         assert context
+        if isinstance(self.data, MappedTokens):
+            return TokenBatches(self.data, self.spec, context)
         return TextBatches(self.data, self.spec, context)
 
+    def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
+        if isinstance(self.batches, TokenBatches):
+            # The evaluated tokens are too few for a large vocabulary: their own counts would fit
+            # them better than a model that has learnt much.
+            return (self.batches.counts() + 0.1).log()
+        return super().blind_output(targets)
 
-BUILT_IN = {task.info.name: task for task in (Classification, Reconstruction, Language)}
+
+BUILT_IN = {task.info.name: task for task in (Classification, Reconstruction, Regression, Language)}
 
 
 def task_of(model: str) -> Callable[..., Task]:
-    """Return the class of the task that this model is trained on."""
-    name = models()[model].task
-    return plugin_of("task", name) or BUILT_IN[name]
+    """Return what makes this model's task from a job's data and spec."""
+
+    def make(data: Dataset, spec: JobSpec) -> Task:
+        info = predicting(data.info, spec.predict) if isinstance(data, Table) else data.info
+        name = task_name(models()[model], info)
+        task: Task = (plugin_of("task", name) or BUILT_IN[name])(data, spec)
+        return task
+
+    return make

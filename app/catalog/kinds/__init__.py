@@ -15,6 +15,8 @@ from optbench.schema.catalog import DatasetInfo
 
 if TYPE_CHECKING:
     from app.catalog.arrays import Arrays, Tokens
+    from app.catalog.kinds.tokens import TokenFiles
+    from app.catalog.tables.columns import Columns
 
 Tick = Callable[[], None]  # called often during long work; it raises if the job was cancelled
 
@@ -61,7 +63,7 @@ class DataKind(ABC):
         """Return the data set's sizes. The API calls this for each request, so keep it quick."""
 
     @abstractmethod
-    def load(self, tick: Tick) -> "Arrays | Tokens":
+    def load(self, tick: Tick) -> "Arrays | Tokens | TokenFiles | Columns":
         """Read all the data. Only workers call this."""
 
     def files(self) -> Sequence[str | Path]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from app.catalog.kinds import DataKind, Tick
-from app.catalog.plugins import registered
+from app.catalog.plugins import layouts, registered
 from optbench.schema.catalog import DatasetInfo
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class PluginData(DataKind):
     def load(self, tick: Tick) -> "Arrays":
         from app.catalog.arrays import call_loader
 
-        return call_loader(self.name, registered("dataset")[self.name])
+        return call_loader(self.name, registered("dataset")[self.name], layouts[self.name])
 
     def files(self) -> list[Path]:
         return []

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from app.catalog.info import STANDARD_DATASETS, ProblemError, legible, text_info
 from app.catalog.kinds import DataKind, Tick
+from app.catalog.kinds.tokens import TokenFolder
 from app.catalog.listing import file_stamps
 from optbench.schema.catalog import DatasetInfo
 
@@ -24,10 +25,11 @@ MAX_ALPHABET = 20_000
 class TextFile(DataKind):
     @classmethod
     def find(cls, data_dir: Path) -> list[Self]:
-        """List the texts. The user's own shakespeare.txt replaces the one that ships."""
+        """List the texts. The user's own shakespeare, as text or tokens, replaces the one that ships."""
         files = sorted(data_dir.glob("[!.]*.[tT][xX][tT]"))
         own = {legible(file.stem): file for file in files if file.is_file()}
-        texts = {"shakespeare": SHAKESPEARE} | own
+        has_tokens = TokenFolder("shakespeare", data_dir / "shakespeare").is_certain()
+        texts = own if has_tokens else {"shakespeare": SHAKESPEARE} | own
         return [cls(name, file) for name, file in texts.items() if name.isprintable()]
 
     def describe(self) -> DatasetInfo:

@@ -6,6 +6,7 @@ from app.catalog.reading import read_catalog
 from app.errors import NotFoundError
 from app.service import CurrentService
 from app.web.rendering import PageRoute, render
+from optbench.views.columns import columns_tables
 from optbench.views.listings import datasets_table, models_table, tasks_table
 
 router = APIRouter(route_class=PageRoute)
@@ -20,6 +21,7 @@ def catalog_page(request: Request, service: CurrentService) -> Response:
         "catalog.html",
         catalog=catalog,
         datasets=datasets_table(plain),
+        columns=columns_tables(plain),
         models=models_table(plain),
         tasks=tasks_table(plain, in_words=True),
     )

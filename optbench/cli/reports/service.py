@@ -4,6 +4,7 @@ import json
 
 from optbench.cli import terminal
 from optbench.views import listings
+from optbench.views.columns import columns_tables
 from optbench.views.table import Column, Table, figures, texts
 from optbench.views.wording import MISSING, Json, count
 
@@ -17,6 +18,7 @@ def show_catalog(catalog: Json, /) -> None:
         listings.models_table(catalog),
         listings.tasks_table(catalog),
         listings.datasets_table(catalog),
+        *columns_tables(catalog),
     ):
         terminal.show_table(table)
         for note in table.notes:

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from app.catalog import count_examples, models
@@ -17,12 +19,24 @@ from workers.training import process
 from workers.training.errors import TrainingError
 
 Batch = tuple[Tensor, Tensor]  # inputs and targets
+SPLIT_SEED = 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    info: DatasetInfo
+    fingerprint: str
+
+
+def fixed_order(count: int) -> NDArray[Any]:
+    """Shuffle examples for splitting. NumPy never changes RandomState's stream, so this stays."""
+    return np.random.RandomState(SPLIT_SEED).permutation(count)
 
 
 class Picks(NamedTuple):
     """The random choices for one step's batch or, with one more dimension, for many steps'."""
 
-    examples: Tensor  # 2 × size for images' rows and labels, or 1 × size for windows' starts
+    examples: Tensor  # some numbers × size, such as images' rows and labels, or windows' starts
     draws: Tensor | None = None  # size × DRAWS, for augmentation
 
     def each_step(self) -> Iterator["Picks"]:
@@ -43,6 +57,7 @@ class Batches(ABC):
                 f"The job needs {spec.train_size + spec.validation_size:,} training and validation "
                 f"examples, but {spec.dataset} now has {info.train_size:,}. Submit it again."
             )
+        self.info = info
         model = with_options(models()[spec.model], spec.model_options)
         self.count = count_examples(model, spec.train_size)
         self.size = min(spec.batch_size, self.count)
@@ -70,7 +85,7 @@ class Batches(ABC):
         parts = []
         for at in range(first // length, (first + self.steps - 1) // length + 1):
             wanted = slice(max(0, first - at * length), first + self.steps - at * length)
-            parts.append(self.shuffle(process.data_generator(seed, at + 1)).select(wanted))
+            parts.append(self._draw(process.data_generator(seed, at + 1), wanted))
         if len(parts) == 1:
             return parts[0]
         draws = [part.draws for part in parts if part.draws is not None]
@@ -81,6 +96,10 @@ class Batches(ABC):
     def training(self, random: np.random.Generator) -> Iterator[Batch]:
         """Yield the batches of one pass."""
         return map(self.batch, self.shuffle(random).each_step())
+
+    def _draw(self, random: np.random.Generator, steps: slice) -> Picks:
+        """Draw these steps of a pass."""
+        return self.shuffle(random).select(steps)
 
     def _order(self, random: np.random.Generator, device: torch.device) -> Tensor:
         """Return the examples' numbers in a random order, as steps × size."""

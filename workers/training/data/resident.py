@@ -15,25 +15,17 @@ from torch import Tensor
 from app.catalog.arrays import Arrays, Tokens
 from app.catalog.datasets import find_dataset
 from app.catalog.kinds import DataKind, Tick
+from app.catalog.kinds.tokens import TokenFiles
 from app.catalog.listing import file_stamps
-from optbench.schema.catalog import DatasetInfo
+from app.catalog.tables.columns import Columns
+from workers.training.data.batches import Dataset, fixed_order
 from workers.training.data.locking import OnStage, locked
+from workers.training.data.tables import Table
+from workers.training.data.text import Text
+from workers.training.data.tokens import map_tokens
 
 DECODER_VERSION = 1  # raise it when the same files would decode to other arrays
-SPLIT_SEED = 0
-
-
-@dataclass(frozen=True)
-class Dataset:
-    info: DatasetInfo
-    fingerprint: str
-
-
-@dataclass(frozen=True)
-class Text(Dataset):
-    alphabet: str  # in the order of its characters' numbers
-    train: Tensor  # jobs train on its start, and validate on its end
-    test: Tensor
+__all__ = ["Dataset", "Images", "Text", "load_dataset"]
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,7 @@ def load_dataset(
     if not source.files():  # then only the data itself shows a change
         on_stage("decoding")
         decoded = source.load(tick)
+        assert isinstance(decoded, Arrays)
         stamp = decoded.fingerprint
     elif (name, stamp := _stamp(source), device) not in _resident:
         _resident.clear()
@@ -82,6 +75,11 @@ def load_dataset(
         _resident.clear()
         if isinstance(decoded, Tokens):
             _resident[key] = _place_text(decoded, device)
+        elif isinstance(decoded, Columns):
+            _resident[key] = Table(decoded.info, decoded.fingerprint, decoded.columns, device)
+        elif isinstance(decoded, TokenFiles):
+            record = cache_dir / f"tokens-{stamp[:32]}.hash"
+            _resident[key] = map_tokens(decoded, device, record, on_stage, tick)
         else:
             _resident[key] = _place_images(name, decoded, device, tick)
     return _resident[key]
@@ -89,7 +87,7 @@ def load_dataset(
 
 def _load_cached(
     source: DataKind, cache: Path, on_stage: OnStage, tick: Tick
-) -> tuple[str, Arrays | Tokens]:
+) -> tuple[str, Arrays | Tokens | TokenFiles | Columns]:
     """Return the files' stamp and their data, which only one process on a machine decodes."""
     with locked(cache.with_suffix(".lock"), on_stage, tick):
         _fetch_missing(source, on_stage, tick)
@@ -138,8 +136,7 @@ def _write_cache(path: Path, stamp: str, arrays: Arrays) -> None:
 
 def _place_images(name: str, arrays: Arrays, device: torch.device, tick: Tick) -> Images:
     mean, deviation = _channel_moments(torch.from_numpy(arrays.train_images), tick)
-    # NumPy never changes RandomState's stream, so the split is the same in every release.
-    order = np.random.RandomState(SPLIT_SEED).permutation(len(arrays.train_labels))
+    order = fixed_order(len(arrays.train_labels))
     tensors = (torch.as_tensor(part, device=device) for part in (*arrays, mean, deviation, order))
     return Images(arrays.describe(name), arrays.fingerprint, *tensors)
 

@@ -1,17 +1,26 @@
 """Batches of text: windows of characters, each with the characters that follow them."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from optbench.schema.job import JobSpec
-from workers.training.data.batches import Batch, Batches, Picks
-from workers.training.data.resident import Text
+from workers.training.data.batches import Batch, Batches, Dataset, Picks
 
 # An evaluation reads at most this many, evenly spread. A whole text could outlast the epoch.
 EVALUATED_WINDOWS = 2048
+
+
+@dataclass(frozen=True)
+class Text(Dataset):
+    alphabet: str  # in the order of its characters' numbers
+    train: Tensor  # jobs train on its start, and validate on its end
+    test: Tensor
 
 
 class TextBatches(Batches):
@@ -39,12 +48,17 @@ class TextBatches(Batches):
         return self._spread(self._test, size)
 
     def _spread(self, text: Tensor, size: int) -> Iterator[Batch]:
-        length = min(self._context, len(text) - 1)
-        available = (len(text) - 1) // length
-        count = min(available, EVALUATED_WINDOWS)
-        starts = torch.arange(count, device=text.device) * available // count * length
-        for part in torch.split(starts, size):
+        starts, length = spread_windows(len(text), self._context, EVALUATED_WINDOWS)
+        for part in torch.split(torch.as_tensor(starts, device=text.device), size):
             yield _windows(text, part, self._offsets[: length + 1])
+
+
+def spread_windows(total: int, context: int, most: int) -> tuple[NDArray[Any], int]:
+    """Spread at most `most` windows evenly over a text, and return their starts and length."""
+    length = min(context, total - 1)
+    available = (total - 1) // length
+    count = min(available, most)
+    return np.arange(count) * available // count * length, length
 
 
 def _windows(text: Tensor, starts: Tensor, offsets: Tensor) -> Batch:
