@@ -85,7 +85,9 @@ def test_a_saved_file_reads_like_a_clean_one(shop, data_dir, how):
 
 
 def test_a_table_without_a_header_keeps_its_first_row(data_dir):
-    (data_dir / "bare.csv").write_text("".join(f"{n / 4},{n % 9},{'ab'[n % 2]}\n" for n in range(30)))
+    (data_dir / "bare.csv").write_text(
+        "".join(f"{n / 4},{n % 9},{'ab'[n % 2]}\n" for n in range(30))
+    )
     found = describe_dataset("bare", data_dir)
     assert (found.rows, found.target, found.classes) == (30, "column 3", 2)
 
@@ -98,7 +100,7 @@ def test_a_table_without_a_header_keeps_its_first_row(data_dir):
         ("\n".join(CLEAN.split("\n")[:6]), "it has 5 rows"),
         (with_line(CLEAN, 9, "1," * 11 + "1"), "line 9 has 12 cells"),
         (with_line(CLEAN, 9, "1,12 kg"), "'size', '12 kg' on line 9 is not a number"),
-        (with_line(CLEAN, 190, '1,2,3,,"red'), "line 190 .* never closed"),
+        (CLEAN + '1,2,3,,"red\n4,5\n', "line 202 .* never closed"),
         ("a;b\n" + "1,234;7\n999;8\n" * 20, "'1,234' may have a decimal comma"),
         ("a,b\n" + "01/02/2024,7\n03/02/2024,8\n" * 20, "may give the day or the month first"),
         (CLEAN * 9, "larger than the limit"),
@@ -131,7 +133,7 @@ def test_one_file_serves_classification_and_regression(shop, start, tmp_path):
     assert list(start(**fields).epochs())[-1].val_accuracy >= 0.9
     run = start(**fields, model="logreg", predict="price")
     last = list(run.epochs())[-1]
-    assert (run.environment.task, last.val_accuracy) == ("regression", None)
+    assert (run.task.name, last.val_accuracy) == ("regression", None)
     assert last.val_loss < 0.1
 
     (path := tmp_path / "weights").write_bytes(run.weights())

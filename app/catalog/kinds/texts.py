@@ -25,7 +25,7 @@ MAX_ALPHABET = 20_000
 class TextFile(DataKind):
     @classmethod
     def find(cls, data_dir: Path) -> list[Self]:
-        """List the texts. The user's own shakespeare, as text or tokens, replaces the one that ships."""
+        """List the texts. The user's own shakespeare, as text or tokens, replaces ours."""
         files = sorted(data_dir.glob("[!.]*.[tT][xX][tT]"))
         own = {legible(file.stem): file for file in files if file.is_file()}
         has_tokens = TokenFolder("shakespeare", data_dir / "shakespeare").is_certain()

@@ -36,7 +36,7 @@ class Cells(NamedTuple):
 
 class Sheet(NamedTuple):
     columns: list[Cells]
-    lines: NDArray[Any]  # the line of the file that each row ends on
+    lines: NDArray[Any]  # the line of the file that each row begins on
     delimiter: str
 
 
@@ -158,7 +158,7 @@ def _split_any(
             for row in rows:
                 if row and row[-1].endswith("\n\n") and rows.line_num > text.count("\n") + 1:
                     raise csv.Error("a quotation mark is never closed")
-                last = rows.line_num
+                first, last = last + 1, rows.line_num
                 is_full = len(row) == width and row[0].strip() and row[-1].strip()
                 if row == header or not (is_full or _filled(row) > 1):
                     continue
@@ -166,10 +166,10 @@ def _split_any(
                     continue
                 if _filled(row[width:]):
                     raise ProblemError(
-                        f"line {above + last:,} has {len(row)} cells, and the first row has "
+                        f"line {above + first:,} has {len(row)} cells, and the first row has "
                         f"{width}. Put quotation marks around a cell that holds {delimiter!r}"
                     )
-                lines.append(last)
+                lines.append(first)
                 yield row if len(row) == width else (row + [""] * width)[:width]
         except csv.Error as error:
             raise ProblemError(f"line {above + last + 1:,} cannot be read: {error}") from None
