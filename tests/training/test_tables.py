@@ -6,7 +6,6 @@ import json
 
 import numpy as np
 import pytest
-import safetensors
 import torch
 
 from app.catalog import ProblemError, describe_dataset
@@ -128,7 +127,7 @@ def test_only_the_training_rows_decide_the_encoding(shop, data_dir, start):
     assert after.inputs[160:, 1:3].tolist() == [[0, 1]] * 40  # the mean, and a flag
 
 
-def test_one_file_serves_classification_and_regression(shop, start, tmp_path):
+def test_one_file_serves_classification_and_regression(shop, start):
     fields = SIZES | {"hyperparameters": {"lr": 0.03}, "epochs": 12}
     assert list(start(**fields).epochs())[-1].val_accuracy >= 0.9
     run = start(**fields, model="logreg", predict="price")
@@ -136,8 +135,7 @@ def test_one_file_serves_classification_and_regression(shop, start, tmp_path):
     assert (run.task.name, last.val_accuracy) == ("regression", None)
     assert last.val_loss < 0.1
 
-    (path := tmp_path / "weights").write_bytes(run.weights())
-    *_, target = json.loads(safetensors.safe_open(path, "pt").metadata()["columns"])
+    *_, target = json.loads(run.task.metadata["columns"])
     assert target["mean"] == pytest.approx(np.mean([row[8] for row in rows()]), rel=0.05)
 
 

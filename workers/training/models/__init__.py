@@ -24,7 +24,7 @@ def logreg(data: DatasetInfo) -> nn.Module:
     return Perceptron(data.inputs, data.classes)
 
 
-def mlp(data: DatasetInfo, width: int, depth: int) -> nn.Module:
+def mlp(data: DatasetInfo, width: int = 256, depth: int = 2) -> nn.Module:
     """Build `depth` hidden layers. The last of several is half as wide."""
     hidden = [width] * (depth - 1) + [max(1, width // 2) if depth > 1 else width]
     return Perceptron(data.inputs, *hidden, data.classes)
