@@ -237,7 +237,9 @@ def _result(
     figures = f"{score:.2%}", f"{expected:.2%}"
     if metric.unit == "loss":  # a loss is smoother than an accuracy, so its margin is smaller
         relative, scale, figures = relative / 3, other.untrained_loss, apart(score, expected)
-    margin = max(0.01 * scale, relative * min(leading, scale - leading), 3 * jitter(gaps[-10:]))
+    margin = max(
+        0.01 * abs(scale), relative * min(abs(leading), scale - leading), 3 * jitter(gaps[-10:])
+    )
     if abs(expected - score) <= margin or gaps[-3:].min() <= margin / 2:
         return None
     # A small validation set has luck of its own, so the test set must not contradict it.

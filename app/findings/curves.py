@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from app.findings.series import Floats, despike, jitter, median, series
+from optbench.schema.findings import Aspect
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
@@ -22,6 +23,9 @@ class LogFacts:
     rates: Mapping[int, float] = field(default_factory=dict)  # the learning rate, by epoch
     from_start: bool = True  # false if the log begins after a resume
     time_resolution: float = 0.0  # the seconds to which its times are rounded
+    is_supervised: bool = True  # false if its loss need not fall, as in reinforcement learning
+    # Why its losses or its times cannot be relied on, if reading it showed that.
+    doubts: Mapping[Aspect, str] = field(default_factory=dict)
 
 
 class Curves:
@@ -102,6 +106,11 @@ class Curves:
         noise = 3 * max(jitter(later), jitter(values[1:][-40:])) / math.sqrt(third)
         fall = min(median(later[:third]), self.start) - median(later[-third:])
         return bool(fall > max(0.004 * abs(values[-1]), noise))
+
+
+def scaled(loss: float, factor: float) -> float:
+    """Lower a loss by a `factor` below 1, or raise it by one above, whatever the loss's sign."""
+    return loss + (factor - 1) * abs(loss)
 
 
 def ending(values: Floats) -> Floats:

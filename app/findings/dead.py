@@ -1,6 +1,6 @@
 """Detects a loss that exploded, stopped being finite, or ends above where it began."""
 
-from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, ending, recent
+from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, ending, recent, scaled
 from app.findings.guessing import EVEN_ACCURACY, LOW_ACCURACY
 from app.findings.series import Series, last_stretch
 from app.findings.wording import apart, figure
@@ -55,8 +55,8 @@ def _exploded_on_held_out(curves: Curves) -> Finding | None:
         return None
     if job and curves.has_result:
         start, now = job.untrained_loss, held_out.values[-1]
-        is_sudden = len(held_out.values) < 2 or now > 3 * held_out.values[-2]
-        if not is_sudden or now <= 10 * start:
+        is_sudden = len(held_out.values) < 2 or now > scaled(held_out.values[-2], 3)
+        if not is_sudden or now <= 10 * abs(start):
             return None
     elif not job and held_out.epochs[0] < train.epochs[0] and len(held_out.epochs) > 1:
         start, now = held_out.values[0], held_out.values[1:][-LASTING_EPOCHS:].min()
@@ -64,7 +64,9 @@ def _exploded_on_held_out(curves: Curves) -> Finding | None:
             return None
     else:
         return None
-    return _explosion(held_out, curves.held_out_name, BLOW_UP * start, start, "before training")
+    return _explosion(
+        held_out, curves.held_out_name, BLOW_UP * abs(start), start, "before training"
+    )
 
 
 def _explosion(loss: Series, name: str, limit: float, start: float, origin: str) -> Finding:
@@ -156,17 +158,14 @@ def _evaluates_well(curves: Curves) -> bool:
     if not job:
         return False
     if curves.held_out.epochs:
-        return bool(curves.held_out.values[-1] < 0.9 * job.untrained_loss)
+        return bool(curves.held_out.values[-1] < scaled(job.untrained_loss, 0.9))
     return len(curves.train.epochs) == 1 and bool(curves.accuracy.values.max(initial=0) > 0.5)
 
 
 def above_start(curves: Curves) -> Finding | None:
-    """Detect a training loss that stays above its start, even if it never fell first."""
+    """Detect a loss that stays above its start, even if it never fell first."""
     loss, start = curves.loss, curves.start
-    if (
-        len(loss.epochs) < (1 if curves.has_result else LASTING_EPOCHS + 1)
-        or not curves.train.epochs
-    ):
+    if len(loss.epochs) < (1 if curves.has_result else LASTING_EPOCHS + 1):
         return None
     if curves.environment and not curves.start_is_measured:
         return None  # a penalty or a plug-in's loss may start above the theoretical value
@@ -189,7 +188,7 @@ def above_start(curves: Curves) -> Finding | None:
         kind="loss_regression",
         first_epoch=first,
         message=(
-            f"The training loss is above where it began: {now_text}, against {start_text} "
+            f"The {curves.loss_name} is above where it began: {now_text}, against {start_text} "
             f"{curves.origin}. It first rose in epoch {first}. {STABILISE}"
         ),
         evidence={"first_loss": figure(start), "recent_loss": figure(now)},
@@ -205,14 +204,16 @@ def _evaluates_above_start(curves: Curves) -> Finding | None:
     if not job or job.blind_loss is None or not held_out.epochs:
         return None
     untrained, now = max(job.untrained_loss, job.blind_loss), float(held_out.values[-1])
-    is_overfitting = curves.train.values[-1] < 0.3 * curves.start
-    has_moved = curves.peak > 1.1 * curves.start or curves.train.values.min() < 0.9 * now
-    if now < 0.98 * untrained or is_overfitting or not has_moved:
+    is_overfitting = curves.train.values[-1] < scaled(curves.start, 0.3)
+    has_moved = curves.peak > scaled(curves.start, 1.1) or curves.train.values.min() < scaled(
+        now, 0.9
+    )
+    if now < scaled(untrained, 0.98) or is_overfitting or not has_moved:
         return None
     now_text, untrained_text = apart(now, untrained)
     return Finding(
         kind="loss_regression",
-        first_epoch=held_out.epochs[last_stretch(held_out.values >= 0.98 * untrained)],
+        first_epoch=held_out.epochs[last_stretch(held_out.values >= scaled(untrained, 0.98))],
         message=(
             f"The {curves.held_out_name} ends at {now_text}, where an untrained model scores "
             f"{untrained_text}. {STABILISE}"

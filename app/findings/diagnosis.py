@@ -6,17 +6,17 @@ import numpy as np
 
 from app.findings import dead, rises
 from app.findings.baseline import Baseline, compare
-from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts
+from app.findings.curves import Curves, LogFacts
 from app.findings.guessing_report import no_better_than_guessing
 from app.findings.series import ENOUGH_EPOCHS, Floats, best_climb, column, last_stretch
 from app.findings.slowdown import slowdown
-from app.findings.wording import Report, figure
-from optbench.schema.findings import Diagnosis, Finding
+from app.findings.wording import Report, Unchecked, figure
+from optbench.schema.findings import Aspect, Diagnosis, Finding
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
-SHARED_NOTE = "Speed was not judged: the trial shared its GPU with others."
+SHARED_NOTE = Unchecked("Speed was not judged: the trial shared its GPU with others.")
 # Loss scaling starts at 2¹⁶, halves at every skipped step, and doubles after 2,000 good ones.
 SCALE_HALVINGS = 16
 SCALE_GROWTH_STEPS = 2000
@@ -25,6 +25,7 @@ GRAVEST_FIRST = (
     no_better_than_guessing,
     dead.coming_down,
     rises.loss_regression,
+    rises.fell_back,
     dead.above_start,
     rises.held_out_rise,
 )
@@ -47,26 +48,47 @@ def diagnose(
     A job has `ended` if it ran all its epochs, so that its last evaluation is its result.
     """
     curves = Curves(epochs, environment, log, ended)
-    resolution = log.time_resolution if log else 0.0
-    leak = memory_growth(epochs)
+    log, leak = log or LogFacts(), memory_growth(epochs)
     shared = environment is not None and environment.launch == "shared"
+    speed = [SHARED_NOTE] if shared else slowdown(epochs, leak is not None, log.time_resolution)
+    reports: dict[Aspect, list[Finding | str]] = {
+        "learning": list(learning(curves, _first_without_loss(epochs) if diverged else None)),
+        "speed": list(speed),
+    }
+    unchecked: dict[Aspect, str] = {}
+    for aspect, own in reports.items():
+        if aspect in log.doubts:  # it explains any lack of epochs
+            own[:] = [Unchecked(log.doubts[aspect]), *(i for i in own if type(i) is not Unchecked)]
+        reasons = [str(item) for item in own if isinstance(item, Unchecked)]
+        if reasons and not any(map(_is_regression, own)):
+            unchecked[aspect] = reasons[0]
     report = [
-        *learning(curves, _first_without_loss(epochs) if diverged else None),
+        *reports["learning"],
         overflow(epochs, environment),
-        *([SHARED_NOTE] if shared else slowdown(epochs, leak is not None, resolution)),
+        *reports["speed"],
         leak,
         *compare(epochs, environment, spec, baselines),
         *(environment.notes if environment else []),
     ]
-    findings = [item for item in report if isinstance(item, Finding)]
-    timed = sum(bool(epoch.seconds) and not epoch.evidence.resumed for epoch in epochs)
-    with_loss = len(curves.loss.epochs)
+    regression = any(map(_is_regression, report))
+    # A log may simply lack losses or times. Then the other aspect alone decides whether it passes.
+    is_logged = {
+        "learning": bool(curves.loss.epochs or curves.accuracy.epochs),
+        "speed": any(epoch.seconds is not None for epoch in epochs),
+    }
+    is_open = any(is_logged[aspect] or aspect in log.doubts for aspect in unchecked)
     return Diagnosis(
-        findings=findings,
-        regression=any(f.blame == "run" and f.kind != "overfitting" for f in findings),
-        judged=any(f.cause != "pause" for f in findings) or max(timed, with_loss) >= ENOUGH_EPOCHS,
-        notes=[item for item in report if isinstance(item, str)],
+        findings=[item for item in report if isinstance(item, Finding)],
+        regression=regression,
+        judged=regression or not (is_open or len(unchecked) == len(reports)),
+        checked={aspect: aspect not in unchecked for aspect in reports},
+        unchecked=unchecked,
+        notes=[str(item) for item in report if isinstance(item, str)],
     )
+
+
+def _is_regression(item: Finding | str | None) -> bool:
+    return isinstance(item, Finding) and item.blame == "run" and item.kind != "overfitting"
 
 
 def _first_without_loss(epochs: Sequence[Epoch]) -> int:
@@ -88,15 +110,16 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
     if diverged_at is not None:
         yield dead.not_finite(curves, diverged_at)
         return
+    if curves.log and not curves.log.is_supervised:
+        return
     for detect in GRAVEST_FIRST:
         if found := detect(curves):
             yield found
             if isinstance(found, Finding):
                 return
-    if len(curves.train.epochs) <= LASTING_EPOCHS:
-        yield (
-            f"Learning takes {LASTING_EPOCHS + 1} epochs with a training loss to judge; "
-            f"this has {len(curves.train.epochs)}."
+    if (count := len(curves.loss.epochs)) < ENOUGH_EPOCHS:
+        yield Unchecked(
+            f"Learning takes {ENOUGH_EPOCHS} epochs with a loss to judge; this has {count}."
         )
 
 

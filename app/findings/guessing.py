@@ -10,7 +10,15 @@ from typing import Literal
 
 import numpy as np
 
-from app.findings.curves import BLOW_UP, LASTING_EPOCHS, Curves, best_accuracy, ending, recent
+from app.findings.curves import (
+    BLOW_UP,
+    LASTING_EPOCHS,
+    Curves,
+    best_accuracy,
+    ending,
+    recent,
+    scaled,
+)
 from app.findings.series import Floats, despike, jitter, median
 from optbench.schema.job_results import Environment
 
@@ -46,7 +54,7 @@ def _by_blind_scores(curves: Curves, job: Environment) -> Guessing | None:
     luck = min(0.05, chance, (1 - chance) / 10)
     # Only a finished job's last evaluation is its result; a running one's may be a spike.
     last = slice(-1 if curves.has_result else -LASTING_EPOCHS, None)
-    if len(losses) and losses[last].min() < 0.98 * blind_loss:
+    if len(losses) and losses[last].min() < scaled(blind_loss, 0.98):
         return None
     if len(accuracy):
         # Untrained weights can be luckier than chance, but then the accuracy does not move.
@@ -55,11 +63,11 @@ def _by_blind_scores(curves: Curves, job: Environment) -> Guessing | None:
             return None
         learnt = accuracy.max() >= max(chance + 3 * luck, accuracy[-1] + 3 * luck)
     else:
-        learnt = losses.min() < 0.9 * blind_loss
-    fits_its_data = len(train) and train[-1] < 0.9 * min(blind_loss, curves.start)
+        learnt = losses.min() < scaled(blind_loss, 0.9)
+    fits_its_data = len(train) and train[-1] < scaled(min(blind_loss, curves.start), 0.9)
     if learnt:
         # Memorising raises the held-out loss by degrees. A collapse does it at once.
-        is_gradual = not len(accuracy) and len(losses) > 1 and losses[-2] > 0.9 * blind_loss
+        is_gradual = not len(accuracy) and len(losses) > 1 and losses[-2] > scaled(blind_loss, 0.9)
         return None if fits_its_data and is_gradual else "again"
     # It is memorising, unless the run is so short that its last steps may have ruined it.
     if fits_its_data:
@@ -74,20 +82,20 @@ def _is_starting_slowly(curves: Curves, job: Environment, losses: Floats, blind:
     guessing in `PATIENCE` times as many epochs.
     """
     train = curves.train.values
-    if not len(train) or curves.peak > (1.01 if curves.has_result else 1.1) * curves.start:
+    if not len(train) or curves.peak > scaled(curves.start, 1.01 if curves.has_result else 1.1):
         return False
     if len(losses) < LASTING_EPOCHS:
-        is_falling = losses[-1] < 0.98 * min(curves.start, train[-1])
+        is_falling = losses[-1] < scaled(min(curves.start, train[-1]), 0.98)
     else:
-        is_falling = train[-1] < 0.98 * curves.start and curves.is_falling
+        is_falling = train[-1] < scaled(curves.start, 0.98) and curves.is_falling
     if not is_falling or not curves.has_result:
         return bool(is_falling)
     later = losses[(len(losses) - 1) // 2 :] if len(losses) > 1 else np.append(train, losses)
     # Take the slower pace of the two spans, as the fall may be levelling off.
     spans = len(later) - 1, len(later) // 2
     pace = min((later[-1 - span] - later[-1]) / span for span in spans)
-    is_on_course = losses[-1] - PATIENCE * len(losses) * pace < 0.98 * blind
-    return bool(is_on_course and losses[-1] < 0.98 * job.untrained_loss)
+    is_on_course = losses[-1] - PATIENCE * len(losses) * pace < scaled(blind, 0.98)
+    return bool(is_on_course and losses[-1] < scaled(job.untrained_loss, 0.98))
 
 
 def _by_accuracy(curves: Curves) -> Guessing | None:
@@ -217,7 +225,7 @@ def _never_moves(curves: Curves) -> bool:
     if not (at_chance := classes_at(now)):
         # Away from ln k, a level loss is healthy if the run had converged before it was resumed.
         from_start = curves.log and curves.log.from_start and len(losses) >= LEVEL_EPOCHS
-        fits_its_data = len(held_out) and held_out.min() > 1.3 * now > 0
+        fits_its_data = len(held_out) and held_out.min() > scaled(now, 1.3)
         if not from_start or fits_its_data or now == 0:
             return False
     if np.ptp(losses[1:]) < 0.002 * abs(now) and losses[0] - now < abs(now):

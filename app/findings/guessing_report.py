@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import JsonValue
 
-from app.findings.curves import LASTING_EPOCHS, Curves, best_accuracy, recent
+from app.findings.curves import LASTING_EPOCHS, Curves, best_accuracy, recent, scaled
 from app.findings.dead import EXPLODED_IF_STUCK, STABILISE
 from app.findings.guessing import classes_at, guessing
 from app.findings.series import Series, jitter, last_stretch
@@ -94,17 +94,19 @@ def _stall_advice(curves: Curves) -> str:
         return EITHER_WAY
     start, now, peak = curves.start, recent(losses), curves.peak
     if losses.argmax() == 0:  # the first loss may be a little above guessing by chance
-        was_high = peak >= start and peak > 1.1 * (losses[:2].min() if curves.environment else now)
+        was_high = peak >= start and peak > scaled(
+            losses[:2].min() if curves.environment else now, 1.1
+        )
     else:
-        was_high = peak > min(1.1 * now, 1.03 * now + 4 * jitter(losses))
+        was_high = peak > min(scaled(now, 1.1), scaled(now, 1.03) + 4 * jitter(losses))
     if was_high or peak > (1.2 if curves.environment else 1.1) * start:
         earlier = f" from {start:.3g} {curves.origin}" if peak > start else ""
         return f"The {curves.loss_name} went as high as {peak:.3g}{earlier}. {STABILISE}"
     if _is_beyond_guessing(curves, now):
         return f"That loss is far above an untrained classifier's, unless it is a sum. {STABILISE}"
-    if curves.is_falling and losses[-1] < 0.98 * start:
+    if curves.is_falling and losses[-1] < scaled(start, 0.98):
         return "The loss is falling, but too slowly: raise the learning rate, or train for longer."
-    if np.ptp(losses[-LASTING_EPOCHS:]) <= 0.002 * abs(now) and now < 0.75 * start:
+    if np.ptp(losses[-LASTING_EPOCHS:]) <= 0.002 * abs(now) and now < scaled(start, 0.75):
         return f"The loss fell to this level and froze, as when units die. {STABILISE}"
     is_unknown = not curves.environment and not curves.accuracy.epochs and not classes_at(now)
     if is_unknown:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.findings.curves import LASTING_EPOCHS, Curves
-from app.findings.series import Floats, Series, despike, jitter, last_stretch, median
+from app.findings.series import ENOUGH_EPOCHS, Floats, Series, despike, jitter, last_stretch, median
 from app.findings.wording import apart, figure
 from optbench.schema.findings import Finding
 
@@ -38,17 +38,17 @@ def _least_rise(curves: Curves) -> float:
 
     Near zero a loss doubles and halves freely, so a rise must also undo part of the progress.
     """
-    lowest = float(curves.train.values.min())
+    lowest = float(curves.loss.values.min())
     share = 0.035 if curves.environment else 0.05
     return max(0.2 * abs(lowest), share * (curves.start - lowest))
 
 
 def loss_regression(curves: Curves) -> Finding | str | None:
-    """Detect a training loss that rose and stayed up.
+    """Detect a training loss, or a log's only loss, that rose and stayed up.
 
     Returns a note instead if a restart of the schedule explains the rise.
     """
-    loss = curves.train
+    loss = curves.loss
     if not loss.epochs or (not curves.from_start and curves.has_kept_accuracy):
         return None
     rise = _lasting_rise(loss.values, _least_rise(curves))
@@ -65,12 +65,37 @@ def loss_regression(curves: Curves) -> Finding | str | None:
         return None
     if not curves.environment and _is_noise(loss.values, start):
         return None
-    rose = f"The training loss rose in epoch {loss.epochs[start]}"
+    rose = f"The {curves.loss_name} rose in epoch {loss.epochs[start]}"
     if not curves.environment and now < curves.start and (why := _restart(curves, start, best)):
         return f"{rose}, but {why}, so that was taken for a cycle of the schedule."
     now_text, best_text = apart(now, best)
     what = f"{rose} and stayed up: {now_text} against {best_text} at its best"
     return _regression(what, loss.epochs[start], best, now)
+
+
+def fell_back(curves: Curves) -> Finding | None:
+    """Detect a loss that is back at its start, however late in the run that happened."""
+    values = curves.loss.values
+    if len(values) < ENOUGH_EPOCHS or not curves.from_start:
+        return None
+    best = float(values.min())
+    progress = curves.start - best
+    start = last_stretch(values > best + 0.8 * progress)
+    if not LASTING_EPOCHS <= start < len(values) or progress < 0.2 * abs(curves.start):
+        return None
+    # Single batches reach such heights by chance, and so does a loss that has spiked before.
+    learnt = values[int((values < best + progress / 3).argmax()) : start]
+    if len(learnt) < 2 or progress < 10 * jitter(values[:start][-40:]):
+        return None
+    if len(values) - start < 2 and learnt.max() > best + progress / 2:
+        return None
+    first, now = curves.loss.epochs[start], float(values[-1])
+    now_text, best_text = apart(now, best)
+    what = (
+        f"The {curves.loss_name} fell back in epoch {first}: it is {now_text}, against "
+        f"{best_text} at its best and {curves.start:.3g} {curves.origin}"
+    )
+    return _regression(what, first, best, now)
 
 
 def _regression(what: str, first_epoch: int, best: float, now: float) -> Finding:
@@ -87,8 +112,10 @@ def _is_noise(values: Floats, start: int) -> bool:
 
     A log may hold the losses of single batches, whose lowest is luck and not a level to rise from.
     """
-    if values.min() <= 0 or start < 2 * LASTING_EPOCHS:
+    if start < 2 * LASTING_EPOCHS:
         return False
+    if values.min() <= 0:  # so that it has logarithms
+        values = values - values.min() + (np.ptp(values) or 1)
     before, since = np.log(values[:start][-max(10, start // 4) :]), np.log(values[start:])
     level = min(median(before), median(np.log(values[:start])))
     error = jitter(before) * np.sqrt(1 / len(before) + 1 / len(since))
@@ -97,7 +124,7 @@ def _is_noise(values: Floats, start: int) -> bool:
 
 def _restart(curves: Curves, start: int, best: float) -> str | None:
     """Say why the rise from `start` looks like a warm restart or a cyclic rate, if it does."""
-    loss = curves.train
+    loss = curves.loss
     if rates := curves.log and curves.log.rates:
         rate = np.interp(loss.epochs, list(rates), list(rates.values()))
         lowest = int(loss.values[:start].argmin())

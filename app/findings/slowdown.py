@@ -17,7 +17,7 @@ from app.findings.phases import (
 from app.findings.series import ENOUGH_EPOCHS, Rise, despike, find_rise, median
 from app.findings.slowdown_report import epoch_finding, lag_finding, passing_note, pause_finding
 from app.findings.timings import Pace, Timings, spoiled
-from app.findings.wording import Report
+from app.findings.wording import Report, Unchecked
 from optbench.schema.findings import Cause, Finding
 from optbench.schema.measures import Epoch
 
@@ -41,7 +41,7 @@ def slowdown(epochs: Sequence[Epoch], leaking: bool, resolution: float) -> Repor
     if report := list(_by_phase(timings, leaking)) or list(_as_whole(timings, leaking, resolution)):
         yield from report
     elif count < ENOUGH_EPOCHS:
-        yield f"Speed takes {ENOUGH_EPOCHS} timed epochs to judge; this has {count}."
+        yield Unchecked(f"Speed takes {ENOUGH_EPOCHS} timed epochs to judge; this has {count}.")
     elif spoiled(timings):
         yield (
             "The machine was busy or throttled, so these times overstate what the run costs, "
@@ -96,7 +96,7 @@ def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
         return
     before, after = timings.paces(rise)
     if after.seconds - before.seconds < 1.01 * resolution:
-        yield (
+        yield Unchecked(
             f"Times are rounded to {resolution:.3g} s, which is too coarse to tell whether "
             f"{before.seconds:.3g} s to {after.seconds:.3g} s is a slowdown."
         )

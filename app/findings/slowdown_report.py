@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from app.findings.phases import Lag, others_ratio
 from app.findings.series import SMALLEST_RISE, Rise, despike, median
-from app.findings.timings import Timings
+from app.findings.timings import Pace, Timings
 from app.findings.wording import against, figure, written
 from optbench.schema.findings import Blame, Cause, Finding, Phase
 
@@ -55,15 +55,14 @@ WORKLOAD_ADVICE = (
 def lag_finding(timings: Timings, lags: list[Lag]) -> Finding:
     """Report the phases that fell behind the others from one cause. `lags` are costliest first."""
     phase, rise, cause, _ = lags[0]
-    before, after = timings.paces(rise, from_first=cause == "subnormals")
-    rest = timings
+    before, after = _quoted(timings, rise, cause)
+    others = (before.phases.keys() & after.phases.keys()) - {lag.phase for lag in lags}
     sentences = [f"The {phase} phase slowed {_since(timings, rise)}, and now takes"]
     for lag in lags:
         if lag.phase != phase:
             sentences.append(f"The {lag.phase} phase takes")
         sentences.append(f"{against(after.phases[lag.phase], before.phases[lag.phase])}.")
-        rest = rest.without(lag.phase)
-    was, now = (pace.seconds for pace in rest.paces(rise, from_first=cause == "subnormals"))
+    was, now = (sum(pace.phases[name] for name in others) for pace in (before, after))
     if after.phases[phase] <= before.phases[phase]:
         sentences[0] = f"The {phase} phase fell behind the others {_since(timings, rise)}. It takes"
     sentences.append(f"The other phases take {against(now, was)}.")
@@ -93,7 +92,7 @@ def epoch_finding(
     subject: str = "Epochs",
 ) -> Finding:
     """Report that whole epochs slowed."""
-    before, after = timings.paces(rise)
+    before, after = _quoted(timings, rise, cause)
     message = (
         f"{subject} slowed {_since(timings, rise)}, and now take "
         f"{against(after.seconds, before.seconds)}."
@@ -101,6 +100,11 @@ def epoch_finding(
     if phase and blame == "run":
         message += f" The {phase} phase takes {against(after.phases[phase], before.phases[phase])}."
     return _finding(timings, rise, blame, cause, phase, message)
+
+
+def _quoted(timings: Timings, rise: Rise, cause: Cause) -> tuple[Pace, Pace]:
+    """Return the paces to quote. Subnormal numbers set in early, and may then ebb."""
+    return timings.paces(rise, from_first=True) if cause == "subnormals" else timings.ends(rise)
 
 
 def _since(timings: Timings, rise: Rise) -> str:
@@ -122,7 +126,7 @@ def _is_staircase(timings: Timings, rise: Rise) -> bool:
 def _finding(
     timings: Timings, rise: Rise, blame: Blame, cause: Cause, phase: Phase | None, message: str
 ) -> Finding:
-    before, after = timings.paces(rise, from_first=cause == "subnormals")
+    before, after = _quoted(timings, rise, cause)
     evidence: dict[str, JsonValue] = {
         "shape": "sudden" if rise.sudden else "gradual",
         "ratio": figure(after.seconds / before.seconds),

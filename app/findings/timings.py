@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from app.findings.series import LARGEST, Floats, Rise, column, median
+from app.findings.series import LARGEST, Floats, Rise, column, despike, jitter, last_stretch, median
 from optbench.schema.findings import Phase
 from optbench.schema.measures import Epoch
 
@@ -115,6 +115,21 @@ class Timings:
             early = rise.start
         is_cold = early > 1 and self.seconds[0] > 1.1 * self.seconds[1]
         return self.pace(slice(int(is_cold), early)), self.pace(slice(rise.settled, None))
+
+    def ends(self, rise: Rise) -> tuple[Pace, Pace]:
+        """Return the pace at the start and at the end, for a finding to quote.
+
+        The ends of a climb take in only the epochs that noise cannot tell from them.
+        """
+        logs = np.log(self.seconds)
+        smooth, noise = despike(logs), max(0.02, 3 * jitter(logs))
+        first = int(logs[0] > logs[1] + 0.1)  # a cold one is left out
+        early = first + max(1, int((smooth[first:] > smooth[first] + noise).argmax()))
+        late = last_stretch(smooth > smooth[-1] - noise)
+        before, after = self.pace(slice(first, early)), self.pace(slice(late, None))
+        usual = self.paces(rise)
+        is_wider = after.seconds / before.seconds > usual[1].seconds / usual[0].seconds
+        return (before, after) if is_wider and not rise.sudden else usual
 
     def _delay(self, name: str) -> Floats:
         """Read a counter of delay, capped at the time in which the run's threads were not running.

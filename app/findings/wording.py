@@ -8,6 +8,10 @@ from optbench.schema.findings import Finding
 Report = Iterator[Finding | str]
 
 
+class Unchecked(str):
+    """A note that says why learning or speed could not be checked at all."""
+
+
 def figure(value: float) -> float:
     """Round a measurement to the digits worth reporting."""
     return float(f"{value:.4g}")

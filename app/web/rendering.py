@@ -15,8 +15,9 @@ from fastapi.routing import APIRoute
 from app.database.engine import UNAVAILABLE
 from app.errors import QueryError, RequestError
 from app.web import formats, marks, messages
+from optbench.schema.findings import Diagnosis
 from optbench.schema.measures import METRICS
-from optbench.views import study
+from optbench.views import study, verdict
 from optbench.views.wording import sentence
 
 PLOTLY_FOLDER = f"/static/plotly-{version('plotly')}"
@@ -40,11 +41,15 @@ templates = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
 )
-templates.filters |= formats.FILTERS | {"zip": zip}
+templates.filters |= formats.FILTERS | {
+    "zip": zip,
+    "verdict_fields": lambda found: found.model_dump(include=set(Diagnosis.model_fields)),
+}
 templates.globals |= {
     "url": url,
     "here": here,
     "mark_of": marks.mark_of,
+    "verdicts": verdict,
     "METRICS": METRICS,
     "UNDECIDED": study.UNDECIDED,
     "PLOTLY_FOLDER": PLOTLY_FOLDER,

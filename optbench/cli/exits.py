@@ -83,7 +83,7 @@ def check_findings(name: str, results: Json) -> None:
         kinds = dict.fromkeys(f["kind"] for f in results["findings"] if f["blame"] == "run")
         raise CommandError(ExitCode.REGRESSION, f"{name} has a regression: {', '.join(kinds)}")
     if not results["judged"]:
-        reasons = " ".join(results["notes"])
+        reasons = " ".join(results["unchecked"].values())
         raise CommandError(ExitCode.NOT_JUDGED, f"{name} could not be judged. {reasons}")
 
 

@@ -1,8 +1,8 @@
 """What was found in a run, whether it is a job or another tool's log."""
 
-from typing import Literal
+from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, model_validator
 
 Kind = Literal[
     "slowdown",
@@ -15,6 +15,7 @@ Kind = Literal[
     "slower_than_baseline",
     "worse_than_baseline",
 ]
+Aspect = Literal["learning", "speed"]
 Blame = Literal["run", "machine"]
 Phase = Literal["data", "forward", "backward", "optimizer"]
 Cause = Literal["subnormals", "memory_growth", "contention", "throttling", "pause", "unknown"]
@@ -37,5 +38,24 @@ class Diagnosis(BaseModel):
 
     findings: list[Finding]
     regression: bool = Field(description="Something got worse, and the run is to blame.")
-    judged: bool = Field(description="False if nothing was flagged, but on too few epochs.")
+    judged: bool = Field(
+        description="False if there is no regression, but losses or times went unchecked."
+    )
+    checked: dict[Aspect, bool] = Field(description="Whether learning and speed were looked at.")
+    unchecked: dict[Aspect, str] = Field(description="The reason for each that was not.")
     notes: list[str] = Field(description="What could not be judged, and why.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_notes(cls, fields: Any) -> Any:
+        """Work out `checked` for a stored diagnosis that says it only in its notes."""
+        if not isinstance(fields, dict) or "checked" in fields:
+            return fields
+        unchecked = {
+            aspect: note
+            for aspect in get_args(Aspect)
+            for note in fields["notes"]
+            if note.lower().startswith((f"{aspect} takes", f"{aspect} was not judged"))
+        }
+        checked = {aspect: aspect not in unchecked for aspect in get_args(Aspect)}
+        return fields | {"checked": checked, "unchecked": unchecked}

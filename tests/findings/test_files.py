@@ -93,7 +93,7 @@ def test_one_run_reads_alike_however_it_was_saved(name):
     log = read(SAME_RUN[name])
     assert column(log, "train_loss") == LOSSES and column(log, "val_accuracy") == ACCURACIES
     assert column(log, "seconds") == pytest.approx(SECONDS)
-    assert log.judged and log.findings == []
+    assert log.checked["learning"] and log.findings == []
 
 
 @pytest.mark.parametrize(

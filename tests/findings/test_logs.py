@@ -116,7 +116,7 @@ def test_running_totals_are_differenced(columns, seconds):
 
 def test_a_slowdown_shows_in_totals_and_is_not_taken_for_them():
     totals = judge(*rows(seconds=[7, 14, 23, 42, 76]))
-    assert totals.findings[0].evidence["seconds_after"] == 26.5
+    assert totals.findings[0].evidence["seconds_after"] == 34
     for seconds in [7, 19, 34], [10, 12, 14, 16, 18, 20, 22]:
         assert judge(*rows(seconds=seconds)).regression
     assert (

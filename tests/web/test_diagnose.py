@@ -25,13 +25,13 @@ def test_a_dropped_log_is_judged_and_its_columns_can_be_changed(site, open_page)
     assert traces(page, "loss-chart")[0]["y"][:2] == [4, 16]
 
     page.get_by_label("train_loss").select_option(MARKUP)
-    expect(page.locator("#findings .badge")).to_have_text("no regression")
+    expect(page.locator("#findings .badge")).to_have_text("speed not checked")
 
     unnamed = {"name": "log.csv", "mimeType": "text/csv", "buffer": b"a,b\n1,2\n2,1\n"}
     page.set_input_files("#file", unnamed)
     expect(page.get_by_role("alert")).to_contain_text("No column holds a loss")
     page.get_by_label("train_loss").select_option("b")
-    expect(page.locator("#findings .badge")).to_have_text("too few epochs to judge")
+    expect(page.locator("#findings .badge")).to_have_text("learning and speed not checked")
 
 
 def test_only_files_within_the_limit_are_taken(api):

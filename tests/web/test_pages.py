@@ -105,7 +105,7 @@ def test_a_job_explains_why_it_waits_what_it_does_and_why_it_failed(api):
 def test_a_job_says_what_could_not_be_judged(api):
     job = api.finish(api.submit(epochs=2))
     page, results = text(api, f"/ui/jobs/{job}"), api.get(f"/jobs/{job}/results")
-    assert "too few epochs to judge" in page
+    assert "learning and speed not checked" in page
     assert results["notes"] and all(note in page for note in results["notes"])
     assert "There is no job 99" in text(api, f"/ui/jobs/{job}?baseline=99")
 
