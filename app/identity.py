@@ -88,4 +88,5 @@ def baseline_key(spec: JobSpec, stop_after: int | None, environment: Environment
     """
     where = [environment.hardware.model_dump(), environment.fingerprints["data"]]
     launch = [] if environment.launch == "eager" else [environment.launch]
-    return digest(work(spec), stop_after, *where, *launch)
+    tracing = [spec.trace_every] if spec.trace_every else []  # which disturbs the times
+    return digest(work(spec), stop_after, *where, *launch, *tracing)

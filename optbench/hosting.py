@@ -7,11 +7,12 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 if TYPE_CHECKING:
     from app.hosting.local_workers import LocalWorkers
     from app.hosting.server import TemporaryService
+    from workers.foreground import Foreground
 
 Service: TypeAlias = "TemporaryService"
 Workers: TypeAlias = "LocalWorkers"
@@ -29,6 +30,17 @@ def temporary_service(workers: int | None) -> Iterator[Service]:
 
     with server.temporary_service(workers) as service:
         yield service
+
+
+@contextmanager
+def foreground(request: dict[str, Any], *, spares_stdout: bool) -> Iterator["Foreground"]:
+    """Prepare a job to train in this process. Inside the block, rules run on real tensors."""
+    from optim import real_tensors
+    from workers.foreground import Foreground
+    from workers.output import redirected
+
+    with real_tensors(), redirected([1] if spares_stdout else [], 2):
+        yield Foreground(request)
 
 
 def log_warnings() -> None:

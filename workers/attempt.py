@@ -21,6 +21,7 @@ log = logging.getLogger("optbench")
 POLL_SECONDS = 0.2
 STOP_SECONDS = 0.4  # after which a child that runs only stopped jobs is killed
 SETUP_PATIENCE = 5  # times the stall limit: a plug-in's loader shows no progress
+LOG_SECONDS = 1  # between writes of a running job's log
 MOST_REPORTS = 100  # in a transaction, which must not delay heartbeats
 
 
@@ -40,6 +41,8 @@ class Attempt:
         self._held = {lease.job.id: lease for lease in leases}
         # The jobs whose turn has come and that the child has not ended, and whether they train yet.
         self._in_child = {self._first.id: False}
+        self._leases = dict(self._held)  # including those that have been let go
+        self._logs_due = 0.0
 
     def run(self) -> None:
         try:
@@ -49,6 +52,7 @@ class Attempt:
             outcome = messages.Failed(f"The worker failed: {type(error).__name__}", True)
         if not isinstance(outcome, messages.Finished):
             self._child.kill()
+        self._save_logs()
         if isinstance(outcome, messages.Failed):
             self._blame(outcome)
             if outcome.is_blameless:
@@ -92,6 +96,13 @@ class Attempt:
             reports, message = self._receive()
             is_silent = not (reports or message or self._watched.is_importing)
             silence = silence + POLL_SECONDS if is_silent else 0
+            ends = any(isinstance(report, messages.Ended | messages.Reused) for report in reports)
+            if (
+                ends
+                or isinstance(message, messages.CannotStart)
+                or time.monotonic() > self._logs_due
+            ):
+                self._save_logs()  # first, so that whoever sees a job's end finds its log whole
             self._record(reports)
             match message:
                 case messages.Finished() | messages.Failed():
@@ -107,6 +118,7 @@ class Attempt:
                     f"The training process hung: no progress for {patience:g} s. "
                     "Raise OPTBENCH_STALL_SECONDS if one step really takes that long."
                 )
+                self._child.print_stack()
                 return messages.Failed(error, worth_retrying=True, is_own=True)
             if (now := time.monotonic()) - checked >= POLL_SECONDS:
                 self._review(now - began)
@@ -116,6 +128,16 @@ class Attempt:
             elif now - last_wanted > STOP_SECONDS and not reports:
                 break
         return None
+
+    def _save_logs(self) -> None:
+        for job_id, text in self._child.output.take().items():
+            if lease := self._leases.get(job_id):
+                self._logs_due = time.monotonic() + LOG_SECONDS
+                lease.add_output(text)
+                try:
+                    lease.save_log()
+                except sa.exc.SQLAlchemyError as error:
+                    log.warning("job %d: log not saved: %s", job_id, type(error).__name__)
 
     def _request(self) -> messages.Train:
         settings = self._backend.settings
@@ -218,8 +240,8 @@ def _write(lease: Lease, report: messages.Report, connection: sa.Connection) -> 
             lease.set_stage(name, connection)
         case messages.Started(_, environment, resumed):
             lease.begin(environment, resumed, connection)
-        case messages.EpochDone(_, epoch):
-            lease.record(Epoch(**epoch), connection)
+        case messages.EpochDone(_, epoch, trace):
+            lease.record(Epoch(**epoch), connection, trace)
         case messages.Ended(_, status):
             lease.end(status, connection)
         case messages.Reused(_, source_id):

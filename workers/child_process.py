@@ -1,14 +1,18 @@
 """Starts a training child, for a worker or for the doctor."""
 
 import argparse
+import os
 import re
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from app.children import Child, Exited, Message
 from workers import messages
+from workers.output import Output
 
+STACK_SECONDS = 0.2
 GPU_DEFAULTS = {
     "CUDA_DEVICE_MAX_CONNECTIONS": "32",  # with the usual 8, a cohort's streams would wait
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # older torch demands it of repeatable kernels
@@ -29,9 +33,14 @@ class TrainingProcess:
 
     def __init__(self, device: str, threads: int) -> None:
         self.device, self.threads = device, threads
-        self._child = Child.start(
-            "workers.child", "train", device, str(threads), threads=threads, defaults=GPU_DEFAULTS
-        )
+        self.output = Output()
+        with self.output.child_end as pipe:
+            self._child = Child.start(
+                *("workers.child", "train", device, str(threads)),
+                threads=threads,
+                defaults=GPU_DEFAULTS | {"PYTHONUNBUFFERED": "1"},  # for C's streams too
+                output=pipe,
+            )
         self.send, self.kill = self._child.send, self._child.kill
         assert self._child.process
         self.pid = self._child.process.pid
@@ -42,6 +51,12 @@ class TrainingProcess:
     @property
     def alive(self) -> bool:
         return self._child.alive
+
+    def print_stack(self) -> None:
+        """Have a child that hangs print where it is."""
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, messages.PRINT_STACK)
+        time.sleep(STACK_SECONDS)
 
     def receive(self, timeout: float) -> Message | None:
         """Return the next message, None after `timeout`, or `Failed` if the child has died."""

@@ -12,9 +12,10 @@ from app.database import tables
 from app.database.backend import Backend
 from app.database.engine import UNAVAILABLE, Now, Row
 from app.database.queue import Ticket
-from app.jobs import checkpoints, job_rows, reuse
+from app.jobs import checkpoints, inside, job_rows, reuse
 from app.jobs.ending import end_job, fail_job, lock_job, retry_or_fail
 from app.jobs.routing import Router
+from optbench.schema.inside import clip_log
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import Epoch
 
@@ -76,6 +77,7 @@ class Lease:
         self._attempt = job.attempt + self._waited
         self._has_begun = False
         self._can_resume = True  # as far as anyone has tried
+        self._printed = b""
 
     def set_stage(self, stage: str, connection: sa.Connection | None = None) -> None:
         job = self.job
@@ -106,6 +108,7 @@ class Lease:
             columns["timed_from"] = kept + 1
         self._has_begun, self._can_resume = True, resumed or job.checkpoint_epoch is None
         if not resumed:
+            self._checkpoint_key = ""
             # `checkpoint_epoch=0` means that the last checkpoint failed to load.
             columns |= {"checkpoint_key": None, "checkpoint_epoch": None if self._can_resume else 0}
 
@@ -116,15 +119,33 @@ class Lease:
 
         self._write(work, connection)
 
-    def record(self, epoch: Epoch, connection: sa.Connection | None = None) -> None:
+    def record(
+        self,
+        epoch: Epoch,
+        connection: sa.Connection | None = None,
+        trace: dict[str, Any] | None = None,
+    ) -> None:
         def work(connection: sa.Connection) -> None:
             self._update(connection, epochs_done=epoch.epoch)
-            job_rows.add_epoch(connection, self.job.id, epoch)
+            job_rows.add_epoch(connection, self.job.id, epoch, trace)
 
         self._write(work, connection)
 
+    def add_output(self, text: bytes) -> None:
+        self._printed = clip_log(self._printed + text)
+
+    def save_log(self) -> None:
+        """Store all that this attempt has printed. A job that was cancelled keeps it too."""
+
+        def work(connection: sa.Connection) -> None:
+            job = job_rows.find(connection, self.job.id, lock=True)
+            if job and job.claim == self.job.claim:
+                inside.write_log(connection, job.id, self._attempt, self._printed)
+
+        persist(self._backend, work)
+
     def load_checkpoint(self) -> bytes | None:
-        if not (key := self.job.checkpoint_key):
+        if not (key := self._checkpoint_key):
             return None
         parts: list[bytes] = []
         while part := persist(

@@ -1,10 +1,13 @@
 """What a supervisor and its training child say to each other."""
 
+import signal
 from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from app.children import Message
+
+PRINT_STACK = signal.SIGUSR2  # a signal, since a child that hangs reads no message
 
 # Specs, environments and epochs travel as plain dicts, so that this module imports at once.
 
@@ -86,6 +89,7 @@ class Started(Report):
 
 class EpochDone(Report):
     epoch: dict[str, Any]
+    trace: dict[str, Any] | None = None
 
 
 class Ended(Report):

@@ -1,13 +1,18 @@
 """Serves the routes that submit, read, cancel and delete jobs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from app.jobs import ending, reading, submitting
+from app.api.downloads import declared, download
+from app.jobs import ending, inside, reading, submitting
 from app.service import CurrentService, IdempotencyKey, JobId
+from optbench.schema.fields import IgnoreCase
+from optbench.schema.inside import Log, Trace
 from optbench.schema.job import JobRequest
 from optbench.schema.job_results import Job, JobFilter, JobList
+from optbench.views.inside import trace_sheet
+from optbench.views.sheets import to_csv
 
 BINARY = "application/octet-stream"
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -44,6 +49,25 @@ def read_weights(job_id: JobId, service: CurrentService) -> Response:
     """The final weights of a job that set `keep_weights`, as a safetensors file."""
     headers = {"Content-Disposition": f'attachment; filename="job-{job_id}.safetensors"'}
     return Response(reading.read_weights(service, job_id), headers=headers, media_type=BINARY)
+
+
+@router.get("/{job_id}/trace", response_model=Trace, responses=declared("csv"))
+def read_trace(
+    job_id: JobId,
+    service: CurrentService,
+    format: Annotated[Literal["json", "csv"], IgnoreCase] = "json",
+) -> Trace | Response:
+    """The loss and each tensor's norms at every `trace_every`th step of the finished epochs."""
+    trace = inside.read_trace(service, job_id)
+    if format == "json":
+        return trace
+    return download(to_csv(trace_sheet(trace.model_dump())), f"job-{job_id}-trace", format)
+
+
+@router.get("/{job_id}/log")
+def read_log(job_id: JobId, service: CurrentService) -> Log:
+    """What the job has printed so far, with the traceback of any error."""
+    return inside.read_log(service, job_id)
 
 
 @router.post("/{job_id}/cancel")

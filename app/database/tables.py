@@ -118,6 +118,15 @@ epochs = Table(
     Column("measures", Json, nullable=False),  # by the names of the fields of `Epoch`
     Column("phases", Json),
     Column("evidence", Json, nullable=False),
+    Column("trace", Json),  # its own steps' part, so that it is dropped and copied with the epoch
+)
+
+logs = Table(
+    "logs",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("text", Text, nullable=False),  # what the job printed
 )
 
 checkpoint_parts = Table(

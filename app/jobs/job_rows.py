@@ -72,11 +72,13 @@ def count_queued(connection: sa.Connection) -> int:
     ).scalar_one()
 
 
-def add_epoch(connection: sa.Connection, job_id: int, epoch: Epoch) -> None:
+def add_epoch(
+    connection: sa.Connection, job_id: int, epoch: Epoch, trace: dict[str, Any] | None = None
+) -> None:
     """Store an epoch. Doing so twice is harmless, so a commit with a lost reply can be retried."""
     measures = epoch.model_dump()
     row = {name: measures.pop(name) for name in ("epoch", "phases", "evidence")}
-    row |= {"job_id": job_id, "measures": measures}
+    row |= {"job_id": job_id, "measures": measures, "trace": trace}
     connection.execute(upsert(connection, epochs).on_conflict_do_nothing(), row)
 
 
@@ -87,7 +89,8 @@ def read_epochs(connection: sa.Connection, job_id: int, after: int = 0) -> list[
 def epochs_by_job(
     connection: sa.Connection, job_ids: Sequence[int], after: int = 0
 ) -> dict[int, list[Epoch]]:
-    query = epochs.select().where(epochs.c.job_id.in_(job_ids), epochs.c.epoch > after)
+    query = sa.select(*(column for column in epochs.c if column is not epochs.c.trace))
+    query = query.where(epochs.c.job_id.in_(job_ids), epochs.c.epoch > after)
     found = defaultdict(list)
     for row in connection.execute(query.order_by(epochs.c.job_id, epochs.c.epoch)):
         found[row.job_id].append(Epoch.model_validate(row._asdict() | row.measures))

@@ -9,6 +9,7 @@ from app.boards import board_rows
 from app.database.engine import Now, Row
 from app.database.tables import jobs as job_table
 from app.findings import Baseline, diagnose
+from app.findings.divergence import explain
 from app.identity import baseline_key, work_key
 from app.jobs import checkpoints, job_rows
 from app.jobs.repeats import settle_version
@@ -48,7 +49,7 @@ def judge(
     ]
     # A trial that was stopped for exploding counts as diverged, but has a finite evaluation.
     is_finite = bool(epochs) and (epochs[-1].test_accuracy, epochs[-1].test_loss) != (None, None)
-    return diagnose(
+    diagnosis = diagnose(
         _on_one_machine(job, epochs),
         environment=Environment.model_validate(job.environment) if job.environment else None,
         diverged=status == "diverged" and not is_finite,
@@ -56,6 +57,7 @@ def judge(
         spec=JobSpec(**job.spec) if others else None,
         baselines=baselines,
     )
+    return explain(diagnosis, epochs, JobSpec(**job.spec))
 
 
 def close(connection: sa.Connection, job: Row, status: str, error: str | None = None) -> None:
@@ -99,11 +101,14 @@ def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any
         failure = summarise_failure(job.id, spec, environment, job.search_key)
         columns["summary"] = SUMMARY.dump_json(failure).decode()
         return columns | _join_board(connection, job, spec, environment)
+    ranked = _on_one_machine(job, epochs)
+    if spec.trace_every:  # the clock stops for a reading, but the caches still feel it
+        ranked = [epoch.model_copy(update={"seconds": None}) for epoch in ranked]
     summary = summarise(
         job.id,
         spec,
         environment,
-        _on_one_machine(job, epochs),
+        ranked,
         diagnosis.findings,
         diverged=diverged,
         tuning_trials=job.tuning_trials,

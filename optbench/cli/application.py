@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from optbench.cli.commands import compare, hosting, jobs, logs, overview
+from optbench.cli.commands import compare, debugging, hosting, jobs, logs, overview
 from optbench.cli.exits import CommandError, ExitCode, explain
 from optbench.cli.options import option, with_generated_options
 from optbench.errors import OptbenchError
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
         *(compare.compare, jobs.submit, jobs.results, overview.leaderboard, jobs.jobs),
         *(compare.studies, compare.extend, jobs.cancel, jobs.delete, overview.catalog),
         *(overview.workers, compare.report, logs.diagnose),
+        *(debugging.run, debugging.log, debugging.trace),
         *(hosting.serve, hosting.worker, hosting.doctor, hosting.migrate, hosting.bench),
     )
 }

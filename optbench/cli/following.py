@@ -7,7 +7,7 @@ from rich.console import Console
 
 from optbench.cli import terminal
 from optbench.cli.exits import CommandError, ExitCode
-from optbench.cli.reports.jobs import EpochLog
+from optbench.cli.reports.jobs import start_epochs
 from optbench.client.connection import RETRY_SECONDS, Connection
 from optbench.client.records import is_active
 from optbench.errors import UnreachableError
@@ -24,11 +24,12 @@ def follow_job(client: CommandConnection, job: Json, console: Console) -> Json:
     job_id, last_epoch, last_news = job["id"], 0, None
     objective = job["objective"]
     try:
-        log = EpochLog(job, console)
+        log = start_epochs(job, console)
         while True:
             try:
                 for kind, found in client.events(f"/jobs/{job_id}/events", last_epoch):
                     if kind == "end":
+                        log.close()
                         return found
                     if kind == "epoch":
                         # A job that was still queued did not know it.
@@ -41,6 +42,7 @@ def follow_job(client: CommandConnection, job: Json, console: Console) -> Json:
             except UnreachableError:
                 pass
             if not is_active(job):  # a proxy may never let the stream through
+                log.close()
                 return job
             time.sleep(RETRY_SECONDS)
             job = client.retry_while_down(partial(client.get, f"/jobs/{job_id}"))

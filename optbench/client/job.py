@@ -7,7 +7,7 @@ from optbench.client import records
 from optbench.client.connection import Connection
 from optbench.client.records import Record, is_active, wrap
 from optbench.client.session import Session
-from optbench.client.showing import Rows, Shown
+from optbench.client.showing import Rows, Shown, to_frame
 from optbench.client.work import Work
 from optbench.views.wording import Json
 
@@ -54,6 +54,33 @@ class Results(Shown, Record, records.Results):
         return [*self.epochs._tables(), *self.findings._tables()]
 
 
+class Trace(Shown, Record, records.Trace):
+    """The loss and each tensor's norms at a job's traced steps."""
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each step."""
+        from optbench.views.inside import trace_sheet
+
+        return to_frame(trace_sheet(self))
+
+    def plot(
+        self, measure: str = "loss", tensor: str | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure":
+        """One `measure` by step, such as "gradient_norm", for one `tensor` or the whole model."""
+        from optbench.views.charts.runs import NO_STEPS, trace_charts
+        from optbench.views.render.figures import draw
+
+        if measure not in (charts := trace_charts(self, tensor)):
+            raise ValueError(f"a trace has no {measure!r}; choose from {', '.join(charts)}")
+        chart = charts[measure]
+        return draw(chart if chart.lines else chart._replace(caption=NO_STEPS), ax)
+
+    def _tables(self) -> list["Table"]:
+        from optbench.views.inside import trace_tables
+
+        return trace_tables(self)
+
+
 class Job(Work, records.Job):
     def __init__(self, session: Session, found: Mapping[str, Any]) -> None:
         super().__init__(found)
@@ -88,7 +115,7 @@ class Job(Work, records.Job):
         return self.epochs.to_pandas()
 
     def plot(self, measure: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
-        """Its losses by epoch, or one `measure`, such as "val_accuracy"."""
+        """Its losses by epoch, or one `measure`, such as "gradient_norm" or a logged name."""
         from optbench.views.charts.runs import job_chart
         from optbench.views.render.figures import draw
 
@@ -98,6 +125,14 @@ class Job(Work, records.Job):
         """Give its epochs as CSV."""
         with self._session.connected() as connection:
             return connection.export(f"{self._path}/results", format="csv").decode()
+
+    def trace(self) -> Trace:
+        """Read the steps so far of a job that set `trace_every`."""
+        return Trace(self._session.get(f"{self._path}/trace"))
+
+    def log(self) -> str:
+        """Read what it has printed so far, with the traceback of any error."""
+        return str(self._session.get(f"{self._path}/log")["text"])
 
     def weights(self) -> bytes:
         """Download the final weights of a job that set `keep_weights`, as safetensors bytes."""

@@ -18,6 +18,7 @@ Contender = str | Mapping[str, Any]
 
 # The client's classes inherit these. A type checker sees the models; at run time they name them.
 if TYPE_CHECKING:
+    from optbench.schema.inside import Trace as Trace
     from optbench.schema.job_results import Job as Job
     from optbench.schema.job_results import Results as Results
     from optbench.schema.leaderboard import Board as Board
@@ -25,9 +26,9 @@ if TYPE_CHECKING:
     from optbench.schema.study_results import Study as Study
     from optbench.schema.study_results import SuiteTable as SuiteTable
 else:
-    Job, Results, Board, Leaderboard, Study, SuiteTable = (
+    Job, Results, Board, Leaderboard, Study, SuiteTable, Trace = (
         type(name, (), {"_model": name})
-        for name in ("Job", "Results", "Board", "Leaderboard", "Study", "SuiteTable")
+        for name in ("Job", "Results", "Board", "Leaderboard", "Study", "SuiteTable", "Trace")
     )
 
 

@@ -10,6 +10,7 @@ Objective = Literal["val_accuracy", "val_loss"]
 StudyObjective = Literal["val_accuracy", "val_loss", "train_loss"]
 Cost = Literal["seconds_per_epoch", "steps_to_target", "seconds_to_target"]
 RankBy = Literal[StudyObjective, Cost]  # test scores are shown, and never rank
+LOGGED = "logged_"  # keeps the user's names apart from ours
 FEW_SEEDS = 3  # so few show only large gaps, which readers are told
 
 # JSON has no NaN or infinity, so a value that is not finite is null.
@@ -96,8 +97,22 @@ class Evidence(BaseModel):
         return {name: value for name, value in readings.items() if value is not None}
 
 
+class Breakdown(BaseModel):
+    """Where a run first stopped being finite. Steps count from 1, through all the epochs."""
+
+    step: int
+    part: Literal["loss", "gradient", "weights"] = "loss"  # the first in that step
+    # The rest is known only if the steps were taken again, and failed in the same way.
+    tensors: list[str] = []  # whose weights, or else whose gradients, were not finite
+    gradient_norms: dict[int, float] = {}  # at some of the steps before
+    weight_growth: Reading = None  # the factor on their norm, from the epoch's start to that step
+
+
 class Epoch(BaseModel):
-    """One epoch. `seconds` is training only: no warm-up, evaluation or checkpoint."""
+    """One epoch. `seconds` is training only: no warm-up, evaluation or checkpoint.
+
+    The rate and the norms are those of its last step.
+    """
 
     epoch: int
     seconds: Reading = None
@@ -110,6 +125,12 @@ class Epoch(BaseModel):
     ] = None
     test_accuracy: Annotated[Reading, measure("test accuracy", "Test", "fraction")] = None
     test_loss: Annotated[Reading, measure("test loss", "Test loss", "loss")] = None
+    lr: Annotated[Reading, measure("learning rate", "Rate")] = None
+    gradient_norm: Annotated[Reading, measure("gradient norm", "Gradient")] = None
+    weight_norm: Annotated[Reading, measure("weight norm", "Weights")] = None
+    update_norm: Annotated[Reading, measure("update norm", "Update")] = None
+    logged: dict[str, Reading] = {}  # the numbers that the user's code has named
+    breakdown: Breakdown | None = None
     phases: Phases | None = None
     evidence: Evidence = Evidence()
 
@@ -139,6 +160,11 @@ if TYPE_CHECKING:
 else:
     EpochMetric, MetricName = Literal[*EPOCH_METRICS], Literal[*SCORED]
     AnyMetric = Literal[*METRICS]
+
+
+def logged_metric(name: str) -> Metric:
+    """Describe one of an epoch's `logged` numbers. Its name is also its column's in a CSV."""
+    return Metric(LOGGED + name, name, name, "number")
 
 
 def objective_of(has_accuracy: bool) -> Objective:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optbench.schema.measures import METRICS, Objective
+from optbench.schema.measures import METRICS, SCORED, Objective
 from optbench.schema.names import choices
 from optbench.schema.typed import assignments
 from optbench.views import names, numbers
@@ -76,13 +76,22 @@ def trials_table(trials: Sequence[Json]) -> Table:
     return Table(count(len(trials), "trial"), columns, rows)
 
 
-def epochs_table(epochs: Sequence[Json], objective: Objective | None) -> Table:
-    metrics = numbers.epoch_metrics(objective)
+def epochs_table(
+    epochs: Sequence[Json], objective: Objective | None, others: Sequence[Json] = ()
+) -> Table:
+    """List the epochs. A column that is no score needs a value in them, or in the `others`."""
+    known = [*others, *epochs]
+    metrics = [
+        metric
+        for metric in numbers.epoch_metrics(objective)
+        if metric.name in SCORED or any(epoch.get(metric.name) is not None for epoch in known)
+    ]
+    metrics += numbers.logged_metrics(known)
     rows = [
         [
             str(epoch["epoch"]),
             numbers.number(epoch["seconds"], METRICS["seconds_per_epoch"]),
-            *(numbers.number(epoch.get(metric.name), metric) for metric in metrics),
+            *(numbers.number(numbers.measured(epoch, metric.name), metric) for metric in metrics),
         ]
         for epoch in epochs
     ]
@@ -101,8 +110,13 @@ def findings_table(findings: Sequence[Json], diagnosis: Json) -> Table:
 
 
 def models_table(catalog: Json) -> Table:
-    rows = [[each["name"], each["task"], each["description"]] for each in catalog["models"]]
-    return Table("Models", [Column("Model", "name"), *texts("Task", "Description")], rows)
+    rows = [
+        [each["name"], each["task"], each["description"], assignments(each["options"])]
+        for each in catalog["models"]
+    ]
+    return Table(
+        "Models", [Column("Model", "name"), *texts("Task", "Description", "Options")], rows
+    )
 
 
 def tasks_table(catalog: Json, *, in_words: bool = False) -> Table:

@@ -1,15 +1,18 @@
 """A metric's values, in its unit."""
 
 import math
+from collections.abc import Iterable
 
 from optbench.schema.measures import (
     EPOCH_METRICS,
+    LOGGED,
     Metric,
     Objective,
+    logged_metric,
     objective_of,
     why_unavailable,
 )
-from optbench.views.wording import MISSING, Json
+from optbench.views.wording import MISSING, Json, sentence
 
 QUANTITIES = {"fraction": "accuracy", "loss": "loss"}
 MAX_EXTRA_DECIMALS = 2
@@ -24,6 +27,19 @@ def epoch_metrics(objective: Objective | None) -> list[Metric]:
     return [each for each in metrics if not any(why_unavailable(each.name, k) for k in kinds)]
 
 
+def logged_metrics(epochs: Iterable[Json]) -> list[Metric]:
+    """List the numbers that the user's code has logged in any of these epochs."""
+    names = dict.fromkeys(name for epoch in epochs for name in epoch.get("logged", ()))
+    return list(map(logged_metric, names))
+
+
+def measured(epoch: Json, name: str) -> float | None:
+    """Read one of an epoch's measures, or one of its logged numbers, by its metric's name."""
+    source = epoch.get("logged", {}) if name.startswith(LOGGED) else epoch
+    value: float | None = source.get(name.removeprefix(LOGGED))
+    return value
+
+
 def own_objective(ranked: Json) -> Objective:
     """Give the objective of a ranking's problem, which targets are in whatever was tuned for."""
     return objective_of(has_accuracy="val_accuracy" in ranked["metrics"])
@@ -32,6 +48,11 @@ def own_objective(ranked: Json) -> Objective:
 def quantity(metric: Metric) -> str:
     """Name what an epoch's metric measures, on whichever data."""
     return QUANTITIES.get(metric.unit, metric.name)
+
+
+def title(metric: Metric) -> str:
+    """Name a metric at the start of a line. A logged name stays as the user wrote it."""
+    return metric.label if metric.name.startswith(LOGGED) else sentence(metric.label)
 
 
 def heading(metric: Metric) -> str:

@@ -76,6 +76,7 @@ def test_crashed_and_hung_children_cost_only_their_jobs(home):
         assert "hung" not in cluster.log  # though a fork held its pipe open
         wait_until(lambda: forks_are_gone(home))
         assert "hung" in cluster.wait_for(f"/jobs/{hang}", lambda job: job["error"])["error"]
+        assert " in hang\n" in cluster.get(f"/jobs/{hang}/log")["text"]
         cluster.post(f"/jobs/{hang}/cancel")
         assert cluster.wait_for(f"/jobs/{healthy}")["status"] == "succeeded"
 

@@ -14,6 +14,8 @@ from optbench.schema.study import StudyRequest
 from tests.cli.support import stand_in
 
 CLIENT_CALLS = [
+    "log 1",
+    "trace 1",
     *("submit adam --dataset mnist", "compare adam --dataset mnist", "results 1", "leaderboard"),
     *("jobs", "studies", "cancel 1", "delete 1", "extend 1", "catalog", "workers"),
     "report 1 --output paper",
@@ -86,7 +88,8 @@ def test_a_typo_gets_one_helpful_line(run, line, advice):
 
 def test_every_client_command_is_tried_below():
     tried = {call.split()[0] for call in CLIENT_CALLS}
-    assert tried == set(COMMANDS) - {"serve", "worker", "doctor", "migrate", "bench", "diagnose"}
+    local = {"serve", "worker", "doctor", "migrate", "bench", "diagnose", "run"}
+    assert tried == set(COMMANDS) - local
 
 
 @pytest.mark.parametrize("call", CLIENT_CALLS)

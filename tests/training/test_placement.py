@@ -38,7 +38,7 @@ def step_and_evaluate(data_dir, **fields):
         scores = [
             learner.score(part(4), lambda: None) for part in (batches.test, batches.validation)
         ]
-    return [stepper.loss, *scores, *(param.grad for param in learner.model.parameters())]
+    return [stepper._losses, *scores, *(param.grad for param in learner.model.parameters())]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16-master"])

@@ -3,6 +3,7 @@
 Slow imports come after `connect`, so that it ends with its parent even during them.
 """
 
+import faulthandler
 import logging
 import os
 
@@ -18,11 +19,13 @@ def probe(parent: Parent, devices: list[str]) -> None:
 
 def train(parent: Parent, device: str, threads: int) -> None:
     """Answer the supervisor until anything fails, which may leave the process in any state."""
+    if device == "cpu":  # a step of torch's optimizers would otherwise take a context on GPU 0
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     import torch
 
     from app.plugins.loader import Plugins
     from app.settings import configure_logging
-    from workers import messages
+    from workers import messages, output
     from workers.child.link import Link
     from workers.child.plugins import JobPlugins
     from workers.child.turns import Turns, describe_failure
@@ -31,6 +34,8 @@ def train(parent: Parent, device: str, threads: int) -> None:
     from workers.training.run import warm_up
 
     configure_logging(logging.WARNING)
+    faulthandler.enable()
+    faulthandler.register(messages.PRINT_STACK)
     link = Link(parent)
     try:
         if device != "cpu" and (problem := gpu_problem(device)):
@@ -40,7 +45,9 @@ def train(parent: Parent, device: str, threads: int) -> None:
         while True:
             message = link.receive()
             if isinstance(message, messages.Train):
-                link.send(outcome := Turns(message, link, plugins, device, threads).run())
+                outcome = Turns(message, link, plugins, device, threads).run()
+                output.label(0)
+                link.send(outcome)
                 if isinstance(outcome, messages.Failed):
                     return
             elif isinstance(message, messages.Recheck):

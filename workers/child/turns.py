@@ -1,9 +1,11 @@
 """Trains a cohort in the child. Each turn has one job, or as many as can share a GPU."""
 
 import logging
+import sys
 import time
 import traceback
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,7 @@ from app.plugins.loader import LibraryChangedError, describe_error
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
 from optim.registry import recipes
-from workers import messages
+from workers import messages, output
 from workers.child.link import Link, Stopped
 from workers.child.plugins import JobPlugins, needs_of
 from workers.training.errors import (
@@ -26,6 +28,7 @@ from workers.training.errors import (
     is_out_of_memory,
 )
 from workers.training.run import Run
+from workers.training.stepping.rehearsal import Rehearsed
 
 log = logging.getLogger("optbench")
 CHECKPOINT_SHARE = 0.05  # of the time, at most
@@ -85,6 +88,8 @@ class Turns:
                 self._build(job, beside=[])
             except (Exception, SystemExit) as error:
                 if repr(error) == raised:
+                    output.label(job.id, "repeat")
+                    _print_traceback(error)
                     continue
             return messages.Failed(failure.error, is_blameless=True)
         return replace(failure, job_id=self._current.id)
@@ -135,7 +140,9 @@ class Turns:
     def _build(self, job: messages.Job, beside: list[Member]) -> Member | None:
         """Set up a job's run. Returns None if it was stopped, passed over or reused."""
         self._waiting.remove(job)
-        self._current, link, cohort = job, self._link, self._cohort
+        self._turn_to(job)
+        warnings.simplefilter("default", append=True)  # so that an earlier job's are shown again
+        link, cohort = self._link, self._cohort
         spec = JobSpec(**job.spec)
 
         def new_run() -> Run:
@@ -151,6 +158,8 @@ class Turns:
                 lane_number=None if self._kind(job) in cohort.eager_kinds else len(beside),
                 data=beside[0].run.data if beside else None,
                 is_trial=job.is_trial,
+                around_rehearsal=self._label_rehearsal,
+                last_checkpoint=lambda: link.ask_store(messages.Load(job.id)),
             )
             run.environment.fingerprints.update(sources)
             return run
@@ -183,6 +192,17 @@ class Turns:
             self._pass_over(job.id, spec)
         return None
 
+    def _turn_to(self, job: messages.Job) -> None:
+        """Make this the job that errors and output belong to."""
+        self._current = job
+        output.label(job.id)
+
+    def _label_rehearsal(self, rehearse: Callable[[], Rehearsed]) -> Rehearsed:
+        output.label(self._current.id, "rehearsal")
+        rehearsed = rehearse()
+        output.label(self._current.id)
+        return rehearsed
+
     def _pass_over(self, job_id: int, spec: JobSpec) -> bool:
         """Report the first thing that the job needs and this process lacks, if there is any."""
         needs = needs_of(spec)
@@ -194,7 +214,8 @@ class Turns:
 
     def _advance(self, job: messages.Job, steps: Iterator[bool]) -> bool:
         """Train a job until it yields. Returns False once it has ended."""
-        self._current = job
+        if job is not self._current:
+            self._turn_to(job)
         return next(steps, False)
 
     def _train(self, member: Member, sharers: int) -> Iterator[bool]:
@@ -208,7 +229,8 @@ class Turns:
         try:
             for epoch in run.progress():
                 if epoch:
-                    send(messages.EpochDone(job.id, epoch.model_dump()))
+                    trace = run.trace.model_dump() if run.trace else None
+                    send(messages.EpochDone(job.id, epoch.model_dump(), trace))
                     if run.diverged or epoch.epoch >= (job.stop_after or run.spec.epochs):
                         break
                     if (start := time.monotonic()) >= due:
@@ -234,13 +256,20 @@ class Turns:
             self._link.ask_store(messages.Save(job_id, run.finished_epochs, checkpoint))
 
 
+def _print_traceback(error: BaseException) -> None:
+    """Print an error for the job's log, unless it is our own and its message says it all."""
+    is_ours = isinstance(error, TrainingError | LibraryChangedError)
+    if not is_ours or (error.__cause__ and not isinstance(error.__cause__, TrainingError)):
+        traceback.print_exception(error, file=sys.__stderr__)
+
+
 def describe_failure(error: BaseException, job_id: int | None = None) -> messages.Failed:
     """Say what went wrong, whose fault it is, and whether another try could help."""
+    _print_traceback(error)
     if isinstance(error, TrainingError):
         return messages.Failed(str(error), job_id=job_id, is_own=not isinstance(error, Obstacle))
     if isinstance(error, LibraryChangedError):
         return messages.Failed(str(error), is_blameless=True)
-    log.error("training failed", exc_info=error)
     summary = f"{type(error).__name__}: {error}"
     if is_out_of_memory(error):
         # Another process may have held the memory, so a later try can succeed.

@@ -1,25 +1,31 @@
 """Runs one job's training, epoch by epoch."""
 
+import copy
 import gc
 import io
+import operator
 import tempfile
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Container, Hashable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 import safetensors.torch
 import torch
 
-from app.catalog import Catalog, ProblemError, check_fit, models, plugin_of
+from app.catalog import Catalog, ProblemError, check_fit, plugin_of
 from app.identity import work
 from app.ranking.summary import Problem
+from optbench.schema.inside import Trace, trace_interval
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
-from optbench.schema.measures import METRICS, Epoch, Evidence
+from optbench.schema.measures import METRICS, Breakdown, Epoch, Evidence
+from optim.logbook import Logbook
 from optim.registry import recipes
+from workers.output import muted
 from workers.training import process
-from workers.training.data.resident import Dataset, Text, load_dataset
+from workers.training.data.resident import Dataset, load_dataset
 from workers.training.errors import Obstacle, TrainingError
+from workers.training.inside import breakdown
 from workers.training.learning import untrained
 from workers.training.learning.evaluation import evaluate
 from workers.training.learning.learner import Learner
@@ -56,12 +62,15 @@ class Run:
         lane_number: int | None = 0,
         data: Dataset | None = None,
         is_trial: bool = False,
+        around_rehearsal: Callable[[Callable[[], Rehearsed]], Rehearsed] = operator.call,
+        last_checkpoint: Callable[[], bytes | None] = lambda: None,
     ) -> None:
         """Load the data, and build the model and the optimizer.
 
         Without a `lane_number` the steps are eager, even where they could be replayed. Pass another
         run's `data` to avoid checking each of a folder's files again. With `is_trial`, the run
-        stops as soon as it has plainly diverged.
+        stops as soon as it has plainly diverged. Any other run examines its divergence, by training
+        again from its `last_checkpoint`.
         """
         self.spec = spec
         self.device = torch.device(device)
@@ -69,7 +78,8 @@ class Run:
         self.tick = tick
         self.diverged, self._is_trial = False, is_trial
         self.finished_epochs = 0
-        self._resumed = False
+        self._resumed, self._last_checkpoint = False, last_checkpoint
+        self.trace: Trace | None = None  # of the last epoch
         self.lane = None if lane_number is None else lanes.lane_of(self.device, lane_number)
 
         self._start_afresh(seed=0)  # so that a plug-in's loader draws the same numbers for each job
@@ -90,7 +100,9 @@ class Run:
         is_plugin_optimizer = (recipe := recipes().get(spec.optimizer)) and recipe.plugin
         has_plugin = is_plugin_optimizer or plugin_of("model", spec.model)
         kind = None if has_plugin else self._kind()
-        self.rehearsed = _rehearsed.get(kind) or self._rehearse(kind, on_stage)
+        self.rehearsed = _rehearsed.get(kind) or around_rehearsal(
+            lambda: self._rehearse(kind, on_stage)
+        )
         if not self.rehearsed.replays:
             self.lane = None
         self._start_afresh(spec.seed)
@@ -99,9 +111,7 @@ class Run:
 
         self._start_afresh(spec.seed)
         self.instruments = Instruments(self.device, gauge)
-        self.learner = learner = Learner(self.task, self.arithmetic)
-        self.stepper = ReplayedStepper(learner, self.lane) if self.lane else EagerStepper(learner)
-        self.stepper.gives_up = is_trial
+        self._build_learner()
         self.environment = Environment(
             hardware=provenance.hardware(self.device, threads),
             versions=provenance.versions(self.device),
@@ -110,12 +120,18 @@ class Run:
             classes=self.task.classes,
             steps_per_epoch=self.batches.steps,
             launch="replayed" if self.lane else "eager",
-            task=models()[spec.model].task,
+            task=self.task.name,
             objective=self.task.info.objective,
             untrained_loss=self.task.untrained_loss,
-            notes=learner.notes(),
+            notes=self.learner.notes(),
             **references,
         )
+
+    def _build_learner(self) -> None:
+        self.learner = learner = Learner(self.task, self.arithmetic, self.rehearsed.habits)
+        self.stepper = ReplayedStepper(learner, self.lane) if self.lane else EagerStepper(learner)
+        self.stepper.gives_up = self._is_trial
+        self._logbook = Logbook()
 
     @property
     def can_share(self) -> bool:
@@ -137,11 +153,41 @@ class Run:
             epoch = self.describe_epoch()
             self._restore_process_state()
             scores = evaluate(self.learner, self.tick) if epoch.train_loss is not None else None
-            epoch = epoch.model_copy(update=scores)
+            epoch = epoch.model_copy(update=scores or {"breakdown": self._find_breakdown()})
             self.diverged = scores is None or (self._is_trial and self._has_exploded(epoch))
             self.finished_epochs += 1
             self._resumed = False
             yield epoch
+
+    def _find_breakdown(self) -> Breakdown | None:
+        """Say where the epoch just trained stopped being finite. A trial gives only the step."""
+        place = breakdown.first_bad(self.stepper.losses)
+        if not self._is_trial:
+            with suppress(Exception), muted():  # a reading must never fail a job
+                if found := copy.copy(self)._train_again(place):
+                    return found
+        return None if place is None else Breakdown(step=self._numbers[place] + 1)
+
+    def _train_again(self, place: int | None) -> Breakdown | None:
+        """Repeat the steps up to the loss at `place` in this epoch, and watch the last of them.
+
+        Training repeats to the bit, so a healthy run need pay nothing for this.
+        """
+        epoch, self.finished_epochs, self.lane = self.finished_epochs, 0, None
+        self._start_afresh(self.spec.seed)
+        self._build_learner()
+        if checkpoint := self._last_checkpoint():
+            self.restore(checkpoint)
+        while self.finished_epochs < epoch:
+            list(self.take_steps())
+            evaluate(self.learner, self.tick)  # which may swap the weights
+            self.finished_epochs += 1
+        numbers = self._numbers[: None if place is None else place + 1]
+        watched, start = numbers[-breakdown.WATCHED_STEPS :], self.stepper.watch.weight_norms()
+        list(self._take(numbers, watched))
+        if breakdown.first_bad(self.stepper.losses) != place:
+            return None  # a plug-in that does not repeat itself
+        return breakdown.locate(self.stepper.watch, start, watched, place is None)
 
     def _has_exploded(self, epoch: Epoch) -> bool:
         """Tell whether both losses are far above the first, and the accuracy shows no learning."""
@@ -179,9 +225,7 @@ class Run:
             for name, value in self.learner.model.state_dict().items()
             if isinstance(value, torch.Tensor)
         }
-        metadata = {"spec": self.spec.model_dump_json()}
-        if isinstance(self.data, Text):
-            metadata["alphabet"] = self.data.alphabet
+        metadata = {"spec": self.spec.model_dump_json()} | self.task.metadata
         return safetensors.torch.save(tensors, metadata)
 
     def _identity(self) -> list[object]:
@@ -212,12 +256,13 @@ class Run:
         optimizer = spec.optimizer, spec.implementation, options
         extras = spec.augment, spec.decay_biases, bool(spec.label_smoothing), bool(spec.l2)
         scheduled = spec.schedule != "constant" or bool(spec.warmup_epochs)
-        model = spec.model, spec.precision, self.data.info, self.batches.size
+        model = self.task.shapes, spec.precision, tuple(spec.lr_multipliers)
         return self.device, self.lane is None, model, optimizer, extras, scheduled
 
     def _rehearse(self, kind: Hashable | None, on_stage: Callable[[str], None]) -> Rehearsed:
         on_stage("compiling")
-        rehearsed = Rehearsal(self.task, self.arithmetic, self.tick).run(self.lane)
+        with Logbook().collecting():  # what is logged is compiled and captured too
+            rehearsed = Rehearsal(self.task, self.arithmetic, self.tick).run(self.lane)
         if self.lane:
             self.lane.release_memory()
         if kind is not None:
@@ -226,15 +271,36 @@ class Run:
 
     def take_steps(self) -> Iterator[None]:
         """Take the next epoch's steps, and yield now and then."""
+        return self._take(self._numbers, {*self._traced(self._numbers), self._numbers[-1]})
+
+    @property
+    def _numbers(self) -> range:
+        """The numbers of the present epoch's steps, which count from 0."""
+        first = self.finished_epochs * self.batches.steps
+        return range(first, first + self.batches.steps)
+
+    def _traced(self, numbers: range) -> range:
+        every = self._trace_every
+        return numbers[(-1 - numbers[0]) % every :: every] if every else range(0)
+
+    @property
+    def _trace_every(self) -> int:
+        wanted, steps = self.spec.trace_every, self.spec.epochs * self.batches.steps
+        return trace_interval(wanted, steps, len(self.stepper.watch.names)) if wanted else 0
+
+    def _take(self, numbers: range, watched: Container[int]) -> Iterator[None]:
         self._restore_process_state()
-        first, steps = self.finished_epochs * self.batches.steps, self.batches.steps
+        self.stepper.watch.choose(watched)
         process.seed_everything(self.spec.seed, self.finished_epochs + 1, self.device)
         picks = self.batches.epoch(self.spec.seed, self.finished_epochs + 1)
         self.learner.set_training(True)
         if self.environment.launch != "shared":
             self.instruments.start()
-        with closing(self.stepper.take(picks, range(first, first + steps))) as taking:
-            for _ in taking:
+        with closing(self.stepper.take(picks, numbers)) as taking:
+            while True:
+                with self._logbook.collecting():  # not across a yield, as other runs then log
+                    if next(taking, "ended"):
+                        return
                 self.tick()
                 yield
 
@@ -253,10 +319,16 @@ class Run:
             **learner.take_readings(),
             **readings,
         )
+        watch, losses, numbers = self.stepper.watch, self.stepper.losses, self._numbers
+        traced = self._traced(numbers[: len(losses)])
+        own = [losses[number - numbers[0]] for number in traced]
+        self.trace = watch.trace(traced, own, self._trace_every) if traced else None
         return Epoch(
             epoch=self.finished_epochs + 1,
             seconds=seconds.sum(),
             train_loss=float(self.stepper.loss) / self.batches.steps,
+            **watch.totals(numbers[-1]),
+            logged=self._logbook.take(),
             phases=phase_totals(seconds),
             evidence=evidence,
         )

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from app.errors import QueryError, RequestError
+from app.jobs.inside import read_log, read_trace
 from app.jobs.queue_order import Place, queue_order
 from app.jobs.reading import list_jobs, read_job, read_results
 from app.service import CurrentService, JobId, Service
@@ -14,19 +15,28 @@ from app.web.figures import to_plotly
 from app.web.marks import marks_of, run_marks
 from app.web.pages.comparison import optimizer_defaults
 from app.web.rendering import PageRoute, render
+from optbench.schema.fields import Text
+from optbench.schema.inside import NORMS
+from optbench.schema.job import flat
 from optbench.schema.job_results import ACTIVE, Job, JobFilter, Results
 from optbench.schema.measures import METRICS, ON_TEST
 from optbench.schema.typed import assignments
 from optbench.views import names, two_jobs
-from optbench.views.charts.runs import compared_charts, job_charts
+from optbench.views.charts.runs import compared_charts, job_charts, trace_charts
+from optbench.views.inside import log_lines, tensors_table
 from optbench.views.names import Defaults
-from optbench.views.numbers import epoch_metrics
+from optbench.views.numbers import epoch_metrics, logged_metrics
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
 
 
 class JobView(BaseModel):
     baseline: messages.Identifier = None
+    scale: Literal["linear", "log"] = "linear"
+
+
+class TraceView(BaseModel):
+    tensor: Text | None = None
     scale: Literal["linear", "log"] = "linear"
 
 
@@ -44,7 +54,8 @@ def job_page(
         name: to_plotly(
             chart,
             shown.get("marks") or run_marks(chart, job.spec.optimizer),
-            is_log=view.scale == "log" and chart.metric.unit == "loss",
+            is_log=(view.scale == "log" and chart.metric.unit == "loss")
+            or (name in NORMS and chart.is_logarithmic),
         )
         for name, chart in shown["charts"].items()
     }
@@ -56,12 +67,41 @@ def job_page(
         job=job,
         active=job.status in ACTIVE,
         place=_place(service, job_id) if job.status == "queued" else None,
+        logged=logged_metrics([{"logged": epoch.logged} for epoch in shown["results"].epochs]),
         metrics=epoch_metrics(job.objective),
+        printed="\n".join(log_lines(read_log(service, job_id).text)),
+        fields=flat(dict(job.spec)),
         headline=[METRICS[name] for name in (*scores, "train_loss")],
         figures=figures,
         candidates=_candidates(service, job, defaults),
         defaults=defaults,
         **shown,
+    )
+
+
+@router.get("/{job_id}/trace")
+def trace_page(
+    request: Request, job_id: JobId, view: Annotated[TraceView, Query()], service: CurrentService
+) -> Response:
+    job, trace = read_job(service, job_id), read_trace(service, job_id).model_dump()
+    try:
+        charts = trace_charts(trace, view.tensor)
+    except ValueError:
+        raise QueryError("this model has no such tensor", "tensor") from None
+    figures = {
+        name: to_plotly(chart, run_marks(chart, job.spec.optimizer), is_log=view.scale == "log")
+        for name, chart in charts.items()
+    }
+    return render(
+        request,
+        "trace.html",
+        view=view,
+        job=job,
+        trace=trace,
+        charts=charts,
+        figures=figures,
+        choices=[("", "the whole model"), *((name, name) for name in trace["tensors"])],
+        tensors=tensors_table(trace) if trace["steps"] else None,
     )
 
 

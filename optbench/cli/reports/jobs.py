@@ -1,9 +1,13 @@
 """Jobs, their epochs and their findings."""
 
+import math
+from collections.abc import Sequence
+
 from rich.console import Console
 
 from optbench.cli import terminal
 from optbench.cli.terminal import STATUS_STYLES, local_time, mention_next_page
+from optbench.schema.job import flat
 from optbench.schema.measures import Objective
 from optbench.schema.typed import assignments, literal
 from optbench.views.listings import epochs_table, jobs_table, last_epoch
@@ -15,24 +19,63 @@ CELL_WIDTH = 8  # as in 3.00e+30
 
 
 class EpochLog:
-    """A table of fixed widths, so that it can be printed a row at a time."""
+    """A table of fixed widths, so that it can be printed a row at a time.
 
-    def __init__(self, job: Json, console: Console) -> None:
-        self._console, self._total, self._is_empty = console, last_epoch(job), True
-        terminal.say(describe_start(job), "bold", console)
+    The columns that a terminal has no room for come in further tables, at `close`.
+    """
+
+    def __init__(self, total: int, console: Console) -> None:
+        self._console, self._total = console, total
+        self._headings: list[tuple[int, str]] = []
+        self._epochs: list[Json] = []
+        self._objective: Objective | None = None
+        self._seen: Json = {"logged": {}}  # every value so far, so that no column goes away
 
     def add(self, epoch: Json, objective: Objective | None) -> None:
-        table = epochs_table([epoch], objective)
-        cells = dict(zip(table.headings, table.rows[0], strict=True))
-        cells["Epoch"] += f"/{self._total}"
-        if self._is_empty:
-            terminal.say(_row({heading: heading for heading in cells}), "bold", self._console)
-            self._is_empty = False
-        terminal.say(_row(cells), console=self._console)
+        self._epochs.append(epoch)
+        self._objective = objective
+        logged = self._seen["logged"] | epoch.get("logged", {})
+        self._seen |= {n: value for n, value in epoch.items() if value is not None}
+        self._seen["logged"] = logged
+        self._print([epoch], 0)
+
+    def close(self) -> None:
+        for part in range(1, len(self._parts(self._table([])))):
+            terminal.say(console=self._console)
+            self._print(self._epochs, part)
+
+    def _table(self, epochs: list[Json]) -> Table:
+        return epochs_table(epochs, self._objective, [self._seen])
+
+    def _parts(self, table: Table) -> list[list[int]]:
+        """Split the columns' places among tables that fit. Each begins with the epoch."""
+        room = self._console.width if self._console.is_terminal else math.inf
+        parts = [[0]]
+        for place in range(1, len(table.columns)):
+            if len(_row(table, table.headings, [*parts[-1], place])) > room and parts[-1][1:]:
+                parts.append([0])
+            parts[-1].append(place)
+        return parts
+
+    def _print(self, epochs: list[Json], part: int) -> None:
+        table = self._table(epochs)
+        places = self._parts(table)[part]
+        if (headings := [(n, table.headings[n]) for n in places]) != self._headings:
+            terminal.say(_row(table, table.headings, places), "bold", self._console)
+            self._headings = headings
+        for epoch, *cells in table.rows:
+            row = _row(table, [f"{epoch}/{self._total}", *cells], places)
+            terminal.say(row, console=self._console)
 
 
-def _row(cells: dict[str, str]) -> str:
-    return "  ".join(cell.rjust(max(len(heading), CELL_WIDTH)) for heading, cell in cells.items())
+def _row(table: Table, cells: Sequence[str], places: list[int]) -> str:
+    widths = [max(len(heading), CELL_WIDTH) for heading in table.headings]
+    return "  ".join(cells[place].rjust(widths[place]) for place in places)
+
+
+def start_epochs(job: Json, console: Console) -> EpochLog:
+    terminal.say(describe_start(job), "bold", console)
+    return EpochLog(last_epoch(job), console)
 
 
 def show_submitted(job: Json) -> None:
@@ -43,9 +86,10 @@ def show_submitted(job: Json) -> None:
 
 
 def show_epochs(job: Json, results: Json) -> None:
-    log = EpochLog(job, terminal.out)
+    log = start_epochs(job, terminal.out)
     for epoch in results["epochs"]:
         log.add(epoch, results["objective"])
+    log.close()
 
 
 def show_findings(results: Json, *, numbered: bool = False) -> None:
@@ -82,12 +126,16 @@ def show_outcome(job: Json, results: Json) -> None:
         terminal.say(f"Waiting: {job['waiting']}", "yellow")
     for line in (job["error"] or "").splitlines():
         terminal.say(f"  {line}", "red")
+    if job["error"]:
+        terminal.say(f"For its output and any traceback: optbench log {job['id']}", "dim")
+    if job["spec"].get("trace_every"):
+        terminal.say(f"For its steps: optbench trace {job['id']}", "dim")
     verdict, style = verdict_of(results, STATUS_STYLES.get(results["status"], "bold green"))
     terminal.say(f"Status: {results['status']}. {verdict}", style)
 
 
 def show_job(job: Json, /) -> None:
-    spec = dict(job["spec"])
+    spec = flat(job["spec"])
     facts = {
         "status": _status(job),
         "waiting": job["waiting"],

@@ -3,19 +3,24 @@
 A chart's caption is its title. The charts of one run come by name, in the order to show them.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from optbench.schema.measures import EPOCH_METRICS, SCORED, Metric, Phases
 from optbench.views.charts import Chart, Flag, Line, Point
-from optbench.views.numbers import epoch_metrics, quantity
+from optbench.views.inside import OF_STEPS
+from optbench.views.numbers import epoch_metrics, logged_metrics, measured, quantity, title
 from optbench.views.wording import Json, sentence, words
 
 NO_EPOCHS = "No epoch has that result."
+NO_STEPS = "No step has that result."
 SECONDS = Metric("seconds", "seconds", "Seconds", "seconds")
 MEMORY = Metric("memory", "MiB", "MiB", "number")
-RATE = Metric("lr", "learning rate", "Rate", "number")  # which a log may have
+RATE = EPOCH_METRICS["lr"]
+MOST_POINTS = 1000  # of a trace's line
 LEARNING = ("loss", "accuracy")
 CHARTS_OF_FINDINGS = {
     "slowdown": ("time",),
@@ -31,6 +36,8 @@ Series = Mapping[str, tuple[Json, Reader]]  # for each line, a run and what to r
 def job_chart(results: Json, measure: str | None) -> Chart:
     """Draw one measure of a job, or else its training and validation losses."""
     recorded = {each.name: each for each in epoch_metrics(results["objective"])}
+    for each in logged_metrics(results["epochs"]):
+        recorded[each.name if each.label in recorded else each.label] = each
     if measure and measure not in recorded:
         raise ValueError(f"this job has no {measure!r}; choose from {', '.join(recorded)}")
     wanted = [measure] if measure else ["train_loss", "val_loss"]
@@ -40,9 +47,10 @@ def job_chart(results: Json, measure: str | None) -> Chart:
 
 def job_charts(results: Json) -> dict[str, Chart]:
     """Draw all that a job recorded. A chart that every such job has may have no lines."""
-    measured = _by_quantity(results, epoch_metrics(results["objective"]))
+    metrics = *epoch_metrics(results["objective"]), *logged_metrics(results["epochs"])
+    drawn = _by_quantity(results, metrics)
     phases = {sentence(name): (results, _phase(name)) for name in Phases.model_fields}
-    charts = {name: chart for name, chart in measured.items() if chart.lines or name in LEARNING}
+    charts = {name: chart for name, chart in drawn.items() if chart.lines or name in LEARNING}
     charts["time"] = _chart("Epoch time by phase", SECONDS, phases)._replace(is_stacked=True)
     charts["memory"] = _chart("Memory", MEMORY, {"Memory": (results, _mebibytes)})
     return _flagged(charts, results)
@@ -51,13 +59,14 @@ def job_charts(results: Json) -> dict[str, Chart]:
 def compared_charts(runs: Mapping[str, Json]) -> dict[str, Chart]:
     """Draw a chart for each measure, with a line for each named run. The first run is judged."""
 
-    def chart(title: str, metric: Metric, read: Reader) -> Chart:
-        return _chart(title, metric, {name: (run, read) for name, run in runs.items()})
+    def chart(caption: str, metric: Metric, read: Reader) -> Chart:
+        return _chart(caption, metric, {name: (run, read) for name, run in runs.items()})
 
+    logged = logged_metrics(epoch for run in runs.values() for epoch in run["epochs"])
     charts = {
-        COMPARED.get(name, name): chart(sentence(metric.label), metric, _measure(name))
-        for name, metric in EPOCH_METRICS.items()
-        if name in COMPARED or name not in SCORED
+        COMPARED.get(each.name, each.name): chart(title(each), each, _measure(each.name))
+        for each in (*EPOCH_METRICS.values(), *logged)
+        if each.name in COMPARED or each.name not in SCORED
     }
     charts["time"] = chart("Epoch time", SECONDS, _measure("seconds"))
     charts["memory"] = chart("Memory", MEMORY, _mebibytes)
@@ -69,13 +78,37 @@ def log_charts(log: Json) -> dict[str, Chart]:
     """Draw what another tool's log has."""
     charts = _by_quantity(log, EPOCH_METRICS.values())
     charts["time"] = _chart("Time", SECONDS, {"Seconds": (log, _measure("seconds"))})
-    charts[RATE.name] = _measures(log, [RATE])
     drawn = {name: chart for name, chart in charts.items() if chart.lines}
     return _flagged(drawn, log, log["unit"])
 
 
+def trace_charts(trace: Json, tensor: str | None = None) -> dict[str, Chart]:
+    """Draw a trace by step, with the norms of one tensor or else of the whole model."""
+    if tensor and tensor not in trace["tensors"]:
+        raise ValueError(f"this model has no {tensor!r}; choose from {', '.join(trace['tensors'])}")
+    own = trace["tensors"][tensor] if tensor else {}
+    charts = {}
+    for name, metric in OF_STEPS.items():
+        pairs = zip(trace["steps"], (own if name in own else trace)[name], strict=True)
+        points = [Point(step, value) for step, value in pairs if value is not None]
+        caption = title(metric) + (f" of {tensor}" if name in own else "")
+        lines = [Line(caption, 0, _thinned(points))] if points else []
+        notes = ["Neighbouring steps are drawn by their least and greatest values."]
+        chart = Chart("step", "Step", "whole", metric, lines, caption)
+        charts[name] = chart._replace(notes=notes) if len(points) > MOST_POINTS else chart
+    return charts
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    """Keep few enough points to draw, without losing a spike."""
+    size = math.ceil(2 * len(points) / MOST_POINTS)
+    stretches = (points[start : start + size] for start in range(0, len(points), size))
+    height = attrgetter("mean")
+    return sorted({pick(each, key=height) for each in stretches for pick in (min, max)})
+
+
 def _measure(name: str) -> Reader:
-    return lambda epoch: epoch.get(name)
+    return lambda epoch: measured(epoch, name)
 
 
 def _phase(name: str) -> Reader:
@@ -87,21 +120,21 @@ def _mebibytes(epoch: Json) -> float | None:
     return size and size / 2**20
 
 
-def _chart(title: str, metric: Metric, series: Series) -> Chart:
+def _chart(caption: str, metric: Metric, series: Series) -> Chart:
     lines = []
     for style, (name, (run, read)) in enumerate(series.items()):
         values = ((epoch["epoch"], read(epoch)) for epoch in run["epochs"])
         if points := [Point(x, y) for x, y in values if y is not None]:
             lines.append(Line(name, style, points))
     is_amount = metric in (SECONDS, MEMORY, RATE)
-    return Chart("epoch", "Epoch", "whole", metric, lines, title, starts_at_zero=is_amount)
+    return Chart("epoch", "Epoch", "whole", metric, lines, caption, starts_at_zero=is_amount)
 
 
 def _measures(run: Json, metrics: Sequence[Metric]) -> Chart:
     """Draw measures of one quantity together."""
     metric = replace(metrics[0], label=quantity(metrics[0])) if metrics[1:] else metrics[0]
-    series = {sentence(each.label): (run, _measure(each.name)) for each in metrics}
-    return _chart(sentence(metric.label), metric, series)
+    series = {title(each): (run, _measure(each.name)) for each in metrics}
+    return _chart(title(metric), metric, series)
 
 
 def _by_quantity(run: Json, metrics: Iterable[Metric]) -> dict[str, Chart]:

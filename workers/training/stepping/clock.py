@@ -1,6 +1,8 @@
 """Times the phases of an epoch's steps, without making a GPU wait for the host."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,13 +20,23 @@ class Clock:
 
     def __init__(self) -> None:
         self._marks: list[Any] = []
+        self._pauses: list[int] = []  # the places of the marks that begin and end them
 
     def mark(self) -> None:
         self._marks.append(time.perf_counter())
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the time of some work out of its phase."""
+        self._pauses += len(self._marks), len(self._marks) + 1
+        self.mark()
+        yield
+        self.mark()
+
     def seconds(self) -> NDArray[np.float64]:
         """Return the time between the marks, as steps × phases."""
-        return np.diff(self._times()).reshape(-1, len(PHASES))
+        times = np.array(self._times())
+        return phase_times(np.delete(times, self._pauses), times[self._pauses])
 
     def _times(self) -> list[float]:
         return self._marks
@@ -45,6 +57,13 @@ class CudaClock(Clock):
         # Neighbours are compared because CUDA's elapsed times are single precision.
         gaps = [a.elapsed_time(b) for a, b in zip(self._marks, self._marks[1:], strict=False)]
         return list(np.cumsum([0.0, *gaps]) / 1000)
+
+
+def phase_times(marks: NDArray[Any], pauses: NDArray[Any]) -> NDArray[Any]:
+    """Give the time between marks as steps × phases, less pauses, which are starts and ends."""
+    starts, ends = pauses[::2], pauses[1::2]
+    paused = np.append(0, np.cumsum(ends - starts))[np.searchsorted(ends, marks, side="right")]
+    return np.reshape(np.diff(marks - paused), (-1, len(PHASES)))
 
 
 def phase_totals(seconds: NDArray[np.float64]) -> Phases:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from workers.training.data.batches import Picks
 from workers.training.errors import ReplayError, blamed_on_replay
 from workers.training.learning.learner import Learner
-from workers.training.stepping.clock import PHASES
+from workers.training.stepping.clock import PHASES, phase_times
 from workers.training.stepping.lanes import Lane
 from workers.training.stepping.steppers import Stepper
 
@@ -21,8 +22,6 @@ LONGEST_BURST = 8
 
 class ReplayedStepper(Stepper):
     """Replays a captured step, which reads all that varies from tables on the device."""
-
-    loss: Tensor
 
     def __init__(self, learner: Learner, lane: Lane) -> None:
         super().__init__(learner)
@@ -48,7 +47,10 @@ class ReplayedStepper(Stepper):
             lane.finish()  # before anything that its steps use is read or freed
         if not self._whole:
             self._handover.check()
-        self.seconds = np.diff(self._stamps[1:].cpu().numpy()).reshape(-1, len(PHASES)) / 1e9
+        self.losses = self._losses[:-1].cpu().numpy().copy()
+        self.loss = self.losses.cumsum()[-1]  # in order, as eager steps add them
+        marks, pauses = (table.cpu().numpy() for table in (self._stamps, self._pauses))
+        self.seconds = phase_times(marks[1:], pauses[1 : 1 + pauses[0]]) / 1e9
         if records and len(numbers) > 1:  # it built the optimizer's state, and waited for capture
             self.seconds[0] = np.median(self.seconds[1:], axis=0)
 
@@ -61,7 +63,7 @@ class ReplayedStepper(Stepper):
         if self._rates_on_device:
             rates = [self.scheduler.rates_at(number) for number in numbers]
             self._rates.copy_(torch.tensor(rates, dtype=torch.float64))
-        for counter in self._cursor, self._stamps, self.loss:
+        for counter in self._cursor, self._stamps, self._pauses:
             counter.zero_()
 
     def _allocate(self, picks: Picks) -> None:
@@ -71,40 +73,56 @@ class ReplayedStepper(Stepper):
         self._rates = zeros((steps, len(self.scheduler.base_rates)), dtype=torch.float64)
         self._cursor = zeros(1)
         self._stamps = zeros(2 + len(PHASES) * steps)  # their count, then nanoseconds
-        self.loss = zeros((), dtype=torch.float64)
+        self._pauses = zeros(1 + 4 * steps)  # likewise, for two pauses in each step
+        self._losses = zeros(steps + 1, dtype=torch.float64)  # a capture comes after the first step
 
     def _first_step(self, number: int) -> None:
         """Take a real step, to make the optimizer's state and load the kernels. Then capture."""
         rates = self.scheduler.rates_at(number)
         self.scheduler.set_rates(rates)
         self._handover = Handover(self.learner)
-        self._recorded_part()
-        if not self._whole:
-            self.learner.update()
+        self._passes()
+        self._update(number)
         with blamed_on_replay():
             self._replay = self._lane.capture(self._recorded_part)
         self.scheduler.set_rates(rates)  # a checkpoint holds numbers, not the graph's tensors
         self._handover.note_graph()
 
     def _recorded_part(self) -> None:
-        # The mark that ends a step opens the next, so a wait for Python is the optimizer's time.
-        self._mark()
-        self._differentiate()
+        self._passes()
         if self._whole:
             self.learner.update()
 
-    def _replay_in_bursts(self, numbers: Sequence[int]) -> Iterator[None]:
+    def _passes(self) -> None:
+        # The mark that ends a step opens the next, so a wait for Python is the optimizer's time.
+        self._mark()
+        self._losses.index_copy_(0, self._cursor, torch.as_tensor(self._differentiate())[None])
+        self._cursor += 1
+
+    def _replay_step(self, number: int) -> None:
         assert self._replay
+        if self._whole and number not in self.watch.numbers:
+            self._replay()
+            return
+        self.scheduler.set_rates(self.scheduler.rates_at(number))  # a graph has its own table
+        if not self._whole:
+            self._handover.differentiate(self._replay)
+            self._update(number)
+            return
+        with self._paused():
+            self.watch.before_update(number)
+        self._replay()
+        with self._paused():
+            self.watch.read_gradients()  # which a fused step leaves as they are
+            self.watch.after_update()
+
+    def _replay_in_bursts(self, numbers: Sequence[int]) -> Iterator[None]:
         while numbers:
             began = time.monotonic()
             burst, numbers = numbers[: self._burst], numbers[self._burst :]
             with self._lane.current():
                 for number in burst:
-                    if self._whole:
-                        self._replay()
-                    else:
-                        self.scheduler.set_rates(self.scheduler.rates_at(number))
-                        self._handover.step(self._replay)
+                    self._replay_step(number)
                 self._lane.wait_for_previous_burst()
             yield
             if (spent := time.monotonic() - began) < BURST_SECONDS:
@@ -120,11 +138,16 @@ class ReplayedStepper(Stepper):
         picks = Picks(row(examples), None if draws is None else row(draws))
         if self._rates_on_device:
             self.scheduler.set_rates(row(self._rates).unbind())
-        self._cursor += 1
         return picks
 
     def _mark(self) -> None:
         self._lane.stamp(self._stamps)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        self._lane.stamp(self._pauses)
+        yield
+        self._lane.stamp(self._pauses)
 
 
 class Handover:
@@ -149,7 +172,8 @@ class Handover:
         for index in rebinds:  # it may keep the old tensor, so it must never get the graph's
             self._params[index].data = self._weights[index].clone()
 
-    def step(self, replay: Callable[[], None]) -> None:
+    def differentiate(self, replay: Callable[[], None]) -> None:
+        """Replay the passes on the present weights, and give the parameters their gradients."""
         if rebound := self._rebound():
             torch._foreach_copy_(
                 [self._weights[index] for index in rebound],
@@ -161,7 +185,6 @@ class Handover:
             grads = torch._foreach_mul(self._grads, 1)
         for param, grad in zip(self._trained, grads, strict=True):
             param.grad = grad
-        self._learner.update()
 
     def check(self) -> None:
         """Raise if the optimizer has done something that the recorded passes cannot follow."""
