@@ -53,6 +53,7 @@ SAVED = {
     "missing": written(None, lambda cell: "N/A" if cell == "" else cell).encode(),
     "title": ("Shop,,,,,,,,,\nSaved,today,,,,,,,,\n\n" + CLEAN + "\nSource: us\n").encode(),
     "gaps": with_line(with_line(CLEAN, 9, "," * 9), 30, ",".join(HEADER)).encode(),
+    "units": with_line(CLEAN, 2, ",cm,kg,,,,,,EUR,").encode(),
     "margins": CLEAN.replace("\n", ",,\n").encode(),
     "total": (CLEAN + "Total,1,2,,,,,3,4,\n").encode(),
 }

@@ -48,6 +48,8 @@ def split(text: str, tick: Tick) -> Sheet:
     body = [row for _, row in sample[at + 1 :] if row != first and _filled(row) > 1]
     if has_header := _is_header(first, body):
         names = [tidy(name) for name in first]
+        if body[1:] and body[0] is sample[at + 1][1] and _holds_units(body[0], body[1:]):
+            line, body = sample[at + 1][0], body[1:]
     else:
         names, line = [f"column {n + 1}" for n in range(len(first))], sample[at - 1][0] * (at > 0)
     if len(names) > MAX_COLUMNS or len(names) * (text.count("\n") - line - 1) > MAX_CELLS:
@@ -114,6 +116,13 @@ def _is_header(first: Row, body: list[Row]) -> bool:
         cell and not NUMERAL.fullmatch(cell) and all(row[at : at + 1] != [own] for row in body)
         for at, (cell, own) in enumerate(zip(cells, first, strict=True))
     )
+
+
+def _holds_units(row: Row, below: list[Row]) -> bool:
+    """Tell whether a row has no digit, above rows that all have, and words where they have them."""
+    has_digits = [any(map(str.isdigit, "".join(each))) for each in (row, *below)]
+    numbers = (cell for cell, under in zip(row, below[0], strict=False) if NUMERAL.fullmatch(under))
+    return not has_digits[0] and all(has_digits[1:]) and bool("".join(numbers).strip())
 
 
 def _split_plain(text: str, delimiter: str, names: list[str], body: list[Row]) -> Sheet | None:
