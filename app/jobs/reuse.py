@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from app.database.engine import Row
 from app.database.tables import jobs as table
 from app.identity import work_key
-from app.jobs import checkpoints, job_rows
+from app.jobs import checkpoints, inside, job_rows
 from app.jobs.repeats import users_code
 from app.studies import study_rows
 from app.studies.plan import StudyPlan
@@ -76,6 +76,7 @@ def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:
     checkpoints.drop(connection, job.id)
     if JobSpec(**job.spec).keep_weights:
         checkpoints.copy_weights(connection, source_id, job.id)
+    inside.copy_log(connection, source_id, job.id)
     copied = job_rows.copy_epochs(connection, source_id, job.id)
     results = {name: source._mapping[name] for name in ("environment", "diagnosis", "timed_from")}
     if copied != source.epochs_done:  # deleted since it was read

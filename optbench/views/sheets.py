@@ -15,10 +15,10 @@ from pydantic import BaseModel
 from optbench.schema.fields import described
 from optbench.schema.job import MAPPINGS, PROBLEM, RECIPE, fields_for
 from optbench.schema.leaderboard import Entry
-from optbench.schema.measures import METRICS, Epoch, Objective, why_unavailable
+from optbench.schema.measures import LOGGED, METRICS, Epoch, Objective, why_unavailable
 from optbench.schema.study_results import Pair, StudyEntry
 from optbench.schema.typed import assignments, span, written_mapping
-from optbench.views.numbers import own_objective
+from optbench.views.numbers import logged_metrics, own_objective
 from optbench.views.ranking import WHEN_REACHED
 from optbench.views.wording import Json, printable
 
@@ -27,7 +27,7 @@ FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])')
 BOUNDS = {"mean": "", "low": "_low", "high": "_high"}
 # The fields whose items each get a column, and the names of those columns.
 SPREAD = {"hyperparameters": "hp_{}", "values": "hp_{}", "phases": "{}_seconds", "spec": "{}"}
-OF_EPOCHS = SPREAD | {"evidence": "{}"}
+OF_EPOCHS = SPREAD | {"evidence": "{}", "logged": LOGGED + "{}"}
 OF_A_JOB = (*PROBLEM, *RECIPE, *fields_for("seed"), "label")
 OF_A_RANKING = (*PROBLEM, "objective", "rank_by", "target", "hardware")
 # What an entry has that does not fit in a cell, or means nothing to a reader.
@@ -52,7 +52,8 @@ def epochs_sheet(results: Json, spec: Json) -> Sheet:
     job = dict(_cells({"job_id": results["id"]} | {n: spec[n] for n in OF_A_JOB if n in spec}))
     lacked = _lacked([results["objective"] or "val_accuracy"])
     rows = (dict(_cells(epoch, OF_EPOCHS)) | job for epoch in results["epochs"])
-    return _sheet([*_columns(Epoch, lacked), *job], rows)
+    logged = (metric.name for metric in logged_metrics(results["epochs"]))
+    return _sheet([*_columns(Epoch, {*lacked, "breakdown"}), *logged, *job], rows)
 
 
 def boards_sheet(boards: Sequence[Json]) -> Sheet:

@@ -9,7 +9,7 @@ from optbench.schema.typed import literal
 from optbench.views import names, numbers
 from optbench.views.names import Defaults
 from optbench.views.table import Column, Table, figures, texts
-from optbench.views.wording import MISSING, Json, sentence
+from optbench.views.wording import MISSING, Json
 
 TIME = METRICS["seconds_per_epoch"]
 
@@ -29,7 +29,8 @@ def figures_table(jobs: list[Json], epochs: list[list[Json]]) -> Table:
     """Show each job's last epoch, and the first's figure minus the second's."""
     lasts = [own[-1] if own else {} for own in epochs]
     times = [[each["seconds"] for each in own if each["seconds"] is not None] for own in epochs]
-    values = {METRICS[name]: [last.get(name) for last in lasts] for name in EPOCH_METRICS}
+    metrics = *EPOCH_METRICS.values(), *numbers.logged_metrics(lasts)
+    values = {each: [numbers.measured(last, each.name) for last in lasts] for each in metrics}
     values[TIME] = [fmean(own) if own else None for own in times]
     rows = [["Epochs", *(str(len(own)) for own in epochs), ""]]
     for metric, (first, second) in values.items():
@@ -37,7 +38,7 @@ def figures_table(jobs: list[Json], epochs: list[list[Json]]) -> Table:
             gap = None if first is None or second is None else first - second
             difference = numbers.gap({"mean": gap, "low": None, "high": None}, metric)
             readings = (numbers.reading(value, metric) for value in (first, second))
-            rows.append([sentence(metric.label), *readings, difference])
+            rows.append([numbers.title(metric), *readings, difference])
     return Table("Figures", [Column("At the end"), *figures(*_headings(jobs), "Difference")], rows)
 
 
