@@ -23,10 +23,11 @@ def with_masters(
     params: list[Tensor],
     make: Callable[[list[Tensor]], Optimizer],
     max_grad_norm: float | None = None,
+    new_gradients: bool = False,
 ) -> Optimizer:
     """Make an optimizer, with float32 masters if any parameter has 16 bits, and any clipping."""
     if any(param.dtype in HALF_TYPES for param in params):
-        return MasterWeights([Part(params, make)], max_grad_norm)
+        return MasterWeights([Part(params, make)], max_grad_norm, new_gradients)
     optimizer = make(params)
     if max_grad_norm is not None:
         clip_before_each_step(optimizer, max_grad_norm)
@@ -45,8 +46,11 @@ class MasterWeights(Optimizer):
 
     _step_supports_amp_scaling = True
 
-    def __init__(self, parts: Sequence[Part], max_grad_norm: float | None = None) -> None:
-        self.max_grad_norm = max_grad_norm
+    def __init__(
+        self, parts: Sequence[Part], max_grad_norm: float | None = None, new_gradients: bool = False
+    ) -> None:
+        """Pass `new_gradients` if an optimizer may keep its gradients, so that none is reused."""
+        self.max_grad_norm, self._new_gradients = max_grad_norm, new_gradients
         self.masters: dict[Tensor, Tensor] = {}
         self.inner = [
             part.make([self._stand_in(param, part.flatten) for param in part.params])
@@ -54,15 +58,19 @@ class MasterWeights(Optimizer):
         ]
         # Each master, and a buffer for its gradient, in the shape of the parameter.
         self._views = [master.detach().view(p.shape) for p, master in self.masters.items()]
-        self._grads = [torch.empty_like(master) for master in self.masters.values()]
-        self._grad_views = [g.view(p.shape) for p, g in zip(self.masters, self._grads, strict=True)]
+        self._allocate_gradients()
         self._versions = [param._version for param in self.masters]
         self._originals = {master: param for param, master in self.masters.items()}
         groups = [
             _settings(group) | {"params": [self._originals.get(p, p) for p in group["params"]]}
             for group in self._inner_groups()
         ]
+        for group in groups:  # torch wants names in all groups or in none
+            group.pop("param_names", None)
         super().__init__(groups, dict(getattr(self.inner[0], "defaults", {})))
+        for ours, theirs in zip(self.param_groups, self._inner_groups(), strict=True):
+            for name in ours.keys() - theirs.keys():  # the first one's defaults are not the others'
+                del ours[name]
         self.read_back()
 
     def _stand_in(self, param: Tensor, flatten: bool) -> Tensor:
@@ -73,6 +81,10 @@ class MasterWeights(Optimizer):
         copy = copy.contiguous().flatten(1) if flatten else copy
         self.masters[param] = nn.Parameter(copy, param.requires_grad)
         return self.masters[param]
+
+    def _allocate_gradients(self) -> None:
+        self._grads = [torch.empty_like(master) for master in self.masters.values()]
+        self._grad_views = [g.view(p.shape) for p, g in zip(self.masters, self._grads, strict=True)]
 
     def _inner_groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.inner for group in optimizer.param_groups]
@@ -117,6 +129,8 @@ class MasterWeights(Optimizer):
         self._versions = [param._version for param in self.masters]
 
     def _read_gradients(self) -> None:
+        if self._new_gradients:
+            self._allocate_gradients()
         targets, sources = [], []
         for (param, master), grad, view in zip(
             self.masters.items(), self._grads, self._grad_views, strict=True
@@ -142,22 +156,18 @@ class MasterWeights(Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
         """Step on the masters, and copy them into the model.
 
-        A single inner optimizer calls `closure` itself, and each call sees the masters as they are
+        The first inner optimizer calls `closure` itself, and each call sees the masters as they are
         at that moment.
         """
         if getattr(self, "found_inf", None):
             return None
         self._hand_over()
         loss = None
-        if closure and len(self.inner) == 1:
-            self._read_gradients()
+        self._read_gradients()
+        if closure:
             loss = self.inner[0].step(partial(self._evaluate, closure))
-        else:
-            with torch.enable_grad():
-                loss = closure() if closure else None
-            self._read_gradients()
-            for optimizer in self.inner:
-                optimizer.step()
+        for optimizer in self.inner[bool(closure) :]:
+            optimizer.step()
         self._finish()
         return loss
 

@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 from importlib import metadata
-from typing import Any
+from typing import Any, Unpack
 
+from optim.registry.habits import Declared
 from optim.registry.plugin import describe
 from optim.registry.plugin_rule import describe_rule, rule_behind
 from optim.registry.recipe import BuiltIn, Recipe, job_defaults
+from optim.registry.tuning import with_tuning
 from optim.rules import all_rules
 from optim.rules.base import Rule
 from optim.rules.checks import HyperparameterError
@@ -78,7 +79,7 @@ def _built_ins() -> dict[str, Recipe]:
         ),
     ]
     plain = [_built_in(name.lower(), rule) for name, rule in rules.items()]
-    return dict(sorted({recipe.name: recipe for recipe in plain + presets}.items()))
+    return dict(sorted({recipe.name: with_tuning(recipe) for recipe in plain + presets}.items()))
 
 
 def recipes() -> dict[str, Recipe]:
@@ -92,12 +93,17 @@ def register(
     *,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     defaults: Mapping[str, Any] | None = None,
+    thorough: Mapping[str, tuple[float, float]] | None = None,
+    like: str | None = None,
+    **declared: Unpack[Declared],
 ) -> None:
     """Offer a rule, or any torch optimizer, under `name`.
 
     Studies search `ranges`, or else a rule's `lr_range`, or from 1/20 to 50 times the default
     `lr`. `defaults` overrides those of the class's signature, and may give the class of an inner
-    optimizer.
+    optimizer. A thorough study also searches `thorough`. `like` names an optimizer whose ranges it
+    borrows, for the settings that both have. The other keywords declare what a class needs from
+    its loop, where a job cannot observe that.
     """
     if not isinstance(name, str) or not NAME.fullmatch(name.lower()):
         raise ValueError(f"{name!r} is not a name: use up to 64 letters, digits and . _ + -")
@@ -108,18 +114,17 @@ def register(
     taken = _plugins[name].plugin if name in _plugins else None
     if taken and repr(taken) != repr(rule or optimizer_class):  # a reload may register it again
         raise ValueError(f"{name} is already registered, for {taken.__qualname__}")
+    model = recipes().get(str(like).lower())
+    if like is not None and not model:
+        raise ValueError(f"like={like!r} is not one of {', '.join(recipes())}")
+    recipe: Recipe
+    if rule and declared:
+        raise TypeError(f"a rule needs nothing from its loop: leave out {next(iter(declared))}")
     if rule:
-        _plugins[name] = describe_rule(name, rule, ranges, defaults or {})
-        return
-
-    from torch.optim import Optimizer
-
-    if not isinstance(optimizer_class, type) or not issubclass(optimizer_class, Optimizer):
-        message = "is not a subclass of torch.optim.Optimizer or of optim.Rule"
-        raise TypeError(f"{optimizer_class!r} {message}")
-    recipe = describe(name, optimizer_class, ranges, defaults or {})
-    has_modes = all(callable(getattr(optimizer_class, mode, None)) for mode in ("train", "eval"))
-    _plugins[name] = replace(recipe, schedule_free=has_modes)
+        recipe = describe_rule(name, rule, ranges, defaults or {})
+    else:
+        recipe = describe(name, optimizer_class, ranges, defaults or {}, declared)
+    _plugins[name] = with_tuning(recipe, thorough, model, has_ranges=ranges is not None)
 
 
 def forget_plugins() -> None:

@@ -12,8 +12,9 @@ from torch.optim import Optimizer
 from optim.fusing import fuse
 from optim.masters import MasterWeights, Part, with_masters
 from optim.registry import recipes
+from optim.registry.habits import Habits
 from optim.registry.plugin import Plugin
-from optim.registry.plugin_build import build_plugin
+from optim.registry.plugin_build import Attach, build_plugin, habits_alone
 from optim.registry.rates import Group, factors_of, rated, scale_rates
 from optim.registry.recipe import BuiltIn, Recipe, as_keywords
 from optim.registry.roles import Forward, split_for_muon
@@ -44,6 +45,8 @@ def optimizer_and_scheduler(
     decay_biases: bool = True,
     lr_multipliers: Mapping[str, float] | None = None,
     forward: Forward | None = None,
+    habits: Habits | None = None,
+    attach: Attach | None = None,
 ) -> tuple[Optimizer, Scheduler]:
     """Make an optimizer and its scheduler for `steps` steps in all, just as a job does.
 
@@ -55,6 +58,8 @@ def optimizer_and_scheduler(
         raise ValueError(
             f"no optimizer is called {optimizer!r}: import the module that registers it"
         )
+    if habits is None and isinstance(recipe, Plugin):
+        habits = habits_alone(recipe, recipe.resolve(hyperparameters or {}, "plugin"))
     made = build(
         recipe,
         model,
@@ -63,6 +68,8 @@ def optimizer_and_scheduler(
         decay_biases=decay_biases,
         lr_multipliers=lr_multipliers,
         forward=forward,
+        habits=habits,
+        attach=attach,
     )
     warmup_steps = max(round(warmup_epochs * (steps / epochs)), int(warmup_epochs > 0))
     return made, Scheduler(made, schedule, steps, warmup_steps, min_lr_ratio)
@@ -77,10 +84,13 @@ def build(
     decay_biases: bool = True,
     lr_multipliers: Mapping[str, float] | None = None,
     forward: Forward | None = None,
+    habits: Habits | None = None,
+    attach: Attach | None = None,
 ) -> Optimizer:
     """Make the optimizer for the model's parameters, with float32 masters for 16-bit ones.
 
     `forward` gives the model's output on a sample batch, in which the output layer is found.
+    A worker passes the `habits` that it observed in a plug-in, and has `attach` called with it.
     """
     resolved = recipe.resolve(hyperparameters, implementation)
     spares_biases = not decay_biases and bool(resolved.get("weight_decay"))
@@ -91,7 +101,8 @@ def build(
         return partial(_sparing_biases, make) if spares_biases else make
 
     if isinstance(recipe, Plugin):
-        return build_plugin(recipe, resolved, model, grouped, factors, forward)
+        habits = habits or Habits(**recipe.declared)
+        return build_plugin(recipe, resolved, model, grouped, factors, forward, habits, attach)
     make = grouped(factory(recipe, resolved, implementation))
     if not _is_muon(recipe):
         params: list[Tensor] = list(model.parameters())

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from optim.registry.constructor import Constructor, constructors, read_constructor
-from optim.registry.needs import left_to_the_loop
+from optim.registry.constructor import AUXILIARY, Constructor, read_constructor
+from optim.registry.habits import Declared
 from optim.registry.plugin_values import canonical
 from optim.registry.recipe import Recipe
+from optim.registry.signatures import constructors
 from optim.rules import all_rules, checks
 from optim.rules.base import TORCH_SWITCHES
 from optim.rules.checks import HyperparameterError
@@ -17,6 +18,7 @@ FALLBACK_RATE = 1e-3  # for a class that requires `lr`
 # The default range of rates is from the default rate over BELOW to that rate times ABOVE: three
 # decades like every built-in's, placed as Adam's is.
 BELOW, ABOVE = 20, 50
+OPTIONAL_RATE = inspect.Parameter("lr", inspect.Parameter.KEYWORD_ONLY, annotation=float | None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,7 @@ class Plugin(Recipe):
     plugin: type
     constructor: Constructor
     parameters: Mapping[str, inspect.Parameter]
+    declared: Declared
 
     def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]:
         resolved = {
@@ -56,17 +59,18 @@ def describe(
     optimizer_class: type,
     ranges: Mapping[str, tuple[float, float]] | None,
     overrides: Mapping[str, Any],
+    declared: Declared,
 ) -> Plugin:
     from torch.optim import Optimizer
 
     if not isinstance(optimizer_class, type) or not issubclass(optimizer_class, Optimizer):
         message = "is not a subclass of torch.optim.Optimizer or of optim.Rule"
         raise TypeError(f"{optimizer_class!r} {message}")
-    if method := left_to_the_loop(optimizer_class):
-        raise ValueError(
-            f"{name} expects the training loop to call {method}(): "
-            "register a subclass whose step(closure) does that"
-        )
+    for habit, value in declared.items():
+        if habit not in Declared.__annotations__:
+            known = ", ".join(Declared.__annotations__)
+            raise TypeError(f"register takes no keyword {habit!r}; a class can declare {known}")
+        checks.check_flag(habit, value)
     constructor = read_constructor(optimizer_class, overrides)
     overrides = {key: value for key, value in overrides.items() if key not in constructor.roles}
     parameters, takes_any = _parameters(optimizer_class)
@@ -75,11 +79,12 @@ def describe(
         inner = {k: p for k, p in _parameters(constructor.inner)[0].items() if k not in parameters}
         constructor = replace(constructor, inner_keywords=tuple(inner))
         parameters |= inner
-    if unknown := [key for key in overrides if key not in parameters and not takes_any]:
-        raise ValueError(f"{optimizer_class.__name__} takes no keyword {unknown[0]!r}")
+    others = {key: v for key, v in overrides.items() if key not in parameters and not takes_any}
 
     given = {key: p.default for key, p in parameters.items() if key not in TORCH_SWITCHES}
-    required = {key: FALLBACK_RATE for key in given if _is_required(given[key])} | dict(overrides)
+    required = {key: FALLBACK_RATE for key in given if _is_required(given[key])} | {
+        key: v for key, v in overrides.items() if key not in others
+    }
     if missing := [key for key in required if key != "lr" and key not in overrides]:
         raise ValueError(f"{name} requires {missing[0]}: give it in register(defaults=...)")
     constructor = constructor.working_form(required)
@@ -93,8 +98,15 @@ def describe(
             if constructor.fails(required | {key: given[key]}):
                 del given[key]
 
+    if "lr" not in given | required:
+        in_groups = _group_settings(constructor, required, given)
+        constructor, given = replace(constructor, in_groups=in_groups), in_groups | given
+        parameters[f"{AUXILIARY}lr"] = parameters.get(f"{AUXILIARY}lr", OPTIONAL_RATE)
+    if unknown := [key for key in others if key not in constructor.in_groups]:
+        raise ValueError(f"{optimizer_class.__name__} takes no keyword {unknown[0]!r}")
+
     defaults = {}
-    for key, default in (given | required).items():
+    for key, default in (given | required | others).items():
         try:
             defaults[key] = canonical(key, default, default, parameters.get(key))
         except HyperparameterError:  # not JSON, so a request cannot set it
@@ -123,7 +135,27 @@ def describe(
         constructor=constructor,
         optional_keywords=optional,
         parameters=parameters,
+        declared=declared,
     )
+
+
+def _group_settings(
+    constructor: Constructor, required: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Find the settings that a class without an `lr` keyword gives its groups."""
+    groups = getattr(constructor.attempt(required), "param_groups", None)
+    rate = checks.as_finite(groups[0].get("lr")) if groups else None
+    if not groups or not rate or rate in map(checks.as_finite, keywords.values()):
+        return {}  # it has no rate, or a keyword of another name sets it
+    if not constructor.takes("muon groups"):
+        return {"lr": rate}
+    found = {
+        ("" if group.get("use_muon") else AUXILIARY) + key: value
+        for group in groups
+        for key, value in group.items()
+        if key not in ("params", "use_muon")
+    }
+    return {key: v for key, v in (found | {f"{AUXILIARY}lr": None}).items() if key not in keywords}
 
 
 def default_rates(optimizer_class: type, rate: float) -> tuple[float, float]:
@@ -158,7 +190,9 @@ def _parameters(optimizer_class: type) -> tuple[dict[str, inspect.Parameter], bo
     for ancestor, listed in constructors(optimizer_class):
         if ancestor is object or ancestor.__module__ == "torch.optim.optimizer":
             break
-        for parameter in listed[1:]:
+        # The parameters come first, unless a setting does, as in `(lr=0.1, muon_params=None)`.
+        is_setting = listed and checks.as_finite(listed[0].default) is not None
+        for parameter in listed[0 if is_setting else 1 :]:
             named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
             # What a parent requires, such as `defaults`, its subclass supplies.
             supplied = is_parent and _is_required(parameter.default) and parameter.name != "lr"

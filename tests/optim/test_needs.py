@@ -1,4 +1,4 @@
-"""What a plug-in needs is read from its class, and its constructor is given that."""
+"""A plug-in's constructor is given what its signature asks for."""
 
 import pytest
 import timm.optim
@@ -8,63 +8,15 @@ from torch import nn
 import optim
 from optim.registry import forget_plugins, recipes
 from optim.registry.build import build
-from optim.registry.needs import needs_closure, needs_graph
+from optim.registry.signatures import step_caller
 
-theirs, schedulefree = map(pytest.importorskip, ("pytorch_optimizer", "schedulefree"))
-
-
-def newer(module, *names):
-    """Those classes that this version of the package has."""
-    return [getattr(module, name) for name in names if hasattr(module, name)]
+theirs = pytest.importorskip("pytorch_optimizer")
 
 
 def built(kind, hyperparameters=None, dtype=torch.float32, defaults=None, **keywords):
     optim.register("mine", kind, defaults=defaults)
     model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2)).to(dtype)
     return build(recipes()["mine"], model, hyperparameters or {}, "plugin", **keywords), model
-
-
-class PassesOn(torch.optim.SGD):
-    def step(self, closure=None):
-        self.param_groups[0]["params"][0].data.mul_(0.9)
-        loss = super().step(closure)
-        return loss  # noqa: RET504
-
-
-class Declines(torch.optim.SGD):
-    def step(self, closure=None):
-        assert closure is None, "a closure is not supported"
-
-
-class ReadsTheLoss(torch.optim.SGD):
-    def step(self, closure=None):
-        self.history.append(super().step(closure))
-
-
-class QuietlySharp(torch.optim.SGD):
-    def step(self, closure=None):
-        self.climb()
-        if closure is not None:
-            closure()
-
-
-@pytest.mark.parametrize(
-    ("kinds", "closure", "graph"),
-    [
-        ([torch.optim.Adam, optim.Adam, theirs.Shampoo, *newer(timm.optim, "Muon")], False, False),
-        ([schedulefree.AdamWScheduleFree, theirs.Lookahead, PassesOn, Declines], False, False),
-        (
-            [torch.optim.LBFGS, theirs.SAM, theirs.AliG, *newer(theirs, "SSAM", "EmoNavi")],
-            True,
-            False,
-        ),
-        ([ReadsTheLoss, QuietlySharp, schedulefree.SGDScheduleFreeClosure], True, False),
-        ([theirs.SophiaH, theirs.AdaHessian, timm.optim.Adahessian], False, True),
-    ],
-)
-def test_a_steps_needs_are_read_from_its_code(kinds, closure, graph):
-    for kind in kinds:
-        assert (needs_closure(kind), needs_graph(kind)) == (closure, graph), kind
 
 
 def timed(method, report=lambda: None):
@@ -84,24 +36,14 @@ class Decorated(torch.optim.SGD):
     @torch.no_grad()
     @timed
     def step(self, loss=None, closure=None):
-        self.measure()
         return closure and closure() + closure()
-
-    @timed
-    def measure(self):
-        if self.state:
-            torch.autograd.grad([], [], grad_outputs=[])
-
-
-class OnlyTimed(torch.optim.SGD):
-    step = timed(PassesOn.step)
 
 
 def test_a_decorator_without_wraps_hides_nothing():
-    assert needs_closure(Decorated) and needs_graph(Decorated) and not needs_closure(OnlyTimed)
     optimizer, _ = built(Decorated)
     assert recipes()["mine"].defaults == {"lr": 0.1, "rho": 0.5}
-    assert optimizer.step(lambda: 2) == 4
+    call, takes_closure = step_caller(optimizer.step, True)
+    assert takes_closure and call(optimizer.step, lambda: 2, lambda: 9) == 4
 
 
 @pytest.mark.parametrize("kind", [theirs.SAM, theirs.WSAM, theirs.Lookahead, timm.optim.Lookahead])
@@ -173,18 +115,11 @@ def test_what_would_train_wrongly_is_refused():
             super().__init__(model)
             model.register_forward_hook(print)
 
-    class LeavesTheHessian(torch.optim.SGD):
-        def update_hessian(self):
-            pass
-
     with pytest.raises(ValueError, match="leave decay_biases true"):
         built(Whole, decay_biases=False)
     forget_plugins()
     with pytest.raises(ValueError, match="works through hooks"):
         built(Watching, dtype=torch.bfloat16)
-    for kind, method in (LeavesTheHessian, "update_hessian"), (theirs.LOMO, "fused_backward"):
-        with pytest.raises(ValueError, match=f"loop to call {method}"):
-            optim.register("other", kind)
 
 
 @pytest.mark.parametrize(

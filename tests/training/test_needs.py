@@ -129,15 +129,23 @@ def test_products_with_the_hessian_pass_through_the_built_in_models(start, monke
         assert (ours - expected).norm() <= 1e-3 * expected.norm() + 1e-6
 
 
-def test_a_graph_that_could_not_be_foreseen_is_explained(start, fields):
+def test_a_graph_is_given_if_a_first_step_needs_it_and_otherwise_advised(start, fields):
     class Indirect(torch.optim.SGD):
-        def step(self):
-            self.param_groups[0]["params"][0].grad.square().sum().backward()
+        steps = 0
 
-    with pytest.raises(TrainingError, match="is_second_order = True"):
-        start(**fields | plug_in(Indirect))
-    Indirect.is_second_order = True
+        def step(self):
+            self.steps += 1
+            if self.steps > idle:
+                self.param_groups[0]["params"][0].grad.square().sum().backward()
+
+    idle = 0
     assert next(start(**fields | plug_in(Indirect)).epochs()).evidence.gradient_evaluations == 12
+    idle = 5
+    with pytest.raises(TrainingError, match="second_order=True"):
+        next(start(**fields | plug_in(Indirect)).epochs())
+    registry.register("training-indirect", Indirect, second_order=True)
+    run = start(**fields, optimizer="training-indirect")
+    assert next(run.epochs()).evidence.gradient_evaluations == 7
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "fp16-master"])

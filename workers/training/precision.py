@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from optbench.schema.job import Precision
 from workers.training.errors import TrainingError
-from workers.training.process import repeatable_kernels
 
 SIXTEEN_BIT = {"bf16": torch.bfloat16, "fp16": torch.float16}
 PRODUCTS = {
@@ -69,7 +68,8 @@ class Arithmetic:
     ) -> None:
         name = precision.removesuffix("-master")
         self.device = device
-        self._must_choose_kernels = has_attention and device.type == "cuda"
+        # What to do at an operator that has no deterministic kernel. None asks for no such kernels.
+        self.determinism = "error" if has_attention and device.type == "cuda" else None
         self.dtype = SIXTEEN_BIT.get(name, torch.float32)
         self.weight_dtype = self.dtype if name != precision else torch.float32
         self.emulated = device.type == "cpu" and is_emulated(self.dtype)
@@ -93,9 +93,11 @@ class Arithmetic:
 
     def products(self) -> AbstractContextManager[Any]:
         """Return the context in which to run a forward or a backward pass."""
-        if self._must_choose_kernels:
-            return repeatable_kernels()
-        return EmulatedProducts() if self.emulated else contextlib.nullcontext()  # type: ignore[no-untyped-call]
+        if self.emulated:
+            return EmulatedProducts()  # type: ignore[no-untyped-call]
+        return (
+            _repeatable_kernels(self.determinism) if self.determinism else contextlib.nullcontext()
+        )
 
     def outputs(self, model: nn.Module, inputs: Tensor) -> Tensor:
         mixed = self.dtype != self.weight_dtype
@@ -106,6 +108,17 @@ class Arithmetic:
 
     def _narrowed(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.weight_dtype) if tensor.is_floating_point() else tensor
+
+
+@contextmanager
+def _repeatable_kernels(mode: str) -> Iterator[None]:
+    """Use deterministic kernels. Wrap only the model's passes, as an optimizer's may have none."""
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.set_deterministic_debug_mode(mode)
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode("default")
 
 
 # Our CPU kernels' backward passes are opaque to autograd, which would take them for constants.

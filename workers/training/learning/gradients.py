@@ -1,13 +1,13 @@
 """Computes a batch's loss and its gradients."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from optim.registry.plugin_build import count_hooks
-from workers.training import cpu
+from optim.registry.plugin_build import MODULE_HOOKS, count_hooks
+from workers.training import cpu, process
 from workers.training.cpu.dense import DensePasses
 from workers.training.models.layers import Perceptron
 from workers.training.precision import Arithmetic, twice_differentiable
@@ -62,6 +62,20 @@ class WithGraph(Autograd):
             # In its parameter's layout and in memory of its own, as `backward` would leave it.
             param.grad = None if grad is None else torch.empty_like(param).copy_(grad)
 
+    def loss_for_optimizer(self) -> Tensor:
+        """Return the loss, whose `backward` replaces the gradients, as it would double them."""
+        loss, params = self.loss, self.parameters
+
+        def backward(*args: Any, **kwargs: Any) -> None:
+            for param in params:
+                param.grad = None
+            loss.backward(*args, **kwargs | {"retain_graph": True})  # type: ignore[no-untyped-call]
+
+        with torch.enable_grad():
+            shown = loss.clone()
+        vars(shown)["backward"] = backward
+        return shown
+
     def on_each_product(self, count: Callable[[], None]) -> None:
         """Call `count` at each backward pass through the present gradients."""
         grads = [param.grad for param in self.parameters if param.grad is not None]
@@ -72,6 +86,28 @@ class WithGraph(Autograd):
         for param in self.parameters:
             param.grad = None
         del self.loss
+
+
+class DenseUnlessWatched(DensePasses):
+    """Leaves a step to autograd if a plug-in has since added a hook, or frozen a weight."""
+
+    def __init__(self, model: nn.Sequential, autograd: Autograd) -> None:
+        super().__init__(model)
+        self._autograd = autograd
+        self._tables = [
+            getattr(module, kind) for module in model.modules() for kind in MODULE_HOOKS
+        ]
+        self._tables += process.global_hooks()
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor | float:
+        self._is_watched = any(self._tables) or any(
+            param._backward_hooks or param._post_accumulate_grad_hooks or not param.requires_grad
+            for param in self._autograd.parameters
+        )
+        return (self._autograd.forward if self._is_watched else super().forward)(inputs, targets)
+
+    def backward(self, scale: Tensor | None) -> None:
+        (self._autograd.backward if self._is_watched else super().backward)(scale)
 
 
 class Penalty:
@@ -100,5 +136,7 @@ def passes_for(model: nn.Module, arithmetic: Arithmetic, task: Task) -> Passes:
     in_fp32_on_cpu = arithmetic.dtype == torch.float32 and cpu.has_kernels(arithmetic.device)
     is_plain = type(task) is Classification and not task.spec.label_smoothing
     if type(model) is Perceptron and is_plain and in_fp32_on_cpu and not count_hooks(model):
+        if task.spec.implementation == "plugin":
+            return DenseUnlessWatched(model, Autograd(model, arithmetic, task))
         return DensePasses(model)
     return Autograd(model, arithmetic, task)

@@ -1,5 +1,7 @@
 """A model with its optimizer: takes training steps, scores batches, and saves its state."""
 
+import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -7,19 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from optbench.schema.job import JobSpec
-from optim.masters import MasterWeights
+from optim import capture
 from optim.registry import recipes
 from optim.registry.build import notes, optimizer_and_scheduler
-from optim.registry.habits import Habits
+from optim.registry.habits import Habits, asks_for_group, set_process_group
 from optim.registry.plugin_build import count_hooks
 from optim.schedule import Scheduler
 from workers.training import process
 from workers.training.data.batches import Batch
-from workers.training.errors import TrainingError
+from workers.training.errors import TrainingError, first_line
 from workers.training.learning.gradients import Penalty, WithGraph, passes_for
-from workers.training.learning.needs import Closures, explain_missing_graph, is_divergence, needs_of
+from workers.training.learning.loop import Loop
 from workers.training.precision import Arithmetic
-from workers.training.schedule import SCHEDULERS
 from workers.training.state.checkpoints import Checkpoints
 from workers.training.state.holdings import state_bytes, unwrapped
 from workers.training.tasks import Task
@@ -38,17 +39,16 @@ class Learner:
             raise TrainingError(f"The model {spec.model} must be a torch.nn.Module, not {model!r}.")
         self.model = arithmetic.place(model)
         self.arithmetic = arithmetic
+        self.loop = Loop(self.model, self.habits) if spec.implementation == "plugin" else None
+        if not self.habits.process_group:  # an earlier job may have had one
+            set_process_group(False)
         self.optimizer, self.scheduler = self._build_optimizer(spec)
-        SCHEDULERS[id(self.optimizer)] = self.scheduler
-        self._needs = needs_of(self.optimizer, self.model, spec)
-        make_passes = WithGraph if self._needs.graph else passes_for
-        self.passes = make_passes(self.model, arithmetic, task)
-        self.penalty = Penalty(self.model, spec.l2) if spec.l2 and not self._needs.graph else None
+        self._has_graph = self._needs_graph()
+        self.passes = (WithGraph if self._has_graph else passes_for)(self.model, arithmetic, task)
+        self.penalty = Penalty(self.model, spec.l2) if spec.l2 and not self._has_graph else None
         self.scaler = torch.amp.GradScaler(
             arithmetic.device.type, enabled=arithmetic.dtype == torch.float16
         )
-        has_masters = isinstance(self.optimizer, MasterWeights)  # which unscale at each call
-        self._closures = Closures(self.model, self.scaler.is_enabled() and not has_masters)
         self._steps = self._extra_evaluations = 0
         self._checkpoints = Checkpoints(
             self.model,
@@ -72,8 +72,10 @@ class Learner:
 
     @property
     def needs_python(self) -> bool:
-        """Whether each step has a closure, a graph or a hook, which a replay would skip."""
-        return any(self._needs) or count_hooks(self.model) > 0 or any(process.global_hooks())
+        """Whether a step has further passes, a graph or a hook, which a replay would skip."""
+        if self._has_graph or self.habits.plain or (self.loop and self.loop.needs_passes):
+            return True
+        return count_hooks(self.model) > 0 or any(process.global_hooks())
 
     @property
     def evaluates_other_weights(self) -> bool:
@@ -82,7 +84,8 @@ class Learner:
         return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
 
     def notes(self) -> list[str]:
-        return notes(recipes()[self.task.spec.optimizer], self.model, self._sample_output)
+        recipe = recipes()[self.task.spec.optimizer]
+        return [*notes(recipe, self.model, self._sample_output), *self.habits.notes]
 
     @torch.no_grad()
     def check_output(self, inputs: Tensor, targets: Tensor) -> None:
@@ -106,6 +109,8 @@ class Learner:
     ) -> Tensor | float:
         """Compute the gradients and return the loss. Calls `mark` after each of the two passes."""
         self._batch = inputs, targets
+        if self.loop and capture.underway():
+            self.loop.is_replayed = True
         loss = self.passes.forward(inputs, targets)
         if self.penalty:
             with torch.no_grad():
@@ -123,23 +128,26 @@ class Learner:
 
     def update(self) -> None:
         """Take the optimizer's step, on the gradients that the parameters have."""
-        if self.implementation != "plugin":
+        if not self.loop:
             self._step()
             return
         self._steps += 1
+        self.loop.loss = self._last_loss
         try:
-            if self._needs.closure:
-                with self._closures.after_first_pass(self._last_loss(), self._repeat) as closure:
-                    self._step(closure)
-            else:
-                self._step()
-        except RuntimeError as error:
-            if not is_divergence(error, self._loss):
-                explain_missing_graph(error, self.task.spec.optimizer)
+            self._step(self._repeat)
+        except Exception as error:
+            if habit := missing_habit(error):
+                name, cause = self.task.spec.optimizer, first_line(error)
+                if not getattr(self.habits, habit):
+                    raise TrainingError(
+                        f"{name} raised: {cause}. Register it with {habit}=True."
+                    ) from error
+            if not _is_divergence(error, self._loss):
                 raise
             for param in self.model.parameters():  # as an optimizer that does not raise would
                 param.detach().fill_(torch.nan)
         finally:
+            self.loop.loss = None
             if isinstance(self.passes, WithGraph):
                 self.passes.release()
 
@@ -166,7 +174,7 @@ class Learner:
 
     def _last_loss(self) -> Tensor:
         if isinstance(self.passes, WithGraph):
-            return self.passes.loss
+            return self.passes.loss_for_optimizer()
         return torch.as_tensor(self._loss, dtype=torch.float32)
 
     def _count_evaluation(self) -> None:
@@ -229,11 +237,36 @@ class Learner:
                 steps=spec.epochs * self.task.batches.steps,
                 **{name: getattr(spec, name) for name in OPTIMIZER_FIELDS},
                 forward=self._sample_output,
+                habits=self.habits,
+                attach=self.loop.attach if self.loop else None,
             )
         except (TypeError, ValueError) as error:
             raise TrainingError(f"{spec.optimizer} cannot be built: {error}") from error
+
+    def _needs_graph(self) -> bool:
+        spec, first = self.task.spec, unwrapped(self.optimizer)[0]
+        needs = self.habits.second_order or getattr(first, "is_second_order", False)  # as in timm
+        if needs and spec.precision in ("fp16", "fp16-master", "bf16-master"):
+            raise TrainingError(
+                f"{spec.optimizer} differentiates its gradients, which it cannot do through "
+                f"{spec.precision}'s loss scaling or float32 masters: choose fp32 or bf16."
+            )
+        return bool(needs)
 
     def _sample_output(self) -> Tensor:
         """Run the model in eval mode on two examples, so that its output layer can be found."""
         inputs, _ = next(self.task.batches.test(2))
         return self.arithmetic.outputs(self.model.eval(), inputs)
+
+
+def missing_habit(error: BaseException) -> str | None:
+    """Name the habit whose lack an optimizer's error complains of."""
+    if re.search("does not require grad|create_graph|grad_fn", str(error)):
+        return "second_order"
+    return "process_group" if asks_for_group(error) else None
+
+
+def _is_divergence(error: Exception, loss: Tensor | float) -> bool:
+    """Tell whether an error only means that the numbers overflowed, as Shampoo's can."""
+    is_linear_algebra = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
+    return is_linear_algebra and ("non-finite" in str(error) or not math.isfinite(loss))

@@ -17,6 +17,7 @@ from app.hosting.machine import cgroup_folders
 from workers.training.cpu.kernels import serial
 from workers.training.machine import gpu
 from workers.training.machine.heap import MemoryGauge
+from workers.training.state.holdings import is_plain
 
 PROC = Path("/proc")
 # An integer type of the same size, and masks for all but the sign and for the mantissa.
@@ -116,16 +117,20 @@ def subnormal_share(values: Iterable[Any]) -> float | None:
 
     It covers the floating-point tensors in `values`, however nested, and is None if there are none.
     """
-    tensors = list(_tensors(values))
-    total = sum(tensor.numel() for tensor in tensors)
-    return float(sum(map(_count, tensors))) / total if total else None  # a GPU is asked once
+    with contextlib.suppress(
+        Exception
+    ):  # a plug-in's state may be anything, and must not fail a job
+        tensors = list(_tensors(values))
+        total = sum(tensor.numel() for tensor in tensors)
+        return float(sum(map(_count, tensors))) / total if total else None  # a GPU is asked once
+    return None
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             # Scalars are step counts and the like.
-            if value.ndim and value.is_floating_point() and value.layout == torch.strided:
+            if is_plain(value) and value.ndim and value.is_floating_point():
                 yield value.detach()
         elif isinstance(value, Mapping):
             yield from _tensors(value.values())

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from optim.masters import MasterWeights
 from workers.training.errors import TrainingError
-from workers.training.state.holdings import attributes, held_by, unwrapped
+from workers.training.state.holdings import attributes, held_by, is_wrapper, unwrapped
 from workers.training.state.packing import OpaqueArray, Unpackable, can_pack, pack, unpack
 
 
@@ -85,6 +85,8 @@ class PluginState:
         own, made = self._optimizer.state_dict(), [reference() for reference in self._made]
         known = self._known(made)
         held = [self._storable(owner, known) for owner in (*self._params, *made)]
+        if wrapper := next((type(value) for value in made if is_wrapper(value)), None):
+            raise Unpackable(wrapper.__qualname__)
         values = [value.detach() if isinstance(value, Tensor) else None for value in made]
         return {"own": pack(own, known), "held": pack(held, known), "values": values}
 

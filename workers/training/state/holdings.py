@@ -4,7 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -18,6 +18,19 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 def unwrapped(optimizer: Optimizer) -> list[Optimizer]:
     return optimizer.inner if isinstance(optimizer, MasterWeights) else [optimizer]
+
+
+def is_plain(value: object) -> TypeGuard[Tensor]:
+    """Tell whether this is a dense tensor that has every operator, as quantised state does not."""
+    return isinstance(value, Tensor) and not is_wrapper(value) and value.layout == torch.strided
+
+
+def is_wrapper(value: object) -> bool:
+    """Tell whether this is a tensor of a class that defines its own operators."""
+    return (
+        isinstance(value, Tensor)
+        and type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    )
 
 
 def attributes(owner: object) -> dict[str, Any]:
@@ -58,7 +71,7 @@ def state_bytes(optimizer: Optimizer, model: nn.Module) -> int:
     for value in held_by(unwrapped(optimizer), skipping=[model]):
         if isinstance(value, np.ndarray):
             spans.append((value.ctypes.data, value.nbytes))
-        elif isinstance(value, Tensor):
+        elif isinstance(value, Tensor) and not is_wrapper(value):  # its parts are attributes
             for part in _dense_parts(value):
                 if _address(part) not in weights:
                     size = min(part.nbytes, part.untyped_storage().nbytes())  # it may be expanded

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workers.training.state.holdings import ATOMS
+from workers.training.state.holdings import ATOMS, is_wrapper
 
 # Pickle keeps these as they were, with their sharing and cycles. It may name nothing else.
 CONTAINERS = frozenset(
@@ -41,6 +41,8 @@ def can_pack(value: object) -> bool:
         return isinstance(value, np.generic) or (type(value) is np.ndarray and value.dtype != "O")
     if isinstance(value, type):  # as a defaultdict's factory
         return value in NAMED.values()
+    if is_wrapper(value):
+        return False
     native = isinstance(value, Tensor | torch.Size | torch.dtype | torch.device)
     return native or type(value) in ATOMS or type(value) in CONTAINERS or type(value) in GENERATORS
 
