@@ -28,7 +28,7 @@ from optbench.schema.leaderboard import (
     Curves,
     Point,
 )
-from optbench.schema.measures import SCORED, EpochMetric, Interval, why_unavailable
+from optbench.schema.measures import METRICS, SCORED, EpochMetric, Interval, why_unavailable
 
 EPOCH_BUDGET = 100_000  # long runs get fewer seeds, so that a request reads about this many epochs
 
@@ -54,7 +54,9 @@ def read_curves(backend: Backend, wanted: CurveFilter) -> Curves:
             seeds = min(MAX_SEEDS, max(5, EPOCH_BUDGET // (len(pools) * pool.problem.epochs)))
             curves.append(_curve(connection, pool, measure, hardware, seeds))
             curves[-1].name = labels.get(job_id)
-    return Curves(measure=measure, hardware=hardware, curves=curves)
+    return Curves(
+        measure=measure, hardware=hardware, steps_per_epoch=problem.steps_per_epoch, curves=curves
+    )
 
 
 def _problem(connection: sa.Connection, key: str) -> Problem:
@@ -97,8 +99,21 @@ def _curve(
         omitted_seeds=len(pool.by_seed) - len(drawn),
         diverged_seeds=sum(run.diverged for run in drawn),
         timed_seeds=len(timed),
+        untrained=_untrained(connection, problem, drawn, measure),
         points=points,
     )
+
+
+def _untrained(
+    connection: sa.Connection, problem: Problem, runs: Sequence[Summary], measure: EpochMetric
+) -> float | None:
+    if measure not in SCORED:
+        return None
+    jobs, metric = tables.jobs.c, METRICS[measure]
+    query = sa.select(jobs.environment["initial_loss"].as_float())
+    query = query.where(jobs.id.in_([run.job_id for run in runs]))
+    losses = connection.scalars(query) if metric.unit == "loss" else ()
+    return fmean([each for each in losses if each is not None] or [problem.untrained_score(metric)])
 
 
 def _latest(pool: Pool, count: int) -> list[Summary]:

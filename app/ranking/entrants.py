@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from app.ranking.scores import Conditions, Pool
 from app.ranking.summary import Algorithm
-from optbench.schema.measures import METRICS, RankBy
+from optbench.schema.measures import METRICS, Metric, RankBy
 
 TARGET_MARGIN = 0.01
 MAX_KEPT_SCORINGS = 8
@@ -18,6 +18,14 @@ MAX_KEPT_SCORINGS = 8
 SCORE = np.dtype(
     [("mean", float), ("failed", float), ("seeds", int), ("algorithm", int), ("key", int)]
 )
+
+
+def eased(score: float, metric: Metric) -> float:
+    """Give a target that is 1% short of a score, rounded to be easier still."""
+    if metric.higher_is_better:
+        return math.floor(1000 * (1 - TARGET_MARGIN) * score) / 1000
+    digits = Context(prec=3, rounding=ROUND_CEILING)
+    return float(digits.create_decimal_from_float(score + TARGET_MARGIN * abs(score)))
 
 
 class Entrants:
@@ -50,18 +58,13 @@ class Entrants:
         return sorted(+self._hardware, key=lambda name: (-self._hardware[name], name))
 
     def default_target(self) -> float | None:
-        """Choose a target 1% short of the best entry's objective, rounded to be easier still."""
+        """Choose a target 1% short of the best entry's objective."""
         if not self.pools:
             return None
         metric = METRICS[self.pools[0].problem.objective]
         means = self.scores(self.pools[0].problem.objective, Conditions())["mean"]
         best = metric.sign * float(np.fmax.reduce(metric.sign * means, initial=np.nan))
-        if math.isnan(best):
-            return None
-        if metric.higher_is_better:
-            return math.floor(1000 * (1 - TARGET_MARGIN) * best) / 1000
-        digits = Context(prec=3, rounding=ROUND_CEILING)
-        return float(digits.create_decimal_from_float(best + TARGET_MARGIN * abs(best)))
+        return None if math.isnan(best) else eased(best, metric)
 
     def scores(self, measure: RankBy, conditions: Conditions) -> NDArray[np.void]:
         """Return one `SCORE` for each pool, recomputing only those that have changed."""

@@ -28,16 +28,17 @@ class Sample:
     def failed_share(self) -> float:
         return self.failures / len(self.values)
 
-    def interval(self) -> Interval:
+    def interval(self, alpha: float = ALPHA) -> Interval:
         if (seeds := len(self.values)) < 2:
             return Interval(mean=self.mean)
         variance = math.fsum((x - self.mean) ** 2 for x in self.values.values()) / (seeds - 1)
-        margin = _critical_t(seeds - 1) * math.sqrt(max(variance, self.resolution**2 / 12) / seeds)
+        error = math.sqrt(max(variance, self.resolution**2 / 12) / seeds)
+        margin = critical_t(seeds - 1, alpha) * error
         return Interval(mean=self.mean, low=self.mean - margin, high=self.mean + margin)
 
 
 @lru_cache(maxsize=4096)
-def _critical_t(freedom: int) -> float:
+def critical_t(freedom: int, alpha: float) -> float:
     from scipy.special import stdtrit  # kept out of the service's start-up
 
-    return -float(stdtrit(freedom, ALPHA / 2))
+    return -float(stdtrit(freedom, alpha / 2))

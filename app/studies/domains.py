@@ -12,12 +12,13 @@ from pydantic import ValidationError
 
 from app.errors import FieldError
 from app.jobs.resolving import resolve_keywords
-from app.studies.plan import Domain, EntryPlan
+from app.studies.plan import MULTIPLIER, Domain, EntryPlan
 from app.studies.rounds import sample
+from app.studies.thorough import thorough_ranges, without
 from optbench.schema.fields import described, unknown
-from optbench.schema.job import SEARCHABLE, JobSpec, TrainingRequest
+from optbench.schema.job import SEARCHABLE, JobSpec, TrainingRequest, flat
 from optbench.schema.ranges import LARGEST, Range
-from optbench.schema.study import Contender, StudyRequest
+from optbench.schema.study import SEARCHED_UNLESS_GIVEN, Contender, StudyRequest
 from optim.registry import Recipe
 
 # How far beyond an open range a search may ever go.
@@ -27,6 +28,7 @@ AVERAGING = re.compile(r"beta|momentum|rho|alpha|dampening", re.IGNORECASE)
 NEARLY_ONE = 0.99999
 CHECKED_TRIALS = 8
 HALVINGS = 20
+FACTORS = {"lr_multipliers"}
 
 
 def catalog_ranges(recipe: Recipe) -> dict[str, Range]:
@@ -41,22 +43,37 @@ def choose_ranges(
     contender: Contender,
     spec: JobSpec,
     recipe: Recipe,
+    *,
+    is_text: bool,
 ) -> dict[str, Range]:
     """Give the default ranges, overridden by the study, the problem and then the contender."""
     ranges = catalog_ranges(recipe)
-    names = *SEARCHABLE, *spec.hyperparameters, *recipe.optional_keywords
+    if request.tune == "thorough":
+        given_fields = SEARCHED_UNLESS_GIVEN & request.model_fields_set
+        added = thorough_ranges(spec, recipe, is_text=is_text)
+        added = without(added, {*given_fields, *flat(request.model_dump(include=FACTORS))})
+        asked = {path.lower() for path in (*ranges, *request.ranges, *contender.ranges)}
+        whole = {path for path in asked if isinstance(spec.hyperparameters.get(path), list)}
+        ranges = without(added, whole) | ranges
+    names = (
+        *(n for n in SEARCHABLE if n not in FACTORS),
+        *spec.hyperparameters,
+        *recipe.optional_keywords,
+    )
     paths = {name.lower(): name for name in names}
     for name, value in spec.hyperparameters.items():
         if isinstance(value, list):
             paths |= {f"{name.lower()}.{i}": f"{name}.{i}" for i in range(len(value))}
     own_fields = contender.model_dump(include=set(SEARCHABLE), exclude_none=True)
+    overlay_fields = {name: overlay[name] for name in overlay.keys() & SEARCHABLE}
+    paths |= {p.lower(): p for p in request.ranges | contender.ranges if p.startswith(MULTIPLIER)}
     for keywords, searched in (
         ([*request.hyperparameters], request.ranges),
-        ([*overlay.get("hyperparameters", ()), *overlay.keys() & SEARCHABLE], {}),
-        ([*contender.hyperparameters, *own_fields], contender.ranges),
+        ([*overlay.get("hyperparameters", ()), *flat(overlay_fields)], {}),
+        ([*contender.hyperparameters, *flat(own_fields)], contender.ranges),
     ):
         fixed = {name.lower() for name in keywords}
-        ranges = {p: r for p, r in ranges.items() if p.lower().split(".")[0] not in fixed}
+        ranges = without(ranges, fixed)
         for path, given in searched.items():
             if path.lower() not in paths:
                 message = unknown("hyperparameter", path, paths.values())
@@ -125,7 +142,9 @@ def _domain(path: str, searched: Range, spell: Callable[[Any], Any]) -> Domain:
 def _resolve(entry: EntryPlan, recipe: Recipe, values: dict[str, Any]) -> dict[str, Any]:
     """Check one trial's values, and return them as a job's spec would spell them."""
     spec = entry.spec_with(values)
-    values = values | _check_fields(spec, values.keys() & SEARCHABLE - spec.hyperparameters.keys())
+    names = {path.partition(".")[0] for path in values} & {*SEARCHABLE}
+    checked = _check_fields(spec, names - spec.hyperparameters.keys())
+    values = values | {p: v for p, v in (checked | flat(checked)).items() if p in values}
     try:
         canonical = resolve_keywords(recipe, spec.hyperparameters, spec.implementation)
     except FieldError as error:
@@ -139,7 +158,7 @@ def _check_fields(spec: JobSpec, names: set[str]) -> dict[str, Any]:
     try:
         request = TrainingRequest.model_validate(given | {"dataset": spec.dataset})
     except ValidationError as error:
-        [name], message = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        name, message = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
         if choices := described(TrainingRequest)[str(name)].choices:
             message = unknown(str(name), str(given[str(name)]), choices)
         raise FieldError(message, "ranges", name) from None

@@ -120,11 +120,15 @@ def _restate(
             raise FieldError(f"{name} is an earlier version, which cannot run again", "retune")
         if not (extension.trials or request.trials):
             raise FieldError("must be at least 1 to retune", "trials")
-        if not (ranges := _opened(entries[name], catalog) | extension.ranges):
+        contender = request.optimizers[entries[name].contender]
+        ranges = _opened(entries[name], catalog) | extension.ranges
+        if entries[name].start:  # planning adds its other ranges again, to fit each problem
+            kept = {"lr", *map(str.lower, request.ranges | contender.ranges | extension.ranges)}
+            ranges = {path: each for path, each in ranges.items() if path.lower() in kept}
+        elif not ranges:
             raise FieldError(
                 f"{name} has no range of its own, so give it one in `ranges`", "retune"
             )
-        contender = request.optimizers[entries[name].contender]
         searched = {path.lower() for path in ranges}
         fixed = contender.hyperparameters.items()
         contender.hyperparameters = {k: v for k, v in fixed if k.lower() not in searched}

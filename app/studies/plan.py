@@ -21,6 +21,7 @@ from optim import registry
 TUNING_SEED_OFFSET = 1_000_000
 # Without a limit, workers that disagree on the code or data would make a study repeat for ever.
 MAX_REPEATS = 2
+MULTIPLIER = "lr_multipliers."  # begins the path of a role's or a pattern's factor
 
 
 class Domain(BaseModel):
@@ -69,6 +70,7 @@ class EntryPlan(BaseModel):
     spec: JobSpec
     ranges: dict[str, Range]
     domains: dict[str, Domain] = {}
+    start: list[tuple[str, Any]] = []  # a thorough search's settings in order, with first values
     version: Version | None = None
     schedule_free: bool = False
     # The studies whose runs of a user's code it may reuse, since a check has repeated one.
@@ -85,7 +87,14 @@ class EntryPlan(BaseModel):
         fixed = self.spec.hyperparameters
         # A plug-in's own keyword of the same name comes first.
         fields = {n: v for n, v in values.items() if n in SEARCHABLE and n not in fixed}
-        keywords = with_values(fixed, {n: v for n, v in values.items() if n not in fields})
+        factors = {n: v for n, v in values.items() if n.startswith(MULTIPLIER)}
+        keywords = with_values(
+            fixed, {n: v for n, v in values.items() if n not in fields | factors}
+        )
+        if factors:
+            own = {name.removeprefix(MULTIPLIER): factor for name, factor in factors.items()}
+            merged = sorted((self.spec.lr_multipliers | own).items())
+            fields["lr_multipliers"] = {name: factor for name, factor in merged if factor != 1}
         return self.spec.model_copy(update=fields | changes | {"hyperparameters": keywords})
 
 
@@ -95,6 +104,7 @@ class StudyPlan(BaseModel):
     seeds: list[int]
     tuning: Tuning
     spread: int  # the trials of a search's first round
+    baseline: tuple[int, int] | None = None  # its entries' `contender` and `variant`
     looks: int = 1  # how often its entries have been compared, each time on more seeds or trials
     restarted: bool = False  # an entry's earlier runs were dropped, as they no longer held
     repeats: int = 0  # how often it has repeated jobs that ran on other code or data
@@ -147,7 +157,14 @@ class StudyPlan(BaseModel):
         in_rounds = self.rungs(entry)[0].trials > self.spread
         unused = set() if in_rounds else {"open"}  # one round never leaves its ranges
         ranges = {path: each.model_dump(exclude=unused) for path, each in entry.ranges.items()}
-        return digest(work(blank), ranges, problem | ({"spread": self.spread} if in_rounds else {}))
+        problem |= {"spread": self.spread} if in_rounds else {}
+        return digest(
+            work(blank), ranges, problem | ({"start": entry.start} if entry.start else {})
+        )
+
+    def baseline_name(self) -> str | None:
+        named = zip(self.entry_names(), self.entries, strict=True) if self.baseline else ()
+        return next((n for n, e in named if (e.contender, e.variant) == self.baseline), None)
 
     def entry_names(self) -> list[str]:
         """Name each entry. It has the same name on each of a suite's problems."""

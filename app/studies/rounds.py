@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     score: object  # only compared for equality
     has_learnt: bool
     overshot: bool
+    cost: float = 0  # the objective, with the sign that makes less better
 
     @property
     def is_idle(self) -> bool:
@@ -121,8 +122,12 @@ class Space:
         return {
             edge: count
             for edge, count in found.items()
-            if count > (0.5 if edge[0] in main else NEARLY_ALL) * len(searches)
+            if self._is_edge(count, len(searches), is_main=edge[0] in main)
         }
+
+    @staticmethod
+    def _is_edge(count: int, searches: int, *, is_main: bool = False) -> bool:
+        return count > (0.5 if is_main else NEARLY_ALL) * searches
 
     def _edges(self, outcomes: Sequence[Outcome], main: list[str]) -> dict[str, Side]:
         """Name the values for which a better one may lie beyond all that were tried."""
@@ -164,10 +169,10 @@ class Space:
         """
         centre, first = self._centre(outcomes), self._numbers[0]
 
-        def around(path: str, count: int) -> list[Any]:
+        def near(path: str, count: int) -> list[Any]:
             axis, offsets = self._axes[path], self._offsets(path, centre, outcomes)
             only_up = path == "lr" and centre.is_idle
-            moves = _around(axis, axis.range.position(centre.values[path]), offsets, count, only_up)
+            moves = around(axis, axis.range.position(centre.values[path]), offsets, count, only_up)
             return [axis.value(each) for each in moves]
 
         # The others wait until the first has been found, between two trials or at its range's end.
@@ -175,12 +180,12 @@ class Space:
         is_found = min(offsets) < 0 < max(offsets) and centre.has_learnt
         is_found |= axis.range.position(centre.values[first]) in axis.bounds
         shared = count // 2 if len(self._axes) > 1 and is_found else 0
-        made = [centre.values | {first: value} for value in around(first, count - shared)]
+        made = [centre.values | {first: value} for value in near(first, count - shared)]
         others = [dict(centre.values) for _ in range(shared)]
         for path, axis in self._axes.items():
             if path != first and others:
                 drawn = [axis.value(draws.random()) for _ in others]
-                moved = drawn if axis.range.choices else draws.sample(around(path, count), shared)
+                moved = drawn if axis.range.choices else draws.sample(near(path, count), shared)
                 for values, value in zip(others, moved, strict=True):
                     values[path] = value
         return made + others
@@ -207,7 +212,7 @@ class Space:
         return {path: axis.value(draws.random()) for path, axis in self._axes.items()}
 
 
-def _around(
+def around(
     axis: Axis, centre: float, offsets: Sequence[float], count: int, only_up: bool
 ) -> list[float]:
     """Find `count` positions near `centre`, or beyond it if nothing was tried on one side."""

@@ -12,6 +12,7 @@ from app.jobs import job_rows
 from app.ranking.summary import SUMMARY, Summary
 from app.studies.plan import EntryPlan, StudyPlan
 from app.studies.rounds import Outcome, Space, Values
+from app.studies.thorough import ThoroughSpace
 from optbench.schema.job_results import ACTIVE
 from optbench.schema.measures import METRICS
 
@@ -33,7 +34,10 @@ class Search:
 
     @property
     def space(self) -> Space:
-        return Space(self.entry.ranges, self.entry.domains)
+        entry = self.entry
+        if entry.start:
+            return ThoroughSpace(entry.ranges, entry.domains, entry.start)
+        return Space(entry.ranges, entry.domains)
 
     @cached_property
     def runs(self) -> dict[int, Summary]:
@@ -59,7 +63,7 @@ class Search:
                 costs = math.inf if score is None else -metric.sign * score, run.val_loss or 0
             if job.status == "succeeded" or is_lost(job):
                 order = costs, space.rate(job.searched), job.trial
-                found.append((order, job, Outcome(job.searched, costs, *flags)))
+                found.append((order, job, Outcome(job.searched, costs, *flags, costs[0])))
         return [(job, outcome) for _, job, outcome in sorted(found, key=lambda each: each[0])]
 
     def next_jobs(self, *, even_if_lost: bool = False) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from app.jobs.repeats import Fingerprints
 from app.studies import study_rows
 from app.studies.plan import EntryPlan, StudyPlan, Version
 from app.studies.searches import by_search, present_code
+from app.studies.sweeps import overlays_of
 from optbench.schema.job import BOOKKEEPING, JobSpec
 from optbench.schema.job_results import ACTIVE
 from optbench.schema.study import Contender, StudyRequest
@@ -37,7 +38,7 @@ def bring_in(
             continue
         earlier, version, runs = _find(connection, request, plan, entry, present)
         entry.spec.hyperparameters, entry.version = earlier.spec.hyperparameters, version
-        entry.ranges, entry.domains = earlier.ranges, earlier.domains
+        entry.ranges, entry.domains, entry.start = earlier.ranges, earlier.domains, earlier.start
         contender.version = version.fingerprint
         for run in runs:
             if run.search in plan.searches(entry) and (
@@ -124,7 +125,7 @@ def _find(
 def _given(request: StudyRequest, entry: EntryPlan) -> set[str]:
     """Name the values that a request fixes for an entry, or gives a range."""
     contender = request.optimizers[entry.contender]
-    overlay = dict(request.problems[entry.problem])["hyperparameters"] if request.problems else None
+    overlay = (overlays_of(request) or [{}])[entry.problem].get("hyperparameters")
     parts = request.hyperparameters, overlay or {}, contender.hyperparameters
     return {name.lower() for part in (*parts, request.ranges, contender.ranges) for name in part}
 
@@ -141,6 +142,7 @@ def _tuning_conditions(plan: StudyPlan, entry: EntryPlan, given: set[str]) -> di
         conditions[path] = searched if path.lower() in given else "searched"
     if entry.ranges:
         conditions |= {"trials": plan.rungs(entry), "spread": plan.spread, "tuning": plan.tuning}
+        conditions["tune"] = bool(entry.start)
         conditions["objective"] = plan.problems[entry.problem].objective
     return conditions
 

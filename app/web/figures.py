@@ -29,21 +29,21 @@ class _Drawing:
     def __init__(self, chart: Chart, marks: Mapping[str, Mark], is_log: bool) -> None:
         self._chart, self._marks = chart, marks
         self._is_share = chart.metric.unit == "fraction"
-        self._places = [point.x for line in chart.lines for point in line.points]
-        self._places += [dot.x for line in chart.lines for dot in line.dots]
-        values = [point.mean for line in chart.lines for point in line.points]
-        values += [dot.y for line in chart.lines for dot in line.dots]
-        self._is_log = is_log or (chart.is_of_tuning and (self._is_share or min(values) > 0))
+        self._places, can_be_log = chart.places, self._is_share or min(chart.heights) > 0
+        self._is_log = is_log or chart.is_log or (chart.is_of_tuning and can_be_log)
 
     def figure(self) -> Json:
         chart = self._chart
         # The bands come first, so that they lie under all the lines.
-        data = [self._band(line) for line in chart.lines if _has_band(line.points)]
+        data = [
+            self._band(line) for line in chart.lines if _has_band(line.points) and not chart.ticks
+        ]
         for line in chart.lines:
             data += [self._curve(line)] if line.points else []
             data += [self._dots(line)] if line.dots else []
         x_axis, y_axis = self._x_axis(), self._y_axis([y for trace in data for y in trace["y"]])
         target = [_target_line(self._height(chart.target))] if chart.target else []
+        target += [_target_line(chart.level) | {"label": {}}] if chart.level else []
         middle = sum(chart.span or ()) / 2
         layout = {
             "xaxis": x_axis,
@@ -67,7 +67,7 @@ class _Drawing:
 
     def _curve(self, line: Line) -> Json:
         chart, mark = self._chart, self._marks[line.name]
-        trace = {
+        trace: Json = {
             "name": _plain(line.name),
             "legendgroup": line.name,
             "x": [self._place(point.x) for point in line.points],
@@ -80,6 +80,18 @@ class _Drawing:
         if not chart.span:  # a run's charts have one hover for all their lines
             hovers = [_hover(line.name, self._fact(point)) for point in line.points]
             trace |= {"hovertext": hovers, "hoverinfo": "text"}
+        if chart.ticks:
+            below, above = zip(
+                *((m - low, high - m) for low, m, high in (p.band for p in line.points)),
+                strict=True,
+            )
+            trace["error_y"] = {
+                "array": above,
+                "arrayminus": below,
+                "color": mark.colour,
+                "thickness": 1,
+                "width": 3,
+            }
         if chart.is_of_tuning:
             return trace | {"mode": "lines", "line": _stroke(mark)}
         size = 5 if mark.colour == MUTED else 7
@@ -89,7 +101,7 @@ class _Drawing:
 
     def _fact(self, point: Point) -> str:
         low, mean, high = (reading(value, self._chart.metric) for value in point.band)
-        epoch = f"epoch {point.epoch}: " if point.epoch else ""
+        epoch = {None: "", 0: "untrained: "}.get(point.epoch, f"epoch {point.epoch}: ")
         return epoch + (mean if point.low is None else f"{mean} ({low} to {high})")
 
     def _band(self, line: Line) -> Json:
@@ -114,13 +126,15 @@ class _Drawing:
             "y": [self._height(dot.y) for dot in dots],
             "hovertext": [_hover(line.name, *dot.facts) for dot in dots],
             "hoverinfo": "text",
-            "customdata": [f"/ui/jobs/{dot.job_id}" for dot in dots],
+            "customdata": [dot.job_id and f"/ui/jobs/{dot.job_id}" for dot in dots],
             "line": _stroke(mark) | {"width": 1.25},
             "marker": {
                 "color": mark.colour,
                 "symbol": [_symbol(dot, mark) for dot in dots],
-                "size": [11 if dot.is_winner else 6 for dot in dots],
-                "opacity": [0.5 if line.points and not dot.is_winner else 1 for dot in dots],
+                "size": [11 if dot.is_winner or dot.bound else 6 for dot in dots],
+                "opacity": [
+                    0.5 if line.points and dot.job_id and not dot.is_winner else 1 for dot in dots
+                ],
                 "line": {"color": "var(--surface)", "width": 1},
             },
         }
@@ -135,7 +149,7 @@ class _Drawing:
         if chart.x_scale in ("category", "linear"):
             from_zero = {} if chart.is_of_tuning else {"rangemode": "tozero"}
             return axis | {"type": chart.x_scale} | from_zero
-        ticks = _round_ticks(list(map(self._place, self._places)))
+        ticks = chart.ticks or _round_ticks(list(map(self._place, self._places)))
         if chart.x_scale == "log1m":
             axis |= {"autorange": "reversed", "ticktext": [f"{1 - tick:.10g}" for tick in ticks]}
         else:
@@ -150,6 +164,12 @@ class _Drawing:
             axis |= {"tickvals": ticks, "ticktext": [f"{100 * (1 - t):.5g}%" for t in ticks]}
             return axis | {"type": "log", "autorange": "reversed"}
         if self._is_share:
+            # The untrained point would flatten the curves, so it shows only on the log axis.
+            bands = [p.band for line in chart.lines for p in line.points if p.epoch]
+            bands += [(chart.target,) * 3] if bands and chart.target else []
+            low, high = min(map(min, bands), default=0), max(map(max, bands), default=0)
+            room = (high - low) / 10 or 0.01
+            axis |= {"range": [low - room, high + room]} if bands else {}
             return axis | {"tickformat": ".2~%", "hoverformat": ".2%"}
         axis |= {"tickformat": "~g", "hoverformat": ".5~g"}
         if self._is_log:
@@ -180,6 +200,8 @@ def _stroke(mark: Mark) -> Json:
 def _symbol(dot: Dot, mark: Mark) -> str:
     if dot.has_diverged:
         return "x"
+    if dot.bound:
+        return "arrow-up" if dot.bound > 0 else "arrow-down"
     return f"{mark.shape}-open" if dot.is_cut_short else mark.shape
 
 

@@ -101,7 +101,9 @@ def _check_scoring(request: Json, catalog: Json, given: Json) -> None:
             describe_option(error.errors()[0]["msg"], *error.errors()[0]["loc"])
         ) from None
     # A suite's problems differ in their objectives, and the service refuses an unknown one.
-    objective = None if request.get("problems") else _objective(request, catalog)
+    objective = (
+        None if request.get("problems") or request.get("sweep") else _objective(request, catalog)
+    )
     if objective and (objection := scoring.objection([objective])):
         raise UsageError(describe_option(*objection))
 

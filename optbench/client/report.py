@@ -9,6 +9,7 @@ from optbench.client.charting import Charts
 from optbench.client.connection import Connection
 from optbench.errors import FileError
 from optbench.views.charts import Chart
+from optbench.views.charts.studies import Against
 from optbench.views.names import Defaults
 from optbench.views.report import report_files, write_folder
 from optbench.views.wording import Json
@@ -20,9 +21,17 @@ HEADER = """\
 
 
 def write_report(
-    connection: Connection, study: Json, defaults: Defaults, folder: Path, entries: Sequence[str]
+    connection: Connection,
+    study: Json,
+    defaults: Defaults,
+    folder: Path,
+    entries: Sequence[str],
+    measures: Sequence[str] = (),
+    against: Against | None = None,
 ) -> list[Path]:
-    charts = _charts(connection, study, entries)
+    places = range(len(study["problems"]) or 1)
+    makers = [Charts(connection, study, place, entries, against) for place in places]
+    charts = _charts(makers, measures, is_suite=bool(study["problems"]))
     environments, trials = (
         connection.get(f"/studies/{study['id']}/{name}")[name]
         for name in ("environments", "trials")
@@ -35,12 +44,17 @@ def write_report(
         raise FileError(f"cannot write the report to {folder}: {error.strerror}") from None
 
 
-def _charts(connection: Connection, study: Json, entries: Sequence[str]) -> dict[str, Chart]:
+def _charts(
+    makers: Sequence[Charts], measures: Sequence[str], *, is_suite: bool
+) -> dict[str, Chart]:
     """By the names of their files. A suite's begin with the number of their problem."""
     found: dict[str, Chart] = {}
-    for place in range(len(study["problems"]) or 1):
-        prefix = f"problem{place + 1}-" if study["problems"] else ""
-        for name, chart in Charts(connection, study, place, entries).every().items():
+    groups = [("", makers[0].of_sweep())]
+    groups += [
+        (f"problem{n}-" if is_suite else "", m.every(measures)) for n, m in enumerate(makers, 1)
+    ]
+    for prefix, charts in groups:
+        for name, chart in charts.items():
             name = prefix + re.sub("[^a-z0-9]", "-", name.lower())[:60]
             while name in found:
                 name += "-"
@@ -56,5 +70,15 @@ def _in_brief(request: Json) -> Json:
 
     contenders = map(filled, request["optimizers"])
     fields = filled(request) | {"optimizers": [c if len(c) > 1 else c["name"] for c in contenders]}
-    first = ("label", "dataset", "model", "problems", "optimizers", "trials", "seeds", "epochs")
+    first = (
+        "label",
+        "dataset",
+        "model",
+        "problems",
+        "sweep",
+        "optimizers",
+        "trials",
+        "seeds",
+        "epochs",
+    )
     return {name: fields[name] for name in first if name in fields} | fields

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from optbench.schema.study_results import Trial
+    from optbench.views.charts.studies import Against
     from optbench.views.table import Table
 
 
@@ -67,8 +68,11 @@ class Study(Work, StudyRanking, records.Study):
 
     def plot(
         self,
-        kind: Literal["curves", "time", "budget", "sensitivity"] = "curves",
+        kind: Literal[
+            "curves", "time", "budget", "sensitivity", "sweep", "speedup", "rates"
+        ] = "curves",
         *,
+        against: "Against | None" = None,
         measure: str | None = None,
         searched: str | None = None,
         problem: str | int = 0,
@@ -78,14 +82,15 @@ class Study(Work, StudyRanking, records.Study):
         """One of the report's figures, on `ax` if it is given.
 
         `measure` is what "curves" and "time" show, and `searched` what "sensitivity" varies.
+        `against` is the axis of "curves". "rates" overlays a sweep's values for the first entry.
         `problem` is a name or a place among a suite's. `entries` are names; the best by default.
         """
         from optbench.client.charting import Charts
         from optbench.views.render.figures import draw
 
         with self._session.connected() as connection:
-            charts = Charts(connection, self, problem, entries, measure)
-            return draw(charts.one(kind, searched), ax)
+            charts = Charts(connection, self, problem, entries, against)
+            return draw(charts.one(kind, searched, measure), ax)
 
     def export(
         self,
@@ -97,15 +102,26 @@ class Study(Work, StudyRanking, records.Study):
             query = {**self._scoring, "format": format, "table": table}
             return connection.export(self._path, **query).decode()
 
-    def report(self, folder: str | PathLike[str], *, entries: Sequence[str] = ()) -> list[Path]:
-        """Write its tables, figures, data, method and `study.yaml`. Returns the files."""
+    def report(
+        self,
+        folder: str | PathLike[str],
+        *,
+        entries: Sequence[str] = (),
+        measure: str | Sequence[str] = (),
+        against: "Against | None" = None,
+    ) -> list[Path]:
+        """Write its tables, figures, data, method and `study.yaml`. Returns the files.
+
+        Each `measure` gets curves beside the objective's, and `against` is their axis.
+        """
         from optbench.client.report import write_report
         from optbench.views.names import defaults_in
 
         with self._session.connected() as connection:
             defaults = defaults_in(connection.get("/catalog"))
             study = self._read(connection)
-            return write_report(connection, study, defaults, Path(folder).expanduser(), entries)
+            drawn = entries, [measure] if isinstance(measure, str) else measure, against
+            return write_report(connection, study, defaults, Path(folder).expanduser(), *drawn)
 
     def _read(self, connection: Connection) -> Json:
         self.update(connection.get(self._path, **self._scoring))

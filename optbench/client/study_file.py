@@ -11,6 +11,7 @@ from optbench.client import yaml_text
 from optbench.client.yaml_text import CURLY_QUOTES, STANDARD_TAG, UNTAGGED
 from optbench.errors import FileError, RefusedError
 from optbench.schema.fields import described
+from optbench.schema.job import MAPPINGS
 from optbench.schema.study import Contender, StudyRequest
 from optbench.views.wording import Json
 
@@ -35,7 +36,7 @@ class StudyFile:
         self.fields: Json = self._build(root, (), 0)
 
     def under(self, given: Mapping[str, Any]) -> Json:
-        """Lay the given fields over the file's. Hyperparameters and ranges go one by one."""
+        """Lay the given fields over the file's. Named values and ranges go one by one."""
         request = {**self.fields, **given}
         for field, rival in BY_NAME.items():
             replaced = {name.lower() for name in (*given.get(field, ()), *given.get(rival, ()))}
@@ -43,6 +44,9 @@ class StudyFile:
             if isinstance(own, dict):  # or else the service says what is wrong
                 kept = {name: value for name, value in own.items() if name.lower() not in replaced}
                 request[field] = kept | dict(given.get(field, {}))
+        for field in given.keys() & self.fields.keys() & {*MAPPINGS}:
+            if isinstance(self.fields[field], dict) and isinstance(given[field], dict):
+                request[field] = self.fields[field] | given[field]
         if "precision" in given and "precisions" not in given:
             request.pop("precisions", None)
         return request
@@ -128,6 +132,9 @@ class StudyFile:
         if node.tag == f"{STANDARD_TAG}str" or (node.style and node.tag == UNTAGGED):
             return text
         value = yaml_text.meaning(text)
+        swept = FIELDS.get(str(place[1])) if place[0] == "sweep" and place[1:] else None
+        if swept and swept.kind is str:  # as in `augment: [none, crop-flip]`
+            return text
         if not _holds_fields(place[:-1]):
             return text if place[:-1] == ("optimizers",) else value
         # `label: 2024`, `augment: none` and `version: 1234e56` stay text.

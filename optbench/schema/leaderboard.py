@@ -195,10 +195,14 @@ class Curve(BaseModel):
     omitted_seeds: int
     diverged_seeds: int = Field(description="They count as chance from where they diverged.")
     timed_seeds: int = Field(description="Whole, undisturbed, native runs on the hardware.")
+    untrained: float | None = Field(
+        description="Before the first step: the training loss that was measured, or chance."
+    )
     points: list[Point] = Field(description=f"At most {MAX_POINTS}, evenly spaced.")
 
 
 class Curves(BaseModel):
     measure: EpochMetric
     hardware: str | None
+    steps_per_epoch: int | None = None
     curves: list[Curve] = Field(description="In the order asked for, less any that are not there.")

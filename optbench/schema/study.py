@@ -1,15 +1,28 @@
 """A study as it is requested and extended."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, create_model
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
+from optbench.schema import typed
 from optbench.schema.fields import IgnoreCase, Request, Text, optional, setting
 from optbench.schema.job import SEARCHABLE, Precision, TrainingRequest
 from optbench.schema.measures import StudyObjective
 from optbench.schema.ranges import GivenRange
 
 Tuning = Literal["each-seed", "once"]
+Tune = Literal["rate", "thorough"]
+THOROUGH_TRIALS = 30
+# A thorough search leaves these alone if the request gives them, even at their defaults.
+SEARCHED_UNLESS_GIVEN = {"schedule", "warmup_epochs"}
+HORIZONS = ("epochs", "steps_per_epoch")  # the fields whose sweep makes the runs longer
 MAX_STUDY_JOBS = 10_000
 MAX_STUDY_ENTRIES = 200
 MAX_STUDY_PROBLEMS = 20
@@ -55,6 +68,19 @@ SuiteProblem: Any = create_model(
 )
 
 
+def _listed(given: Any) -> Any:
+    """Read a sweep's values that were typed as `a,b` or `a|b`, or that are only one."""
+    if isinstance(given, str):
+        items = (each.strip() for each in given.replace("|", ",").split(","))
+        return [each if typed.word(each) is None else typed.word(each) for each in items]
+    return [given] if isinstance(given, int | float) else given
+
+
+SweptValues = Annotated[
+    list[Any], Field(min_length=1, max_length=MAX_STUDY_PROBLEMS), BeforeValidator(_listed)
+]
+
+
 class StudyRequest(TrainingRequest):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"dataset": "mnist-mini", "optimizers": ["adam", "lamb"]}]}
@@ -67,8 +93,21 @@ class StudyRequest(TrainingRequest):
     precisions: list[Annotated[Precision, IgnoreCase]] | None = setting(
         None, "Precisions", "Each optimizer runs at each", usual="fp32", min_length=1, max_length=6
     )
+    baseline: Text | None = setting(
+        None, "Baseline", "The name or label of the entry to measure the others against"
+    )
+    sweep: dict[Text, SweptValues] | None = setting(
+        None, "Sweep", "One field and its values, as in epochs=1,2,4 or model_options.width=48,96"
+    )
+    tune: Annotated[Tune, IgnoreCase] = setting(
+        "rate", "Tune", "The rate, or also decay, warm-up, momenta and the rates by role"
+    )
     trials: int = setting(
-        8, "Tuning trials", "Tuning runs in a search, or 0 for none", ge=0, le=MAX_STUDY_JOBS
+        8,
+        "Tuning trials",
+        f"Runs in a search ({THOROUGH_TRIALS} if it is thorough), or 0 for none",
+        ge=0,
+        le=MAX_STUDY_JOBS,
     )
     spread: int | None = setting(
         None,
@@ -92,9 +131,23 @@ class StudyRequest(TrainingRequest):
     )
     reuse: bool = setting(True, "Reuse runs", "Take finished runs of the same work")
 
+    @field_validator("sweep")
+    @classmethod
+    def _check_sweep(cls, sweep: dict[str, Any] | None) -> dict[str, Any] | None:
+        if sweep is not None and len(sweep) != 1:
+            raise ValueError("give one field and its values, as in epochs=1,2,4")
+        return sweep
+
+    @model_validator(mode="after")
+    def _fill_in_trials(self) -> Self:
+        if self.tune == "thorough" and "trials" not in self.model_fields_set:
+            self.trials = THOROUGH_TRIALS
+        return self
+
     def stored(self) -> dict[str, Any]:
         """Give the request as JSON that can be posted again."""
-        return self.model_dump(mode="json", exclude_none=True)
+        left = SEARCHED_UNLESS_GIVEN - self.model_fields_set if self.tune == "thorough" else None
+        return self.model_dump(mode="json", exclude_none=True, exclude=left)
 
 
 class Extension(Request):

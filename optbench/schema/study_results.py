@@ -10,7 +10,7 @@ from optbench.schema.job import ProblemFields
 from optbench.schema.job_results import Environment, Status
 from optbench.schema.leaderboard import Entry
 from optbench.schema.measures import ON_TEST, Interval, MetricName, RankBy, StudyObjective
-from optbench.schema.study import Tuning
+from optbench.schema.study import Tune, Tuning
 
 SCORES = [name for both in ON_TEST.items() for name in both]
 
@@ -24,10 +24,12 @@ class Rung(BaseModel):
 
 class SensitivityPoint(Interval):
     value: Any
+    searches: int = Field(description="How many have a trial near it.")
 
 
 class BudgetPoint(Interval):
     trials: int
+    searches: int
 
 
 class TuningCurves(BaseModel):
@@ -52,10 +54,17 @@ class StudyEntry(Entry):
     stage: Literal["tuning", "seeds", "ended"]
     progress: Progress
     winners: list[dict[str, Any]] = Field([], description="The winning values for each seed.")
+    tuned: list[str] = Field([], description="The settings that its trials have varied.")
     untuned: str | None = Field(None, description="Why it may have more to give, if it may.")
     tuning_curves: TuningCurves | None = None
     ran_at: datetime | None = Field(None, description="Of a plug-in's earlier version.")
     score: Interval = Field(Interval(), description="Over a suite's problems; 1 is best on each.")
+    speedup: Interval = Field(
+        Interval(),
+        description="The baseline's steps over its own, for the same result. Whatever lies beyond "
+        "the runs is null, so a `low` or a `high` alone is a bound.",
+    )
+    speedup_seconds: Interval = Field(Interval(), description="The same in training time.")
     warnings: list[str] = Field([])
 
 
@@ -73,6 +82,7 @@ class Pair(BaseModel):
 
 
 class StudyTable(ProblemFields):
+    steps: int | None = Field(description="Of a whole run, once a job has ended.")
     rungs: list[Rung]
     board_key: str | None
     objective: StudyObjective = Field(description="What tuning chooses by.")
@@ -82,13 +92,37 @@ class StudyTable(ProblemFields):
     hardware: str | None
     hardware_choices: list[str]
     entries: list[StudyEntry]
-    pairs: list[Pair]
+    pairs: list[Pair] = Field(description="With a `baseline`, only those that hold it.")
+    baseline: str | None = Field(
+        None, description="The entry that the others are measured against."
+    )
+    speedup_from: Literal["horizons", "curves"] | None = Field(
+        None, description="Final results across a sweep, or else, and weaker, one run's curve."
+    )
 
 
 class SuiteTable(StudyTable):
     name: str = Field(description="Unique within the suite.")
     counted: bool = Field(description="Whether the overall ranking covers it.")
     left_out: str | None = Field(description="Why it does not.")
+
+
+class SweepEntry(BaseModel):
+    name: str
+    best_rates: list[Interval] = Field(description="At each value, the winners' geometric mean.")
+    rate_shift: Interval = Field(Interval(), description="The last of those over the first.")
+    rate_moved: bool | None = Field(
+        None, description="False if it stayed within a factor of 2, and null if that is unknown."
+    )
+    critical_batch_size: Interval = Field(
+        Interval(), description="Where it needs twice the fewest steps. It may be only a bound."
+    )
+
+
+class Sweep(BaseModel):
+    field: str
+    values: list[Any] = Field(description="One for each of the study's `problems`.")
+    entries: list[SweepEntry]
 
 
 StudyStatus = Literal["running", "succeeded", "failed", "cancelled"]
@@ -106,6 +140,7 @@ class StudyHeader(BaseModel):
     seeds: int
     halving: bool
     tuning: Tuning
+    tune: Tune = "rate"
     created_at: datetime
     finished_at: datetime | None
 
@@ -122,6 +157,7 @@ class Study(StudyTable, StudyHeader):
     progress: StudyProgress
     waiting: str | None = Field(description="Why its jobs cannot start, if no worker fits.")
     problems: list[SuiteTable] = Field(description="Empty unless it is a suite.")
+    sweep: Sweep | None = None
     spread: int = Field(description="The trials of a search's first round.")
     looks: int = Field(description="How often it has been tested: once, and again as it grew.")
     error_rate: float = Field(description="This look's share of the 5%, for all pairs together.")

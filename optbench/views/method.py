@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from optbench.schema.measures import METRICS
-from optbench.schema.typed import assignments, span
-from optbench.views import names
+from optbench.schema.typed import assignments, literal, span
+from optbench.views import claims, names
 from optbench.views.names import Defaults
 from optbench.views.wording import Json, count, listed
 
@@ -25,8 +25,13 @@ def describe_method(study: Json, environments: Sequence[Json], defaults: Default
     """Describe a study, with the versions and hardware that its jobs recorded."""
     tables = study["problems"] or [study]
     entries = count(len(study["entries"]), "entry", "entries")
+    trained = "; ".join(map(names.problem, tables))
+    if sweep := study["sweep"]:
+        values = listed(map(literal, sweep["values"]))
+        trained = f"{names.problem(tables[0])}, and sweeping {sweep['field']} over {values}"
+        trained += ", with its own tuning at each" if study["trials"] else ""
     parts = [
-        f"We compared {entries} with optbench, training {'; '.join(map(names.problem, tables))}.",
+        f"We compared {entries} with optbench, training {trained}.",
         _entries(study, defaults),
         *_tuning(study, tables),
         *_statistics(study, tables),
@@ -38,10 +43,15 @@ def describe_method(study: Json, environments: Sequence[Json], defaults: Default
 def _entries(study: Json, defaults: Defaults) -> str:
     if len(study["entries"]) > MAX_DESCRIBED_ENTRIES:
         return "The entries' settings and searched ranges are in ranking.csv."
+    spans = [{path: span(each) for path, each in e["ranges"].items()} for e in study["entries"]]
+    is_thorough = study["tune"] == "thorough"
+    shared = {
+        p: r for p, r in spans[0].items() if is_thorough and all(s.get(p) == r for s in spans)
+    }
     described = []
-    for entry in study["entries"]:
-        searched = {path: span(each) for path, each in entry["ranges"].items()}
-        tuned = {path.partition(".")[0] for path in searched}
+    for entry, own in zip(study["entries"], spans, strict=True):
+        searched = {path: each for path, each in own.items() if path not in shared}
+        tuned = {*own, *(path.partition(".")[0] for path in own)}
         fixed = {k: v for k, v in names.settings(entry, defaults).items() if k not in tuned}
         details = [
             names.hidden_optimizer(entry),
@@ -50,7 +60,9 @@ def _entries(study: Json, defaults: Defaults) -> str:
             searched and f"searching {assignments(searched)}",
         ]
         described.append(f"{entry['name']} ({', '.join(str(each) for each in details if each)})")
-    return f"The entries were {listed(described)}, with other settings at their defaults."
+    text = f"The entries were {listed(described)}, with other settings at their defaults."
+    where = " on the first problem" if study["problems"] else ""
+    return text + (f" All of them also searched {assignments(shared)}{where}." if shared else "")
 
 
 def _tuning(study: Json, tables: Sequence[Json]) -> Iterator[str]:
@@ -67,6 +79,12 @@ def _tuning(study: Json, tables: Sequence[Json]) -> Iterator[str]:
             f"{count(study['trials'], 'trial')} ({study['spread']:,} from a scrambled Halton "
             "sequence, and the rest in rounds around the best so far, or beyond it at an edge)"
         )
+    if study["tune"] == "thorough":
+        search = (
+            f"{count(study['trials'], 'trial')} ({study['spread']:,} spread over the rates, and "
+            "the rest in rounds that each vary one setting around the best so far)"
+        )
+        yield claims.what_was_tuned(study["entries"])
     if any(table["rungs"][1:] for table in tables):
         search += ", with successive halving"
     if study["tuning"] == "once":
@@ -91,6 +109,18 @@ def _statistics(study: Json, tables: Sequence[Json]) -> Iterator[str]:
         yield (
             "Results are means over the seeds with Student's 95% intervals. Pairs are compared "
             "seed by seed, in intervals that allow for the other pairs."
+        )
+    if estimate := tables[0]["speedup_from"]:
+        yield (
+            f"An entry's speed-up is the steps of the baseline, {study['baseline']}, over its own, "
+            f"for the same result. {claims.ESTIMATES[estimate]} Its interval holds the ratios that "
+            "a paired t-test over the seeds does not reject, allowing for the error of "
+            "interpolating. Beyond the runs only a bound is given."
+        )
+    if study["sweep"] and study["sweep"]["field"] == "batch_size":
+        yield (
+            "The critical batch size c is fitted to steps = s × (1 + c / batch size), with a "
+            "jackknife interval over the seeds."
         )
     if study["looks"] > 1:
         yield (

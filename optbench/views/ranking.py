@@ -56,7 +56,7 @@ def ranked_table(board: Json, defaults: Defaults, *, narrow: bool = False) -> Ta
     ]
     notes = [" ".join(_legend(board, rank_by, ranks))]
     if board["target"] and (rank_by.needs_target or not narrow):
-        notes.append(_target(board))
+        notes.append(target_note(board))
     notes += [f"{mark} {text}" for text, mark in marks.items()]
     columns = [Column(h, "lead" if h == numbers.heading(rank_by) else "score") for h in scores]
     columns += [Column(heading, "cost") for heading in costs]
@@ -70,7 +70,7 @@ def _scores(board: Json, rank_by: Metric) -> dict[str, list[str]]:
     own = numbers.own_objective(board)
     objective = METRICS[own]
     columns = {
-        numbers.heading(metric): [_score(entry, metric) for entry in board["entries"]]
+        numbers.heading(metric): [score_cell(entry, metric) for entry in board["entries"]]
         for metric in (objective, METRICS[ON_TEST[own]], rank_by)
     }
     return columns | ({TIME.heading: _times(board)} if rank_by == objective else {})
@@ -81,7 +81,7 @@ def _costs(board: Json) -> dict[str, list[str]]:
     to_target = METRICS["seconds_to_target" if board["hardware"] else "steps_to_target"]
     return {
         TIME.heading: _times(board),
-        to_target.heading: [_score(entry, to_target) for entry in entries],
+        to_target.heading: [score_cell(entry, to_target) for entry in entries],
         "State MiB": [_mebibytes(entry["optimizer_state_bytes"]) for entry in entries],
     }
 
@@ -98,7 +98,7 @@ def shown_interval(entry: Json, metric: Metric) -> Json:
     return found
 
 
-def _score(entry: Json, metric: Metric) -> str:
+def score_cell(entry: Json, metric: Metric) -> str:
     missed = entry["missed_target_seeds"] if metric.needs_target else 0
     if missed and missed == entry["seeds"]:
         return "not reached"
@@ -172,7 +172,7 @@ def _legend(board: Json, rank_by: Metric, ranks: list[str]) -> Iterator[str]:
         yield f"This is {len(ranks)} of {board['entry_count']} entries."
 
 
-def _target(board: Json) -> str:
+def target_note(board: Json) -> str:
     objective = METRICS[numbers.own_objective(board)]
     target = f"The target is {numbers.reading(board['target'], objective)} {objective.label}."
     if any(0 < e["missed_target_seeds"] < e["seeds"] for e in board["entries"]):

@@ -64,6 +64,10 @@ def _data(chart: Chart) -> Iterator[Json]:
         for x, mean, low, high, _ in line.points:
             bounds = {score: mean, f"{score}_low": low, f"{score}_high": high}
             yield {"name": line.name, chart.x_name: x} | bounds
+        for dot in line.dots:  # trials.csv has the others
+            if dot.bound:
+                end = "low" if dot.bound > 0 else "high"
+                yield {"name": line.name, chart.x_name: dot.x, f"{score}_{end}": dot.y}
 
 
 def _markdown(

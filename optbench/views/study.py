@@ -6,6 +6,7 @@ from collections.abc import Container
 from optbench.schema.measures import METRICS, ON_TEST, Metric
 from optbench.schema.typed import assignments, span
 from optbench.views import names, numbers
+from optbench.views.claims import speedup_table, sweep_table
 from optbench.views.names import Defaults
 from optbench.views.ranking import rank_legend, ranked_table, ranking_columns, ranks_of
 from optbench.views.table import Column, Table, figures
@@ -16,15 +17,18 @@ MAX_PRINTED_PAIRS = 15
 
 
 def study_tables(study: Json, defaults: Defaults, *, narrow: bool = False) -> list[Table]:
-    """List each ranking, followed by its pairs. A suite's overall ranking comes last.
+    """List each ranking, followed by its pairs. A suite's overall tables come last.
 
     `narrow` is for a terminal or a notebook, which have room for fewer columns and pairs.
     """
     tables, most_pairs = [], MAX_PRINTED_PAIRS if narrow else None
     for problem in study["problems"] or [study]:
         tables += [ranked_table(problem, defaults, narrow=narrow), pairs_table(problem, most_pairs)]
+        tables += [] if study["speedup_from"] == "horizons" else [speedup_table(problem)]
     if study["problems"]:
         tables += [overall_table(study, defaults), pairs_table(study, most_pairs)]
+        tables += [sweep_table(study)] if study["sweep"] else []
+        tables.append(speedup_table(study))
     return [table for table in tables if table.rows]
 
 
@@ -68,6 +72,7 @@ def budget(study: Json) -> str:
     if not any(entry["ranges"] for entry in study["entries"]):
         return f"{seeds} for each entry, untuned"
     trials = count(study["trials"], "trial") + (" with halving" if study["halving"] else "")
+    trials += ", tuning thoroughly" if study["tune"] == "thorough" else ""
     if study["tuning"] == "once":
         given = f"one search of {trials}, then {seeds}, for each entry"
     else:
@@ -109,7 +114,9 @@ def pairs_table(ranked: Json, limit: int | None = None) -> Table:
             columns[on_test] = "Test gap", metric
     shown = tested = [pair for pair in ranked["pairs"] if pair["gap"]["low"] is not None]
     notes = [_legend(metric)]
-    if limit and len(tested) > limit:
+    if baseline := ranked["baseline"]:
+        notes = [notes[0].replace("the first's", "the entry's").replace("second's", "baseline's")]
+    elif limit and len(tested) > limit:
         shown = [pair for pair in tested if pair["first"] == tested[0]["first"]]
         notes.append(
             f"These are the leader's pairs; the JSON and the exports have all {len(tested)}."
@@ -122,15 +129,32 @@ def pairs_table(ranked: Json, limit: int | None = None) -> Table:
     untuned = {entry["name"] for entry in ranked["entries"] if entry["untuned"]}
     rows = [
         [
-            f"{pair['first']} vs {pair['second']}",
-            *(numbers.gap(pair[field], unit) for field, (_, unit) in columns.items()),
+            _heading(pair, baseline),
+            *(numbers.gap(_gap(pair, f, baseline), unit) for f, (_, unit) in columns.items()),
             _better(pair, untuned),
         ]
         for pair in shown
     ]
     gaps = figures(*(heading for heading, _ in columns.values()))
-    heads = [Column("Pair", "name"), *gaps, Column("Better", "verdict")]
-    return Table("Head to head", heads, rows, notes)
+    heads = [
+        Column("Optimizer" if baseline else "Pair", "name"),
+        *gaps,
+        Column("Better", "verdict"),
+    ]
+    return Table(f"Against {baseline}" if baseline else "Head to head", heads, rows, notes)
+
+
+def _heading(pair: Json, baseline: str | None) -> str:
+    return " vs ".join(name for name in (pair["first"], pair["second"]) if name != baseline)
+
+
+def _gap(pair: Json, field: str, baseline: str | None) -> Json:
+    """Give a pair's gap, turned if need be so that it is an entry's minus the baseline's."""
+    gap: Json = pair[field]
+    if pair["first"] != baseline:
+        return gap
+    ends = {"mean": gap["mean"], "low": gap["high"], "high": gap["low"]}
+    return {end: value and -value for end, value in ends.items()}
 
 
 def _better(pair: Json, untuned: Container[str]) -> str:

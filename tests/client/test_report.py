@@ -17,7 +17,8 @@ from optbench.schema.measures import METRICS
 from optbench.views.charts import MAX_LINES, Chart, Line, Point
 from optbench.views.method import describe_method
 from optbench.views.names import defaults_in
-from optbench.views.render.figures import STYLES, draw
+from optbench.views.render.figures import draw
+from optbench.views.render.lines import STYLES
 from optbench.views.report import write_folder
 from tests.support.loss_runs import loss_study
 
@@ -30,7 +31,7 @@ def names(folder, suffix):
 
 def test_a_report_needs_no_service_and_repeats_its_study(run, api, tmp_path, listen):
     contenders = [{"name": "adam", "label": "1e-3"}, "sgd"]
-    study, folder = studies.run(api, {"optimizers": contenders, "seeds": 2}), tmp_path / "a" / "b"
+    study, folder = studies.run(api, {"optimizers": contenders, "seeds": 3}), tmp_path / "a" / "b"
     outcome = run("report 1 --json --output", folder)
     assert outcome.code == 0, outcome.err
     assert sorted(outcome.json["files"]) == sorted(map(str, folder.glob("[!.]*")))
@@ -52,16 +53,18 @@ def test_a_report_needs_no_service_and_repeats_its_study(run, api, tmp_path, lis
         assert ElementTree.parse(folder / f"{name}.svg").getroot().get("width") == "237.6pt"
     best = study["entries"][0]
     data = {n: pd.read_csv(folder / f"{n}.csv", dtype={"name": str}) for n in [*figures, "trials"]}
-    assert list(data["curves"].iloc[2]) == pytest.approx(
+    assert list(data["curves"].iloc[0][1:3]) == [0, 0.1]  # untrained
+    assert list(data["curves"].iloc[3]) == pytest.approx(
         ["1e-3", 3, *best["val_accuracy"].values()]
     )
-    assert list(data["time"].seconds[:3]) == [1, 2, 3]
-    lows = [point["low"] or math.nan for point in best["tuning_curves"]["sensitivity"]["lr"]]
+    assert list(data["time"].seconds[:4]) == [0, 1, 2, 3]
+    points = best["tuning_curves"]["sensitivity"]["lr"]
+    lows = [point["low"] if point["searches"] > 2 else math.nan for point in points]
     drawn = data["sensitivity-lr"].val_accuracy_low[: len(lows)]
     assert list(drawn) == pytest.approx(lows, nan_ok=True) and drawn.notna().any()
-    assert len(data["trials"]) == 16
+    assert len(data["trials"]) == 24
     text = (folder / "report.md").read_text()
-    for fact in ("own search of 4 trials", "2 seeds (1 to 2)", "Test CPU (1 thread", "Torch 2.9.0"):
+    for fact in ("own search of 4 trials", "3 seeds (1 to 3)", "Test CPU (1 thread", "Torch 2.9.0"):
         assert fact in text
 
     listen(api)

@@ -26,7 +26,7 @@ def test_a_boards_controls_work_by_keyboard_and_its_address_brings_the_view_back
     page.get_by_label("Plot ftrl").press("Space")
     expect(legend(page)).to_have_text(["adam", "sgd"])
     expect(page.get_by_label("Plot ftrl")).to_be_focused()
-    page.get_by_label("Epochs").press("ArrowRight")
+    page.get_by_label("Epochs").press("ArrowLeft")  # round to the last, which is seconds
     page.get_by_label("Linear").press("ArrowRight")
     page.get_by_label("Target accuracy").fill("0.75")
     page.keyboard.press("Enter")
@@ -38,7 +38,7 @@ def test_a_boards_controls_work_by_keyboard_and_its_address_brings_the_view_back
     expect(shared.locator(".ranking .optimizer")).to_have_text(["sgd", "ftrl", "adam"])
     expect(shared.locator("#ranking")).to_contain_text("The target is 75.00%")
     drawn = {trace["name"]: trace["x"] for trace in traces(shared, "curves-chart")}
-    assert drawn == {"adam": [3, 6, 9], "sgd": [1, 2, 3]}
+    assert drawn == {"adam": [0, 3, 6, 9], "sgd": [0, 1, 2, 3]}
     assert shared.evaluate("document.getElementById('curves-chart').layout.yaxis.type") == "log"
 
 

@@ -45,8 +45,8 @@ class EntryJobs:
         self._outdated = set[int]().union(*outdated)
         key = problem and problem.key
         self._outdated |= {job.id for job in self.jobs if job.board_key not in (None, key)}
-        seeds = [job for job in self.jobs if job.rung is None and job.id not in self._outdated]
-        runs = _runs(seeds)
+        self.seeds = [job for job in self.jobs if job.rung is None and job.id not in self._outdated]
+        runs = _runs(self.seeds)
         self.pool = Pool(problem, runs) if problem and runs else None
         current = [search for search, old in zip(searches, outdated, strict=True) if not old]
         is_tuned = self.plan.ranges and current
@@ -124,6 +124,7 @@ class EntryJobs:
                 by_status=statuses,
             ),
             winners=searched.winners if searched else [],
+            tuned=searched.varied if searched else [],
             untuned=self.untuned,
             tuning_curves=searched.curves() if searched else None,
             ran_at=version and datetime.fromtimestamp(version.ran_at, UTC),

@@ -36,7 +36,7 @@ class RankedProblem:
         has_metric = scoring.rank_by in metrics_of(plan.own_objective)
         scoring = scoring if has_metric else scoring.model_copy(update={"rank_by": plan.objective})
         self._ranking = rank(Entrants(self._owners), scoring, plan.own_objective, alpha=alpha)
-        self._standings = self._ranking.standings()
+        self._standings, self.conditions = self._ranking.standings(), self._ranking.conditions
 
     def table(self) -> StudyTable:
         ranking, plan = self._ranking, self._plan
@@ -49,6 +49,7 @@ class RankedProblem:
         return StudyTable(
             **dict(self._entries[0].plan.spec),
             **ranking.conditions._asdict(),
+            steps=self._problem and self._problem.epochs * self._problem.steps_per_epoch,
             rungs=plan.rungs,
             board_key=self._problem.key if self._problem and self._owners else None,
             objective=plan.objective,
@@ -130,6 +131,9 @@ class RankedProblem:
         return pairs
 
 
+Problems = Sequence[tuple[StudyTable, RankedProblem]]
+
+
 def overall(
     tables: Sequence[SuiteTable], problems: Sequence[Gains], alpha: float
 ) -> dict[str, Any]:
@@ -182,6 +186,7 @@ def _overall_entry(
         **fields,
         rank=rank,
         unranked=None if score else "no seed has finished on a problem that all the entries have",
+        tuned=list(dict.fromkeys(path for part in parts for path in part.tuned)),
         tuning_trials=min(part.tuning_trials for part in parts),
         stage="tuning" if "tuning" in stages else "seeds" if "seeds" in stages else "ended",
         progress=add_up([part.progress for part in parts]),

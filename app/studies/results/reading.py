@@ -19,14 +19,17 @@ from app.studies import study_rows
 from app.studies.plan import StudyPlan
 from app.studies.results.entries import EntryJobs, add_up
 from app.studies.results.rankings import RankedProblem, overall
+from app.studies.results.speedups import add_speedups
+from app.studies.results.swept import common_target, describe_sweep
 from app.studies.results.time_left import seconds_left
 from app.studies.results.verdict import Judge, too_few_seeds
 from app.studies.searches import Search, by_search, latest_runs, present_code
-from optbench.schema.job import BOOKKEEPING, JobSpec
+from optbench.schema.job import BOOKKEEPING, JobSpec, flat
 from optbench.schema.job_results import ACTIVE, Environment
 from optbench.schema.leaderboard import Scoring
 from optbench.schema.measures import METRICS
 from optbench.schema.names import distinct_names
+from optbench.schema.study import HORIZONS
 from optbench.schema.study_results import (
     EnvironmentList,
     Study,
@@ -36,6 +39,7 @@ from optbench.schema.study_results import (
     StudyProgress,
     StudyTable,
     SuiteTable,
+    Sweep,
     Trial,
     TrialList,
 )
@@ -89,6 +93,9 @@ def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
         EntryJobs(name, searches, checks, code, known.get(entry.problem), is_running)
         for name, searches, code, entry in zip(*parts, strict=True)
     ]
+    [(swept, values)] = study.request.get("sweep", {"": []}).items()
+    if swept == "batch_size" and not scoring.on(plan.problems[0].own_objective, objectives).target:
+        scoring = scoring.model_copy(update={"target": common_target(entries)})
     ranked = [
         RankedProblem(
             problem,
@@ -101,14 +108,22 @@ def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
     ]
     results = [problem.table() for problem in ranked]
     top, suite = results[0], []
-    if study.request.get("problems"):
+    if swept or study.request.get("problems"):
         suite = [
             SuiteTable(**dict(table), name=name, counted=not each.left_out, left_out=each.left_out)
             for table, name, each in zip(results, _problem_names(plan), ranked, strict=True)
         ]
         gains = [problem.gains for problem in ranked if not problem.left_out]
         top = top.model_copy(update=overall(suite, gains, alpha))
-    verdict = Judge(study, plan, top, list(zip(suite or results, ranked, strict=True))).verdict()
+    problems = list(zip(suite or results, ranked, strict=True))
+    if baseline := plan.baseline_name():
+        add_speedups(
+            top, problems, baseline, alpha, by_horizon=swept in HORIZONS and len(values) > 1
+        )
+    verdict = Judge(study, plan, top, problems).verdict()
+    for table in (top, *suite) if baseline else ():
+        table.pairs = [pair for pair in table.pairs if baseline in (pair.first, pair.second)]
+    along = describe_sweep(swept, ranked, [e.name for e in top.entries], alpha) if swept else []
     return Study(
         **dict(_header(study)) | dict(top),
         request=study.request,
@@ -119,6 +134,7 @@ def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
         ),
         waiting=waiting,
         problems=suite,
+        sweep=Sweep(field=swept, values=values, entries=along) if swept else None,
         spread=plan.spread,
         looks=plan.looks,
         error_rate=alpha,
@@ -142,7 +158,7 @@ def _problem_names(plan: StudyPlan) -> list[str]:
         [
             (
                 problem.label or f"{spec.model} on {spec.dataset}",
-                spec.model_dump(exclude=BOOKKEEPING),
+                flat(spec.model_dump(exclude=BOOKKEEPING)),
             )
             for problem, spec in zip(plan.problems, specs, strict=True)
         ]
@@ -173,6 +189,7 @@ def _warnings(plan: StudyPlan, results: Sequence[StudyTable]) -> Iterator[str]:
 def _header(study: Row) -> StudyHeader:
     request = study.request
     first = request.get("problems", [{}])[0]
+    first |= {field: values[0] for field, values in request.get("sweep", {}).items() if values[0]}
     optimizers = [contender["name"].lower() for contender in request["optimizers"]]
     own = {"optimizers": optimizers, "label": request.get("label")}
     return StudyHeader(**request | first | study._asdict() | own)

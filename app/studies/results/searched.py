@@ -18,7 +18,7 @@ from app.studies import study_rows
 from app.studies.rounds import Outcome
 from app.studies.searches import Search, by_search, is_lost
 from optbench.schema.measures import METRICS, Metric
-from optbench.schema.ranges import Range
+from optbench.schema.ranges import Range, rate_first
 from optbench.schema.study_results import BudgetPoint, SensitivityPoint, TuningCurves
 
 MAX_SLICES = 12
@@ -127,7 +127,8 @@ def _best_first(trials: Sequence[Tried], metric: Metric) -> dict[int, list[float
 
 
 def _band(by_search: Mapping[int, float], metric: Metric) -> dict[str, Any]:
-    return dict(Sample(by_search).interval().clipped(metric.low, metric.high or np.inf))
+    band = Sample(by_search).interval().clipped(metric.low, metric.high or np.inf)
+    return dict(band, searches=len(by_search))
 
 
 class Searched:
@@ -153,6 +154,12 @@ class Searched:
         is_halved = len(self._rungs) > 1
         tried = self._trials(len(self._rungs) - 1) if is_halved else self._first_trials
         return dict(recommend(winners, tried, self._entry.ranges, self._metric))
+
+    @property
+    def varied(self) -> list[str]:
+        """List the settings of which the finished trials have tried several values."""
+        paths = [path for path, _ in self._entry.start] or rate_first(self._entry.ranges)
+        return [p for p in paths if len({repr(each.values[p]) for each in self._first_trials}) > 1]
 
     def curves(self) -> TuningCurves:
         tried, ranges = self._first_trials, self._entry.ranges

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from app.database.engine import Row
 from app.studies.plan import StudyPlan
-from app.studies.results.rankings import RankedProblem
+from app.studies.results.rankings import Problems
 from optbench.schema.measures import FEW_SEEDS, METRICS
 from optbench.schema.study import StudyRequest
 from optbench.schema.study_results import Pair, StudyEntry, StudyTable, SuiteTable
+from optbench.views.claims import times, what_was_tuned
 from optbench.views.wording import listed
 
 # If more of the leader's seeds than this share did not finish, those that did may be its best.
 MOST_UNFINISHED = 0.2
 COSTLIER = 2  # a verdict mentions a winner's steps that take this many times as long
 MOST_REASONS = 3
-Problems = Sequence[tuple[StudyTable, RankedProblem]]
 
 
 class Doubt(NamedTuple):
@@ -34,7 +34,8 @@ class Doubts:
         self._request, self._plan, self._problems = StudyRequest(**study.request), plan, problems
         self._command = f"optbench extend {study.id}"
         self._can_gain_trials = not any(entry.version for entry in plan.entries)
-        self.counted = [(t, p) for t, p in problems if not (self._request.problems and p.left_out)]
+        self._is_suite = isinstance(problems[0][0], SuiteTable)
+        self.counted = [(t, p) for t, p in problems if not (self._is_suite and p.left_out)]
 
     def of_rival(self, leader: StudyEntry, rival: StudyEntry) -> Doubt | None:
         """Find a reason why the leader's win over this rival would not be fair."""
@@ -80,7 +81,7 @@ class Doubts:
         """Doubt a lead that the missing results may have flattered."""
         seeds = len(self._plan.seeds)
         for table, problem in self._problems:
-            lacking = problem.lacking if self._request.problems else []
+            lacking = problem.lacking if self._is_suite else []
             for name in lacking:
                 if problem.entries[name].unfinished_seeds:
                     yield Doubt(f"{name} has no result{where(table)}", [])
@@ -141,6 +142,7 @@ class Judge:
         self._doubts = Doubts(study, plan, problems)
         self._is_suite = isinstance(problems[0][0], SuiteTable)
         self._is_tuned = any(entry.ranges for entry in plan.entries)
+        self._is_thorough = any(entry.start for entry in plan.entries)
         # A single search has luck of its own, which the seeds do not measure and which can be
         # larger than theirs. The verdict is then about the settings found.
         self._is_of_settings = self._is_tuned and plan.tuning == "once"
@@ -227,6 +229,11 @@ class Judge:
         return f", though its steps take {times_as_long} times as long as {name}'s{place}"
 
     def _caveats(self) -> Iterator[str]:
+        yield from self._speedup()
+        if self._is_thorough:
+            yield what_was_tuned(
+                [{"name": e.name, "tuned": e.tuned, "ranges": e.ranges} for e in self._top.entries]
+            )
         if self._is_of_settings:
             yield "Tuned once, it compares these settings, and not the optimizers."
         if not self._is_tuned and (command := self._doubts.tuning_command()):
@@ -234,6 +241,21 @@ class Judge:
         for entry in self._top.entries:
             if self._doubts.always_failed(entry.name):
                 yield f"{entry.name} failed in every job."
+
+    def _speedup(self) -> Iterator[str]:
+        """Give the speed-up of the baseline's best rival, unless the baseline is not tuned."""
+        top = self._top
+        rivals = [each for each in top.entries if each.rank and each.name != top.baseline]
+        if not (top.speedup_from and rivals and any(dict(rivals[0].speedup).values())):
+            return
+        [baseline] = (each for each in top.entries if each.name == top.baseline)
+        if baseline.untuned:
+            yield f"Speed-ups over {baseline.name} may be too high, as it is not tuned."
+            return
+        costs = {"steps": dict(rivals[0].speedup), "seconds": dict(rivals[0].speedup_seconds)}
+        figures = [f"{times(own)} in {unit}" for unit, own in costs.items() if any(own.values())]
+        weaker = ", by the weaker estimate from one horizon" if top.speedup_from == "curves" else ""
+        yield f"The speed-up of {rivals[0].name} over {baseline.name} is {listed(figures)}{weaker}."
 
     def _listed(self, names: Sequence[str], conjunction: str) -> str:
         return listed([f"{n}'s" if self._is_of_settings else n for n in names], conjunction)

@@ -27,7 +27,7 @@ from optbench.schema.leaderboard import (
 )
 from optbench.schema.measures import METRICS, EpochMetric, RankBy
 from optbench.schema.study_results import StudyTable
-from optbench.views.charts.studies import curves_chart
+from optbench.views.charts.studies import Against, curves_chart
 from optbench.views.names import Defaults, entry_names
 from optbench.views.numbers import epoch_metrics, own_objective
 from optbench.views.ranking import ranked_table, shown_interval
@@ -40,7 +40,7 @@ class ComparisonView(Scoring):
     model_config = ConfigDict(extra="forbid")
 
     measure: EpochMetric | None = None  # the objective by default
-    against: Literal["epoch", "seconds"] = "epoch"
+    against: Against | None = None  # epochs by default, or steps where an epoch is no pass
     scale: Literal["linear", "log"] = "linear"
     target: Annotated[Target | None, AllowPercentage, messages.Number] = None
     target_loss: Annotated[Target | None, messages.Number] = None
@@ -97,9 +97,11 @@ def compare(
         optimizers, {n: earlier[k] for n, k in keys.items() if earlier and k in earlier}
     )
     lines = {name: curve.entry for name, curve in drawn.items()}
-    chart = curves_chart(
-        plain, found, lines, dict.fromkeys(lines, 0), timed=view.against != "epoch"
-    )
+    model = service.plugins.catalog().models.get(ranked.model)
+    context = model.context if model else None
+    amount: Against = "tokens" if context else "examples"
+    against = amount if view.against in ("tokens", "examples") else view.against
+    chart = curves_chart(plain, found, lines, dict.fromkeys(lines, 0), against, context)
     chart = chart._replace(target=ranked.target if metric.name == own else None)
     figure = to_plotly(chart, marks, is_log=view.scale == "log")
     return {
@@ -114,6 +116,11 @@ def compare(
         "rank_metrics": [METRICS[name] for name in ranked.metrics if name in get_args(RankBy)],
         "curve_metrics": epoch_metrics(own),
         "curve_metric": metric,
+        "axes": [
+            (name, name.replace("epoch", "epochs").title())
+            for name in ("epoch", "steps", amount, "seconds")
+        ],
+        "against": chart.x_name,
         "defaults": defaults,
         "plotted": Plotted([curve.entry for curve in found.curves], figure, chart.notes, data_url),
         "span": _span(intervals),

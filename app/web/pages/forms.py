@@ -82,12 +82,11 @@ def _form(
     **context: Any,
 ) -> Response:
     datasets = {each.name: each for each in catalog.datasets}
-    reads = {task.name: task.data for task in catalog.tasks}
-    models = {model.name: reads.get(model.task) for model in catalog.models}
+    reads = {model.name: model.reads for model in catalog.models}
     for row in draft.rows(texts, "problems"):  # a model gives way when the data's kind changes
         dataset = datasets.get(texts[f"{row}/dataset"])
-        data = models.get(texts.get(f"{row}/model", ""))
-        if dataset and data and data != dataset.kind:
+        kinds = reads.get(texts.get(f"{row}/model", ""))
+        if dataset and kinds and dataset.kind not in kinds:
             del texts[f"{row}/model"]
     context.setdefault("inherited", filling.inherited(texts))
     context.setdefault("is_tuned", texts.get("trials") != "0")
@@ -102,7 +101,6 @@ def _form(
         inside=draft.inside,
         catalog=catalog,
         datasets=datasets,
-        models=models,
         recipes={each.name: each for each in catalog.optimizers},
         known=FIELDS[kind],
         job_fields=FIELDS["job"],

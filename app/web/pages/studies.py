@@ -1,6 +1,5 @@
 """The list of studies, and one study."""
 
-import random
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query, Request, Response
@@ -12,18 +11,21 @@ from app.service import CurrentService, StudyId
 from app.studies.results.reading import list_studies
 from app.web.briefs import count_finished, read_briefs
 from app.web.figures import to_plotly
+from app.web.marks import Mark, marks_of
 from app.web.pages.comparison import ComparisonView, compare
 from app.web.remembered import read_whole
 from app.web.rendering import PageRoute, render
 from optbench.schema.fields import IgnoreCase, Paging, Text
 from optbench.schema.measures import METRICS, Metric
 from optbench.schema.study_results import StudyFilter, StudyStatus, Trial
-from optbench.views.charts.studies import budget_chart, sensitivity_chart
+from optbench.views.charts import MAX_LINES
+from optbench.views.charts.studies import RAN, budget_chart, drawn_trials, sensitivity_chart
+from optbench.views.charts.sweeps import sweep_charts
+from optbench.views.claims import speedup_table, sweep_table
 from optbench.views.study import budget, jobs_done, overall_table, pairs_table, time_left
+from optbench.views.wording import Json
 
 MAX_ROWS = 200  # of pairs, and of trials
-MAX_MARKS = 1000  # of trials in the chart; its lines are over all of them
-RAN = ("succeeded", "diverged")
 router = APIRouter(prefix="/ui/studies", route_class=PageRoute)
 
 
@@ -34,6 +36,7 @@ class StudiesView(Paging):
 
 class StudyView(ComparisonView):
     searched: Text = "lr"  # the hyperparameter that trials are drawn against
+    rates: Text | None = None  # the entry whose rates are overlaid, in a sweep
     problem: int = Field(0, ge=0)  # of a suite
 
 
@@ -77,9 +80,9 @@ def study_page(
     if len({"val_accuracy" in each.metrics for each in study.problems}) > 1:
         # Each kind of problem has a field of its own, so that neither target replaces the other.
         context["target_field"] = "target" if "val_accuracy" in shown.metrics else "target_loss"
-    marks, drawn = context["marks"], _thinned(trials)
+    marks, drawn = context["marks"], drawn_trials(list(map(vars, trials)))
     places = dict.fromkeys(marks, 0)
-    tuning = searched and sensitivity_chart(plain_shown, places, searched, list(map(vars, drawn)))
+    tuning = searched and sensitivity_chart(plain_shown, places, searched, drawn)
     return render(
         request,
         "study.html",
@@ -101,14 +104,26 @@ def study_page(
         drawn=drawn,
         tuning=to_plotly(tuning, marks) if tuning else None,
         by_budget=to_plotly(budget_chart(plain_shown, places), marks),
+        speedups=speedup_table(plain if study.speedup_from else plain_shown),
+        **_sweep(plain, marks, view.rates) if study.sweep else {},
         **context,
     )
 
 
-def _thinned(trials: list[Trial]) -> list[Trial]:
-    """Keep the trials that ran, or a sample of them that is the same each time."""
-    ran = [trial for trial in trials if trial.status in RAN]
-    return ran if len(ran) <= MAX_MARKS else random.Random(0).sample(ran, MAX_MARKS)
+def _sweep(study: Json, marks: dict[str, Mark], rated: str | None) -> Json:
+    """Make the context of `sweep.html`, which overlays the rates of one entry at a time."""
+    names = [entry["name"] for entry in study["entries"]]
+    charts = sweep_charts(study, dict.fromkeys(names[: 2 * MAX_LINES], 0))
+    choices = [name for name in names if f"rates-{name}" in charts]
+    titles = {"sweep": "Results", "speedup": "Speed-up"}
+    shown = [
+        (n, t, charts[n], to_plotly(charts[n], marks)) for n, t in titles.items() if n in charts
+    ]
+    if choices:
+        chart = charts[f"rates-{rated if rated in choices else choices[0]}"]
+        own = marks_of({line.name: "adam" for line in chart.lines})
+        shown.append(("rates", "Rates", chart, to_plotly(chart, own)))
+    return {"sweep": sweep_table(study), "sweep_charts": shown, "rated": choices}
 
 
 def _best_first(trials: list[Trial], metric: Metric) -> list[Trial]:

@@ -1,7 +1,7 @@
 """The commands that run, extend, list and report studies."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from optbench.cli import options as o
 from optbench.cli.exits import UsageError
@@ -101,6 +101,13 @@ def report(
     entries: Annotated[
         list[str] | None, o.name("One to draw; the best 8 by default. Repeatable.", "--entry")
     ] = None,
+    measure: Annotated[
+        list[str] | None, o.name("Also draw this measure, such as train_loss or lr. Repeatable.")
+    ] = None,
+    against: Annotated[
+        Literal["epoch", "steps", "examples", "tokens"] | None,
+        o.name("The curves' axis: epoch, steps, examples or tokens."),
+    ] = None,
     scoring: o.Scoring,
     as_json: o.AsJson = False,
 ) -> None:
@@ -113,7 +120,7 @@ def report(
 
     with open_client() as client:
         study = client.study(study_id, **scoring)
-        files = study.report(output, entries=entries or ())
+        files = study.report(output, entries=entries or (), measure=measure or (), against=against)
     if study.status != "succeeded":
         terminal.tell(
             f"Study {study.id}'s status is {study.status}: its report is partial.", "yellow"

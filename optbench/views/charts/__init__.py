@@ -30,15 +30,16 @@ class Point(NamedTuple):
 
 
 class Dot(NamedTuple):
-    """One tuning trial."""
+    """One tuning trial, or a result of which only a bound is known."""
 
     x: Any
     y: float
-    job_id: str
-    facts: list[str]
-    is_winner: bool
-    is_cut_short: bool
-    has_diverged: bool
+    job_id: str = ""
+    facts: Sequence[str] = ()
+    is_winner: bool = False
+    is_cut_short: bool = False
+    has_diverged: bool = False
+    bound: int = 0  # 1 if the result lies above it, and -1 if below
 
 
 class Flag(NamedTuple):
@@ -71,6 +72,18 @@ class Chart(NamedTuple):
     span: tuple[float, float] | None = None  # of x, where a run's charts share it
     starts_at_zero: bool = False
     is_stacked: bool = False
+    ticks: Sequence[Any] = ()  # a sweep's values, at which intervals are bars and not a band
+    is_log: bool = False  # in y, whatever its values
+    level: float | None = None  # a value to compare with, drawn as a rule
+
+    @property
+    def places(self) -> list[Any]:
+        return [x for line in self.lines for x, *_ in (*line.points, *line.dots)]
+
+    @property
+    def heights(self) -> list[float]:
+        means = [point.mean for line in self.lines for point in line.points]
+        return means + [dot.y for line in self.lines for dot in line.dots]
 
     @property
     def is_of_tuning(self) -> bool:
@@ -79,15 +92,15 @@ class Chart(NamedTuple):
     @property
     def is_logarithmic(self) -> bool:
         """Tell whether the values, or the error rates, are too far apart for a linear axis."""
-        means = [point.mean for line in self.lines for point in line.points]
+        means = self.heights
         if self.metric.unit == "fraction":
             return 1 - min(means) > WIDE_RATIO * max(1 - max(means), LEAST_ERROR)
-        return max(means) > WIDE_RATIO * min(means) > 0
+        return self.is_log or max(means) > WIDE_RATIO * min(means) > 0
 
     @property
     def ceiling(self) -> float:
         """Give the highest loss to show, since one that exploded would flatten all the rest."""
-        usual = median(point.mean for line in self.lines for point in line.points)
+        usual = median(self.heights)
         is_sweep = self.x_name == "value" and self.metric.unit == "loss" and usual > 0
         return TALLEST_RATIO * usual if is_sweep else math.inf
 

@@ -1,7 +1,9 @@
 """The charts of a ranking: its entries' learning curves, and what their tuning found."""
 
+import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from optbench.schema.leaderboard import Curves
 from optbench.schema.measures import METRICS, Metric
@@ -11,19 +13,52 @@ from optbench.views.charts import Chart, Dot, Line, Point, Scale
 from optbench.views.wording import Json, count, sentence
 
 MAX_LINEAR_TRIALS = 16
+MAX_DOTS = 1000  # of trials in a chart; its lines are over all of them
+RAN = ("succeeded", "diverged")
 NO_SEEDS = "No seed has finished."
 NO_TIMES = "No seed has a whole run whose times were neither disturbed nor emulated."
 NO_TRIALS = "Too few tuning trials have run."
 Places = Mapping[str, int]  # the entries to draw, each with the number of its line style
+Against = Literal["epoch", "steps", "examples", "tokens", "seconds"]
+AXES = {
+    "epoch": "Epoch",
+    "steps": "Training steps",
+    "examples": "Training examples",
+    "tokens": "Training tokens",
+    "seconds": "Training time (s)",
+}
+BAND_SEEDS = 3  # an interval from two is 13 times as wide as they are apart, and fills the panel
+
+
+def banded(x: Any, found: Json, seeds: int, epoch: int | None = None) -> Point:
+    """Make a point of an interval, whose band is drawn only if it rests on enough seeds."""
+    low, high = (found["low"], found["high"]) if seeds >= BAND_SEEDS else (None, None)
+    return Point(x, found["mean"], low, high, epoch)
+
+
+def usual_axis(found: Curves) -> Against:
+    """Choose epochs if each is a pass over the data, and otherwise steps."""
+    return "steps" if any(curve.spec.steps_per_epoch for curve in found.curves) else "epoch"
 
 
 def curves_chart(
-    table: Json, found: Curves, keys: Mapping[str, str], places: Places, *, timed: bool
+    table: Json,
+    found: Curves,
+    keys: Mapping[str, str],
+    places: Places,
+    against: Against | None = None,
+    context: int | None = None,
 ) -> Chart:
-    """Draw a measure by epoch, or by time. `keys` has the key of each entry to draw, by name.
+    """Draw a measure as training goes on. `keys` has the key of each entry to draw, by name.
 
     Two of a study's entries have the same key if they ran the same settings. Each has a line.
+    `context` is the number of tokens in an example of text, unless the model's options change it.
     """
+    against, steps = against or usual_axis(found), found.steps_per_epoch or 0
+    examples = steps * min(table["batch_size"], table["train_size"])
+    tokens = examples * table["model_options"].get("context", context) if context else examples
+    stride = {"steps": steps, "examples": examples, "tokens": tokens}.get(against, 1)
+    timed = against == "seconds"
     by_key, lines, notes = {curve.entry: curve for curve in found.curves}, [], []
     for name, key in keys.items():
         if not (curve := by_key.get(key)):
@@ -31,8 +66,9 @@ def curves_chart(
         if timed and not curve.timed_seeds:
             notes.append(f"{name} is left out: it has no whole, undisturbed run on this hardware.")
         elif curve.points:
-            points = [
-                Point(p.seconds if timed else p.epoch, p.mean or 0, p.low, p.high, p.epoch)
+            points = [] if curve.untrained is None else [Point(0, curve.untrained, epoch=0)]
+            points += [
+                banded(p.seconds if timed else p.epoch * stride, dict(p), curve.seeds, p.epoch)
                 for p in curve.points
             ]
             lines.append(Line(name, places[name], points))
@@ -42,12 +78,18 @@ def curves_chart(
         if curve.omitted_seeds:
             notes.append(f"{name}: only the latest {curve.seeds} seeds are drawn.")
     metric = METRICS[found.measure]
-    if timed:
-        what = f"{metric.label} against training time on {table['hardware']}"
-        caption = _caption(what, table, lines, "seeds") if lines else NO_TIMES
-        return Chart("seconds", "Training time (s)", "linear", metric, lines, caption, notes)
-    caption = _caption(f"{metric.label} by epoch", table, lines, "seeds") if lines else NO_SEEDS
-    return Chart("epoch", "Epoch", "whole", metric, lines, caption, notes)
+    what = {"epoch": "by epoch", "seconds": f"against training time on {table['hardware']}"}.get(
+        against, f"against training {against}"
+    )
+    caption = _caption(f"{metric.label} {what}", table, lines, "seeds")
+    if any(line.points[0].epoch == 0 for line in lines):
+        start = "training loss" if metric.unit == "loss" else "chance of a guess"
+        caption += f" The first point is the untrained model's {start}."
+    if any(curve.seeds == BAND_SEEDS - 1 for curve in found.curves):
+        notes.append("A mean of two seeds is drawn without a band.")
+    caption = caption if lines else NO_TIMES if timed else NO_SEEDS
+    scale: Scale = "whole" if against == "epoch" else "linear"
+    return Chart(against, AXES[against], scale, metric, lines, caption, notes)
 
 
 def budget_chart(table: Json, places: Places) -> Chart:
@@ -96,8 +138,15 @@ def sensitivity_chart(table: Json, places: Places, path: str, trials: Sequence[J
     what = f"the best {metric.label} that tuning found near each {label}"
     caption = _caption(what, table, lines, "searches") if lines else NO_TRIALS
     lost = "A trial that diverged counts as untrained, or as the worst of the others."
+    notes = ["Dots are trials.", lost] if any(line.dots for line in lines) else [lost]
     x_label = sentence(label) if path == "lr" else path
-    return Chart("value", x_label, scale, metric, lines, caption, [lost, *_halving(table)])
+    return Chart("value", x_label, scale, metric, lines, caption, [*notes, *_halving(table)])
+
+
+def drawn_trials(trials: Sequence[Json]) -> list[Json]:
+    """Keep the trials that ran, or a sample of them that is the same each time."""
+    ran = [trial for trial in trials if trial["status"] in RAN]
+    return ran if len(ran) <= MAX_DOTS else random.Random(0).sample(ran, MAX_DOTS)
 
 
 def _dots(trials: Sequence[Json], path: str, metric: Metric, epochs: int) -> dict[str, list[Dot]]:
@@ -128,7 +177,14 @@ def _dots(trials: Sequence[Json], path: str, metric: Metric, epochs: int) -> dic
 
 
 def _points(found: Sequence[Json], x: str) -> list[Point]:
-    return [Point(each[x], each["mean"], each["low"], each["high"]) for each in found]
+    return [banded(each[x], each, each["searches"]) for each in found]
+
+
+def rate_points(entry: Json) -> list[Point]:
+    """Give an entry's curve over the rate, if it searched rates that a log axis can show."""
+    curves = entry["tuning_curves"] and entry["tuning_curves"]["sensitivity"]
+    is_drawn = curves and "lr" in curves and _scale_of([entry["ranges"]["lr"]]) == "log"
+    return sorted(_points(curves["lr"], "value")) if is_drawn else []
 
 
 def _tuned(table: Json, places: Places) -> dict[str, Json]:

@@ -18,8 +18,9 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 
-from optbench.views.charts import Chart, Line
+from optbench.views.charts import Chart
 from optbench.views.render.latex import code_point
+from optbench.views.render.lines import draw_line, style_of
 from optbench.views.render.scales import set_x_axis, set_y_axis
 from optbench.views.wording import printable, sentence
 
@@ -27,19 +28,6 @@ FONT_SIZE = 8
 WIDTH, HEIGHT = 3.3, 2.2  # inches, without the legend
 ROOM = 72 * WIDTH - 10  # points
 KEY_WIDTH = 4.4 * FONT_SIZE  # of a legend's line sample, with the gaps around it
-MAX_MARKERS = 10  # along one line
-BAND_INK = 0.39  # for all the bands together, which would otherwise hide the lines in grey
-# Okabe and Ito's colour-blind-safe colours, with a grey for their yellow.
-STYLES = (
-    ("#000000", "o", ()),
-    ("#d55e00", "s", (4, 1.5)),
-    ("#0072b2", "^", (1, 1.2)),
-    ("#009e73", "D", (5, 1.2, 1, 1.2)),
-    ("#cc79a7", "v", ()),
-    ("#e69f00", "P", (2.5, 1)),
-    ("#56b4e9", "X", (3, 1, 1, 1, 1, 1)),
-    ("#666666", "*", (8, 2)),
-)
 UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 FAMILY = "DejaVu Sans"  # matplotlib brings it along
 SETTINGS: dict[Any, Any] = {
@@ -98,8 +86,8 @@ def render(figure: Figure, format: str) -> bytes:
 
 def draw(chart: Chart, axes: Axes | None = None) -> Figure:
     """Draw a chart on a figure of its own, or on the caller's `axes` in the caller's style."""
-    named = [p.x for line in chart.lines for p in line.points if chart.x_scale == "category"]
-    texts = [chart.x_label, *named, *(line.name for line in chart.lines)]
+    named = chart.places if chart.x_scale == "category" else []
+    texts = [chart.x_label, chart.metric.label, *named, *(line.name for line in chart.lines)]
     if axes:
         lettering = Lettering(texts, matplotlib.rcParams["font.size"])
         _plot(axes, chart, lettering)
@@ -124,21 +112,11 @@ def _paper_settings() -> Iterator[None]:
 
 
 def _plot(axes: Axes, chart: Chart, lettering: Lettering) -> None:
-    categories = list(dict.fromkeys(point.x for line in chart.lines for point in line.points))
-    ink = BAND_INK / max(3, len(chart.lines))
-    for order, line in reversed(list(enumerate(chart.lines))):  # the best lies on top
-        x, style = [point.x for point in line.points], _style(line)
-        lows, means, highs = zip(*(point.band for point in line.points), strict=True)
-        if chart.x_scale == "category":
-            shift = 0.6 * ((order + 0.5) / len(chart.lines) - 0.5)
-            x, style["linestyle"] = [categories.index(each) + shift for each in x], "none"
-        if chart.x_scale == "category" or len(x) == 1:
-            axes.vlines(x, lows, highs, color=style["color"], linewidth=0.8)
-        else:
-            axes.fill_between(x, lows, highs, color=style["color"], alpha=ink, linewidth=0)
-            step = -(-len(x) // MAX_MARKERS)
-            style["markevery"] = order % step, step
-        axes.plot(x, means, **style)
+    categories = list(dict.fromkeys([*chart.ticks, *chart.places]))
+    for order in reversed(range(len(chart.lines))):  # the best lies on top
+        draw_line(axes, chart, order, categories)
+    if chart.level is not None:
+        axes.axhline(chart.level, color="0.4", linewidth=0.6, zorder=1)
     text: dict[str, Any] = {"fontproperties": lettering.font, "parse_math": False}
     if chart.x_scale == "category":
         room = 0.7 * ROOM / max(1, len(categories))
@@ -148,7 +126,8 @@ def _plot(axes: Axes, chart: Chart, lettering: Lettering) -> None:
         axes.set_xlim(-0.5, len(labels) - 0.5)
     is_share = chart.metric.unit == "fraction"
     axes.set_xlabel(lettering.lines(chart.x_label, 0.7 * ROOM), **text)
-    axes.set_ylabel(sentence(chart.metric.label) + (" (%)" if is_share else ""))
+    y_label = sentence(chart.metric.label) + (" (%)" if is_share else "")
+    axes.set_ylabel(lettering.lines(y_label, 0.8 * 72 * HEIGHT), **text)
     if chart.lines:
         set_x_axis(axes, chart)
         set_y_axis(axes, chart)
@@ -156,19 +135,6 @@ def _plot(axes: Axes, chart: Chart, lettering: Lettering) -> None:
         reason = lettering.lines(chart.caption, 0.7 * ROOM)
         axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", **text)
         axes.set(xticks=[], yticks=[])
-
-
-def _style(line: Line) -> dict[str, Any]:
-    colour, marker, dashes = STYLES[line.style]
-    return {
-        "color": colour,
-        "linestyle": (0, dashes) if dashes else "solid",
-        "linewidth": 1.1,
-        "marker": marker,
-        "markersize": 5.5 if marker == "*" else 3.6,
-        "markerfacecolor": "white" if marker in "sDv" else colour,
-        "markeredgewidth": 0.7 if marker in "sDv" else 0.3,
-    }
 
 
 def _legend(owner: Figure | Axes, chart: Chart, lettering: Lettering) -> Legend | None:
@@ -179,7 +145,7 @@ def _legend(owner: Figure | Axes, chart: Chart, lettering: Lettering) -> Legend 
     columns = max(1, int(ROOM // (max(map(lettering.width, names)) + KEY_WIDTH)))
     below: dict[str, Any] = {"loc": "outside lower center", "ncols": columns, "borderpad": 0}
     legend = owner.legend(
-        [Line2D([], [], **_style(line)) for line in chart.lines],
+        [Line2D([], [], **style_of(line)) for line in chart.lines],
         names,
         prop=lettering.font,
         frameon=False,

@@ -11,11 +11,13 @@ from optbench.views.charts import LEAST_ERROR, Chart
 
 MARGIN = 0.05
 BAND_ROOM = 0.25  # of the lines' span; a band that is unusually wide is cut off beyond it
+MAX_TICKS = 7
+ARROW_ROOM = 0.1  # of the axis, above or below a bound
 PLAIN = ticker.StrMethodFormatter("{x:g}")
 
 
 def set_x_axis(axes: Axes, chart: Chart) -> None:
-    values = [point.x for line in chart.lines for point in line.points]
+    values = chart.places
     if chart.x_scale == "log":
         axes.set_xscale("log")
         _log_ticks(axes.xaxis, max(values) / min(values))
@@ -27,11 +29,18 @@ def set_x_axis(axes: Axes, chart: Chart) -> None:
         is_whole = chart.x_scale == "whole"
         locator = ticker.MaxNLocator(6, integer=is_whole, steps=[1, 2, 5, 10], min_n_ticks=1)
         axes.xaxis.set_major_locator(locator)
+        if max(values) >= 10_000:
+            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    if chart.x_scale == "log" and 0 < len(chart.ticks) <= MAX_TICKS:
+        axes.set_xticks(chart.ticks, [f"{tick:,g}" for tick in chart.ticks])
+        axes.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def set_y_axis(axes: Axes, chart: Chart) -> None:
-    bands = np.array([point.band for line in chart.lines for point in line.points])
-    bands = bands.clip(max=chart.ceiling)
+    found = [point.band for line in chart.lines for point in line.points]
+    found += [(dot.y,) * 3 for line in chart.lines for dot in line.dots]
+    found += [] if chart.level is None else [(chart.level,) * 3]
+    bands = np.array(found, dtype=float).clip(max=chart.ceiling)
     least, most, is_share = bands[:, 1].min(), bands[:, 1].max(), chart.metric.unit == "fraction"
     axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(axis="y", useOffset=False)
@@ -43,16 +52,16 @@ def set_y_axis(axes: Axes, chart: Chart) -> None:
         _log_ticks(axes.yaxis, most / least)
     if is_share:
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}")
-    _limit(axes, bands)
+    _limit(axes, bands, any(dot.bound for line in chart.lines for dot in line.dots))
 
 
-def _limit(axes: Axes, bands: Any) -> None:
+def _limit(axes: Axes, bands: Any, has_arrows: bool) -> None:
     scale: Any = axes.yaxis.get_transform()
     lows, means, highs = map(scale.transform, bands.T)
     usual_band = np.median(np.minimum(means - lows, highs - means))
     room = max(BAND_ROOM * np.ptp(means), usual_band)
     bottom, top = max(lows.min(), means.min() - room), min(highs.max(), means.max() + room)
-    if (margin := MARGIN * (top - bottom)) > 1e-9 * abs(top):
+    if (margin := (MARGIN + ARROW_ROOM * has_arrows) * (top - bottom)) > 1e-9 * abs(top):
         axes.set_ylim(*scale.inverted().transform(np.array([bottom - margin, top + margin])))
 
 
