@@ -1,6 +1,7 @@
 """Calls a plug-in's constructor, which may take names, the model or an inner optimizer."""
 
 import inspect
+import math
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -134,11 +135,11 @@ class Constructor:
         yield swapped("inner class", "inner")
 
 
-def tiny_model(has_vector: bool) -> Any:
+def tiny_model(has_vector: bool, shape: tuple[int, ...] = (4, 4)) -> Any:
     import torch
 
     model = torch.nn.Module()  # not a layer, which would draw random numbers
-    model.weight = torch.nn.Parameter(torch.eye(4) + 1)
+    model.weight = torch.nn.Parameter(torch.eye(shape[0], math.prod(shape[1:])).view(shape) + 1)
     if has_vector:
         model.bias = torch.nn.Parameter(torch.ones(4))
     return model

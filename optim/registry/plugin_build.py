@@ -63,10 +63,6 @@ def build_plugin(
                 with suppress(Exception):  # it takes only a list, so its group is divided later
                     groups = [dict(each) for each in given] if is_grouped else [{"params": given}]
                     return constructor(divided(groups, own_factors), values, shown, matrices)
-            if constructor.takes("hidden"):
-                with suppress(AssertionError, ValueError):  # Moonlight's Muon takes no filters
-                    return constructor(given, values, shown, matrices)
-                return constructor(given, values, shown, [m for m in matrices if m.ndim == 2])
             return constructor(given, values, shown, matrices)
 
         hooks = count_hooks(shown)
@@ -89,6 +85,8 @@ def build_plugin(
 
     max_grad_norm = recipe.added_clipping(resolved, "plugin")
     if not habits.matrices_only:
+        if any(param.ndim > 2 for param in hidden) and _refuses_filters(recipe, values):
+            return MasterWeights([Part(params, make, flatten=True)], max_grad_norm, True)
         return with_masters(params, make, max_grad_norm, new_gradients=True)
     share = values["lr"] / recipe.defaults["lr"] if recipe.defaults.get("lr") else 1
     adamw = partial(AdamW, lr=AUXILIARY_RATE * share, betas=AUXILIARY_BETAS, weight_decay=0)
@@ -111,7 +109,7 @@ def habits_alone(recipe: Plugin, values: Mapping[str, Any]) -> Habits:
         habits = replace(habits, matrices_only=refuses_vectors(recipe, values))
     if "process_group" not in recipe.declared:
         try:
-            _tiny_step(recipe, values, has_vector=False)
+            _tiny_step(recipe, values, tiny_model(has_vector=False))
         except Exception as error:
             habits = replace(habits, process_group=asks_for_group(error))
     return habits
@@ -119,16 +117,20 @@ def habits_alone(recipe: Plugin, values: Mapping[str, Any]) -> Habits:
 
 def refuses_vectors(recipe: Plugin, values: Mapping[str, Any]) -> bool:
     """Tell whether the class can step on a matrix, but not on a matrix and a vector."""
-
-    def fails(has_vector: bool) -> bool:
-        return tried(partial(_tiny_step, recipe, values, has_vector)) is not None
-
-    return recipe.constructor.takes("params", "named") and fails(True) and not fails(False)
+    steps = partial(_can_step, recipe, values)
+    return recipe.constructor.takes("params", "named") and not steps(True) and steps(False)
 
 
-def _tiny_step(recipe: Plugin, values: Mapping[str, Any], has_vector: bool) -> None:
-    model = tiny_model(has_vector)
+def _refuses_filters(recipe: Plugin, values: Mapping[str, Any]) -> bool:
+    """Tell whether a Muon needs a convolution's filters to be shown to it as matrices."""
+    return not _can_step(recipe, values, True, (4, 2, 3, 3)) and _can_step(recipe, values, True)
 
+
+def _can_step(recipe: Plugin, values: Mapping[str, Any], *model: Any) -> bool:
+    return tried(lambda: _tiny_step(recipe, values, tiny_model(*model))) is None
+
+
+def _tiny_step(recipe: Plugin, values: Mapping[str, Any], model: Any) -> None:
     def closure() -> Tensor:
         for param in model.parameters():
             param.grad = param.detach().clone()

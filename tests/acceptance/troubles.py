@@ -21,7 +21,7 @@ class Troubled(torch.optim.SGD):
     def step(self, closure=None):
         Troubled.steps_in_this_module += 1
         trouble = getattr(self, self.trouble)
-        if Troubled.steps_in_this_module > 3:  # past the rehearsal
+        if Troubled.steps_in_this_module > 6:  # past the rehearsal
             trouble()
         return super().step(closure)
 
@@ -47,7 +47,7 @@ class Troubled(torch.optim.SGD):
             print(pid, file=file)
 
     def fork_and_dawdle(self):
-        if Troubled.steps_in_this_module == 4:  # in each attempt
+        if Troubled.steps_in_this_module == 7:  # in each attempt
             self.fork()
         self.dawdle()
 

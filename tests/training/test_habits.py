@@ -172,7 +172,7 @@ class ReadsNames(Base):
         (Centres, "step()", None),
         (ZeroesFirst, "closure only", PLAIN),
         (FadesGradients, "step()", None),
-        (Declines, "step()", "It gets no closure"),
+        (Declines, "step()", "The optimizer gets no closure"),
         (AsksWorldSize, "step()", None),
         (UpdatesItsHessianLater, "step()", None),
         (ReadsNames, "step()", None),
@@ -282,6 +282,18 @@ def test_a_muon_gets_its_split_and_a_rate_to_search(start, fields, kind, values,
     run = start(**fields | plug_in(kind), hyperparameters=values | {"lr": 0.2})
     assert recipes()[run.spec.optimizer].ranges == {"lr": (0.005, 5.0)}
     assert_equals_loop(run, make)
+
+
+def test_a_muon_that_takes_no_filters_gets_them_as_matrices(start, fields):
+    class Flat(TwoLists):
+        def step(self):
+            assert all(param.ndim == 2 for param in self.param_groups[0]["params"])
+            super().step()
+
+    register_model("filters", lambda data: nn.Sequential(nn.Conv2d(1, 4, 3), *layers(data)))
+    fields["model"] = "filters"
+    flat, whole = (results(start(**fields | plug_in(kind)).epochs()) for kind in (Flat, TwoLists))
+    assert flat == whole
 
 
 def test_a_class_for_matrices_gets_them_and_adamw_the_rest(start, fields):

@@ -11,7 +11,7 @@ from workers.training import cpu, process
 from workers.training.cpu.dense import DensePasses
 from workers.training.models.layers import Perceptron
 from workers.training.precision import Arithmetic, twice_differentiable
-from workers.training.tasks import Classification, Task
+from workers.training.tasks import Classification, Regression, Task
 
 
 class Passes(Protocol):
@@ -88,26 +88,38 @@ class WithGraph(Autograd):
         del self.loss
 
 
-class DenseUnlessWatched(DensePasses):
+class DenseRegression(DensePasses):
+    """The written-out passes, with the mean squared error as their loss."""
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> float:
+        errors = self.outputs(inputs).sub_(targets)
+        self.d_logits = errors * (2 / len(errors))
+        return float(errors.double().square_().mean())
+
+
+class DenseUnlessWatched:
     """Leaves a step to autograd if a plug-in has since added a hook, or frozen a weight."""
 
-    def __init__(self, model: nn.Sequential, autograd: Autograd) -> None:
-        super().__init__(model)
-        self._autograd = autograd
+    def __init__(self, dense: DensePasses, autograd: Autograd) -> None:
+        self._dense, self._autograd, model = dense, autograd, autograd.model
         self._tables = [
             getattr(module, kind) for module in model.modules() for kind in MODULE_HOOKS
         ]
         self._tables += process.global_hooks()
 
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return (self._autograd if any(self._tables) else self._dense).outputs(inputs)
+
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor | float:
-        self._is_watched = any(self._tables) or any(
+        is_watched = any(self._tables) or any(
             param._backward_hooks or param._post_accumulate_grad_hooks or not param.requires_grad
             for param in self._autograd.parameters
         )
-        return (self._autograd.forward if self._is_watched else super().forward)(inputs, targets)
+        self._chosen: Passes = self._autograd if is_watched else self._dense
+        return self._chosen.forward(inputs, targets)
 
     def backward(self, scale: Tensor | None) -> None:
-        (self._autograd.backward if self._is_watched else super().backward)(scale)
+        self._chosen.backward(scale)
 
 
 class Penalty:
@@ -134,9 +146,10 @@ class Penalty:
 
 def passes_for(model: nn.Module, arithmetic: Arithmetic, task: Task) -> Passes:
     in_fp32_on_cpu = arithmetic.dtype == torch.float32 and cpu.has_kernels(arithmetic.device)
-    is_plain = type(task) is Classification and not task.spec.label_smoothing
+    is_plain = type(task) in (Classification, Regression) and not task.spec.label_smoothing
     if type(model) is Perceptron and is_plain and in_fp32_on_cpu and not count_hooks(model):
+        dense = (DenseRegression if type(task) is Regression else DensePasses)(model)
         if task.spec.implementation == "plugin":
-            return DenseUnlessWatched(model, Autograd(model, arithmetic, task))
-        return DensePasses(model)
+            return DenseUnlessWatched(dense, Autograd(model, arithmetic, task))
+        return dense
     return Autograd(model, arithmetic, task)

@@ -25,13 +25,14 @@ COMPARED_STEPS = 3
 # Methods that authors leave to the loop. Without them the optimizer is another one, or none.
 LOOP_CALLS = ("update_hessian", "second_step", "descent_step", "fused_backward")
 AWAITED_STEPS = 101  # for a class to call such a method itself
-PLAIN = "Its steps differed from a textbook loop's, so it runs in that loop, which is slower."
+PLAIN = "The optimizer's steps differed from a textbook loop's, so it runs in that slower loop."
 DOES_NOT_REPEAT = (
     "The same steps gave other results a second time, so this job does not repeat or resume "
     "exactly. Look for unseeded random numbers, state outside the objects, or kernels that vary."
 )
+SPLIT = "The optimizer takes only matrices, so it updates the hidden ones and AdamW the rest."
 MOVES_FIRST = (
-    "It moves the weights before it calls its closure, so each step takes a second pass. "
+    "The optimizer moves weights before it calls its closure, which then takes a second pass. "
     "If your own loop passes no closure, register it with closure=False."
 )
 
@@ -46,7 +47,7 @@ class Observer:
         """Return what the plug-in gets in this job. Raises if it would not run as it is written."""
         habits, moved_first = self._working_habits(), self._loop.moved_first
         if habits.matrices_only:
-            habits = habits.noting("It updates the hidden matrices, and AdamW the rest.")
+            habits = habits.noting(SPLIT)
         if not self._agrees(habits):
             plain = replace(habits, plain=True)
             repeats = self._agrees(plain)
@@ -64,8 +65,8 @@ class Observer:
 
     def _compared_steps(self, learner: Learner) -> list[Tensor]:
         """Take the steps, and return their results and whether they took further passes."""
-        results = [result.detach().clone() for result in self._train(learner, COMPARED_STEPS)]
-        return [*results, torch.as_tensor(self._loop.needs_passes)]
+        results = [*self._train(learner, COMPARED_STEPS), torch.as_tensor(self._loop.needs_passes)]
+        return [result.detach().to("cpu", copy=True) for result in results]
 
     def _learner(self, habits: Habits) -> Learner:
         learner = self._build(habits)
@@ -100,7 +101,7 @@ class Observer:
                 loop = learner and learner.loop
                 is_open = "closure" not in self._recipe.declared
                 if loop and is_open and loop.takes_closure and not loop.was_called:
-                    note = f"It gets no closure, as with one it raised: {first_line(repr(error))}."
+                    note = f"The optimizer gets no closure, as it raised {first_line(repr(error))}."
                     habits = replace(habits, closure=False).noting(note)
                 elif loop and habits.names and "param_names" in str(error):
                     habits = replace(habits, names=False)
@@ -147,6 +148,7 @@ class Observer:
             # Compiled code hides its operators, and some classes refuse to run uncompiled.
             with suppress(Exception), torch.compiler.set_stance("force_eager"):
                 self._train(learner, 1)
+            self._loop.watch = nullcontext  # a cycle would hold the weights
             if leftovers.are_meant_to_stay:
                 raise TrainingError(
                     f"{name} leaves something in .grad for its next step, and a loop that clears "
