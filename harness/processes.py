@@ -95,9 +95,12 @@ class Cluster(Caller):
 
     def spawn(self, *arguments, **settings):
         """`optbench ARGUMENTS`, in the home folder and a session of its own."""
+        return self.spawn_command([*self.command, *map(str, arguments)], **settings)
+
+    def spawn_command(self, command, **settings):
         with (self.home / "processes.log").open("a") as log:
             process = subprocess.Popen(
-                [*self.command, *map(str, arguments)],
+                command,
                 env=self.env | _variables(settings),
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,

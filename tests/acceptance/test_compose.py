@@ -1,34 +1,18 @@
 """The compose file's own commands and environment, run without a container engine."""
 
-import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
-
 import psutil
 import pytest
 
 from app.hosting.machine import usable_cores, workers_on
 from app.settings import Settings
+from harness.compose import ROOT, Stack, find_compose, read_services
 from harness.processes import Cluster, is_gone, wait_until
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
 def configure(needs):
-    compose = needs(
-        shutil.which(os.environ.get("DOCKER_COMPOSE", "docker-compose")), "docker-compose"
-    )
-    command = [compose, "--env-file", os.devnull, "--profile", "gpu", "config", "--format", "json"]
-
-    def services(**variables):
-        environment = os.environ | variables
-        output = subprocess.check_output(command, cwd=ROOT, env=environment)
-        return json.loads(output)["services"]
-
-    return services
+    needs(find_compose(), "docker-compose")
+    return read_services
 
 
 @pytest.fixture(scope="module")
@@ -67,49 +51,8 @@ def test_only_the_api_is_published_and_only_on_loopback(services):
 
 
 def test_its_commands_train_a_job_on_postgresql(services, postgres, tmp_path):
-    database = services["db"]["environment"]
-    user, password, name = (database[f"POSTGRES_{key}"] for key in ("USER", "PASSWORD", "DB"))
-    postgres.execute(f"CREATE USER compose_{user} PASSWORD '{password}'")
-    postgres.execute(f"CREATE DATABASE {name} OWNER compose_{user}")
-
     with Cluster(tmp_path) as cluster:
-        # The containers' addresses and paths, as they are here. Tests listen on loopback only.
-        local = {
-            f"//{user}:": f"//compose_{user}:",
-            "@db:5432": f"@127.0.0.1:{postgres.port}",
-            "0.0.0.0": "127.0.0.1",
-            "/tmp/optbench-healthy": str(tmp_path / "healthy"),
-            "$$": "$",
-        }
-
-        def localise(text):
-            text = text.replace("8000", str(cluster.port))
-            for theirs, ours in local.items():
-                text = text.replace(theirs, ours)
-            return text
-
-        def variables(name):
-            return {key: localise(value) for key, value in services[name]["environment"].items()}
-
-        def start(name):
-            program, *arguments = map(localise, services[name]["command"])
-            assert program == "optbench"
-            settings = {key.removeprefix("OPTBENCH_"): v for key, v in variables(name).items()}
-            return cluster.spawn(*arguments, **settings)
-
-        def is_healthy(name):
-            kind, *check = map(localise, services[name]["healthcheck"]["test"])
-            environment = cluster.env | variables(name)
-            run = subprocess.run(
-                check, shell=kind == "CMD-SHELL", env=environment, capture_output=True
-            )
-            return run.returncode == 0
-
-        assert not is_healthy("api") and not is_healthy("worker")
-        assert start("migrate").wait() == 0, cluster.log
-        start("api")
-        worker = start("worker")
-        wait_until(lambda: is_healthy("api") and is_healthy("worker"), pause=0.5)
+        worker = Stack(services, postgres, cluster).up()
         assert cluster.wait_for(f"/jobs/{cluster.submit()}")["status"] == "succeeded"
         assert cluster.http.get("/jobs", headers={"Host": "rebound.example"}).status_code == 403
         assert not (tmp_path / "optbench.db").exists()
