@@ -17,7 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from optim import capture, sharding
-from optim.engine import layout, options
+from optim.engine import checkpoints, layout, options
 from optim.engine.plan import Plan
 from optim.rules.base import TORCH_SWITCHES, Rule, kind_of
 
@@ -37,6 +37,8 @@ class FusedOptimizer(Optimizer):
         for field in fields(self.rule):
             value = given.get(field.name, field.default)
             is_set = isinstance(value, Tensor) or value != field.default
+            # A width that was asked for is noted, so that no checkpoint changes it.
+            is_set |= field.name == "state_bits" and field.name in kwargs
             if is_set or field.name not in self.optional_keywords:
                 defaults[field.name] = value
         Optimizer.__init__(self, params, defaults)  # skip torch's class of the same name
@@ -155,8 +157,16 @@ class FusedOptimizer(Optimizer):
                     member.state[name].share_memory_()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Load state as torch does, but copy it, and keep its precision for 16-bit weights."""
+        """Load state as torch does, but copy it, and keep its precision for 16-bit weights.
+
+        A checkpoint in another layout is converted, or refused before anything changes.
+        """
         saved: dict[str, Any] = {}
+
+        def convert(_: Optimizer, given: dict[str, Any]) -> dict[str, Any]:
+            is_subclass = "rule" not in vars(type(self))
+            saved.update(checkpoints.converted(self.rule, self, given, is_subclass))
+            return saved
 
         def restore(_: Optimizer) -> None:
             keys = chain.from_iterable(group["params"] for group in saved["param_groups"])
@@ -169,7 +179,7 @@ class FusedOptimizer(Optimizer):
         # Our pre-hook runs after the user's, and our post-hook before theirs, so that theirs see
         # the same state as with torch.
         with (
-            self.register_load_state_dict_pre_hook(lambda _, final: saved.update(final)),
+            self.register_load_state_dict_pre_hook(convert),
             self.register_load_state_dict_post_hook(restore, prepend=True),
         ):
             super().load_state_dict(state_dict)

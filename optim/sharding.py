@@ -34,6 +34,11 @@ def is_flat_shard(param: Tensor) -> bool:
     return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")
 
 
+def is_piece(param: Tensor) -> bool:
+    """Tell whether this process holds only a part of the parameter."""
+    return _is_distributed(param) or is_flat_shard(param)
+
+
 def sum_over_partitions() -> Callable[[Tensor], Tensor] | None:
     """Return a sum over processes, if ZeroRedundancyOptimizer is making this optimizer.
 

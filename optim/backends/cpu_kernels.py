@@ -16,8 +16,9 @@ from numba import types
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
-from optim.backends import llvm, table
+from optim.backends import llvm, llvm_sweep, table
 from optim.backends.table import ACTIVE, FIRST_CHUNK, GROUP, SIZE
+from optim.engine import packing
 from optim.engine.program import Code, Program
 
 CHUNK = 8192
@@ -103,7 +104,8 @@ def sweep(job: Any) -> None:
 
 @cache
 def _source() -> bytes:
-    return b"".join(Path(file).read_bytes() for file in (__file__, llvm.__file__, table.__file__))
+    files = __file__, llvm.__file__, llvm_sweep.__file__, packing.__file__, table.__file__
+    return b"".join(Path(file).read_bytes() for file in files)
 
 
 _kernels: dict[str, Any] = {}
@@ -122,7 +124,7 @@ def compiled(driver: Callable[[Any], None], program: Program, code: Code) -> Any
 
 
 def _compile(driver: Callable[[Any], None], name: str, program: Program, code: Code) -> Any:
-    write_code = llvm.write_sweep if driver is sweep else llvm.write_prepare
+    write_code = llvm_sweep.write_sweep if driver is sweep else llvm.write_prepare
 
     def typed(context: Any, a: Any, b: Any, c: Any, d: Any, e: Any) -> Any:
         def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -133,12 +135,17 @@ def _compile(driver: Callable[[Any], None], name: str, program: Program, code: C
 
     copy = FunctionType(driver.__code__, globals() | {"stage_code": intrinsic(typed)}, name)
     copy.__qualname__ = name
+    return c_function(copy)
+
+
+def c_function(driver: Callable[[Any], None]) -> Any:
+    """Compile a function of one job's pointer, through Numba's cache on disk."""
     signature = types.void(types.CPointer(types.int64))
     try:
         try:
-            return numba.cfunc(signature, cache=True)(copy)
+            return numba.cfunc(signature, cache=True)(driver)
         except (EOFError, pickle.UnpicklingError):  # a power cut leaves empty files
-            FunctionCache(copy).flush()
-            return numba.cfunc(signature, cache=True)(copy)
+            FunctionCache(driver).flush()
+            return numba.cfunc(signature, cache=True)(driver)
     except (OSError, RuntimeError):  # no writable cache folder, or a full disk
-        return numba.cfunc(signature)(copy)
+        return numba.cfunc(signature)(driver)

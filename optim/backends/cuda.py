@@ -18,6 +18,7 @@ from optim.engine.program import SIGNALS, Program, Stage
 
 PREPARE_WARPS = 1  # one warp runs in lockstep, so all threads read a counter before one writes it
 SWEEP_WARPS = 8
+SPARE_UPLOADS = 4  # for the steps that are captured before the next ordinary one
 PLAIN_NUMBERS = {float, int, bool}
 
 
@@ -67,7 +68,7 @@ class CudaBundle(TableBundle):
         self.sums = zeros("float64", len(self.owners), program.count("accumulate"))
         self.coefficients = zeros(program.dtype, len(members), program.count("coefficient"))
         self.device_owners = zeros("int32", len(self.owners))
-        self._upload(self.device_owners, torch.from_numpy(self.owners))
+        self._copy(self.device_owners, pinned(torch.from_numpy(self.owners), self.device))
 
         # Signals, options and rows share a buffer, so that a step makes at most one upload.
         # Each starts at a multiple of 16 bytes, or Triton would compile for both alignments.
@@ -81,6 +82,7 @@ class CudaBundle(TableBundle):
         self._plain_options: list[float] | None = None
         self._host_rows = self._tables[self._rows_at :].reshape(self.rows.shape)
         self._host_tables = torch.from_numpy(self._tables)
+        self._spare_uploads: list[tuple[Tensor, Any]] = []  # each with its NumPy view
         self._device_index = self.sums.get_device()
         self._allocate_tables()
 
@@ -147,9 +149,19 @@ class CudaBundle(TableBundle):
             if was_on_device or self._numbers[position] != number:
                 self._numbers[position], self._must_upload = number, True
 
-    def _upload(self, target: Tensor, source: Tensor) -> None:
-        # torch keeps each pinned copy until the device has read it, so `source` is free to change.
-        self._copy(target, source.pin_memory() if target.is_cuda else source.clone())
+    def _upload(self) -> None:
+        """Send the tables. Pinning during a capture needs torch 2.11, so spares are made before."""
+        spares = self._spare_uploads
+        if not capture.underway():
+            while len(spares) < SPARE_UPLOADS:
+                spare = pinned(self._host_tables, self.device)
+                spares.append((spare, spare.numpy()))
+        elif spares:
+            spare, view = spares.pop()
+            view[:] = self._tables
+            self._copy(self._device_tables, spare)
+            return
+        self._copy(self._device_tables, pinned(self._host_tables, self.device))
 
     def _copy(self, target: Tensor, source: Tensor) -> None:
         target.copy_(source, non_blocking=True)
@@ -167,7 +179,7 @@ class CudaBundle(TableBundle):
 
     def _send_tables(self) -> None:
         if self._must_upload:
-            self._upload(self._device_tables, self._host_tables)
+            self._upload()
         for position, value in self._on_device.items():
             if self._must_upload or position in self._uncopied:
                 self._copy(self.signals[position], value)
@@ -185,6 +197,11 @@ class CudaBundle(TableBundle):
                 self._launches[id(stage)].append(Launch(kernels.sweep, *sweep))
         for launch in self._launches[id(stage)]:
             launch()
+
+
+def pinned(source: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor for upload. torch keeps the copy until the device has read it."""
+    return source.pin_memory() if device.type == "cuda" else source.clone()
 
 
 def _even(count: int) -> int:

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from optim.backends import table
+from optim.engine import packing
 from optim.engine.program import SIGNALS
 
 CHUNK = 2048
@@ -14,6 +15,8 @@ BLOCK = tl.constexpr(CHUNK)
 SIZE, ROWS, GROUP = map(tl.constexpr, (table.SIZE, table.ROWS, table.GROUP))
 FIRST_CHUNK, CHUNKS, ACTIVE = map(tl.constexpr, (table.FIRST_CHUNK, table.CHUNKS, table.ACTIVE))
 ADDRESSES, FOUND_INF = map(tl.constexpr, (table.ADDRESSES, SIGNALS.index("found_inf")))
+SHARING, SCALES = map(tl.constexpr, (packing.GROUP, CHUNK // packing.GROUP))
+ALONG, ONWARD = map(tl.constexpr, (packing.ALONG, packing.ONWARD))
 
 
 @triton.jit
@@ -107,6 +110,47 @@ def to_bfloat16_bits(value):
 @triton.jit
 def from_bfloat16_bits(bits):
     return (bits.to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def noise(start, count):
+    first = (start * ALONG + count.to(tl.int64) * ONWARD).to(tl.uint32)
+    bits = first + tl.arange(0, BLOCK).to(tl.uint32) * ALONG
+    return (bits >> 16).to(tl.float32) * (1 / 65536)
+
+
+@triton.jit
+def dithered_bfloat16_bits(value, dither):
+    bits = value.to(tl.float32).to(tl.uint32, bitcast=True) + (dither * 65536).to(tl.uint32)
+    return tl.where(value != value, 0x7FC0, bits >> 16).to(tl.uint16)
+
+
+@triton.jit
+def largest(value, left):
+    """Return the largest element of each group that shares a scale."""
+    inside = tl.where(tl.arange(0, BLOCK) < left, value, float("-inf"))
+    return tl.max(tl.reshape(inside, (SCALES, SHARING)), 1)
+
+
+@triton.jit
+def spread(scales):
+    return tl.reshape(tl.broadcast_to(scales[:, None], (SCALES, SHARING)), (BLOCK,))
+
+
+@triton.jit
+def scale_pointers(cell, start):
+    return tl.load(cell).to(tl.pointer_type(tl.float32)) + start // SHARING + tl.arange(0, SCALES)
+
+
+@triton.jit
+def load_scales(cell, start, left):
+    return spread(tl.load(scale_pointers(cell, start), tl.arange(0, SCALES) * SHARING < left, 0))
+
+
+@triton.jit
+def store_scales(cell, start, left, value):
+    scales = largest(value, BLOCK).to(tl.float32)
+    tl.store(scale_pointers(cell, start), scales, tl.arange(0, SCALES) * SHARING < left)
 
 
 @triton.jit

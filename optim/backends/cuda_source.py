@@ -8,6 +8,7 @@ from typing import Any
 import triton
 
 from optim.backends import cuda_kernels, table
+from optim.engine.packing import is_scale
 from optim.engine.program import Code, Program, Stage
 
 EXPRESSIONS = {
@@ -31,6 +32,10 @@ EXPRESSIONS = {
     "total": "total(row, sums + {detail}, {sum_width})",
     "coefficient": "tl.load(coefficients + {detail})",
     "set_coefficient": "tl.store(coefficients + {detail}, {0})",
+    "noise": "noise(start, {0}).to(tl.{dtype})",
+    "dithered": "dithered_bfloat16_bits({0}, {1})",
+    "kept": "{0}",
+    "largest": "spread(largest({0}, left))",
     "accumulate": "tl.store(sums + {detail}, tl.sum(tl.where(tl.arange(0, BLOCK) < left, {0}, 0)))",
 }
 # In float32 Triton's plain forms are approximations.
@@ -47,6 +52,12 @@ def _expression(program: Program, dtype: str, op: str, args: list[str], detail: 
 
     cell = f"row + {table.column(program, detail)}" if detail in program.columns else None
     match op:
+        case "load" if is_scale(detail):
+            return f"load_scales({cell}, start, left).to(tl.{dtype})"
+        case "store" if is_scale(detail):
+            return f"store_scales({cell}, start, left, {args[0]})"
+        case "store" if program.buffers[detail] == "bfloat16" and detail in program.state_names:
+            return f"store({cell}, start, left, {args[0]}, WHOLE)"  # `dithered` gave the bits
         case "load":
             held = program.buffers[detail]
             stored = "uint16" if held == "bfloat16" else held

@@ -1,27 +1,21 @@
-"""Writes a stage as LLVM instructions, inside the Numba intrinsics of the CPU kernels.
-
-The sweep uses explicit vectors. That leaves nothing to the auto-vectoriser, which gives up on
-this many pointers, and fixes the order of every sum.
-"""
+"""Writes a stage as LLVM instructions, inside the Numba intrinsics of the CPU kernels."""
 
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from optim.backends import table
+from optim.engine.packing import ALONG, ONWARD
 from optim.engine.program import Code, Program, replay
 
-LANES = 16
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
-FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR register
 WORD, INT32, INT16 = ir.IntType(64), ir.IntType(32), ir.IntType(16)
 DOUBLE, FLOAT = ir.DoubleType(), ir.FloatType()
 STORED = {"float64": DOUBLE, "float32": FLOAT, "float16": ir.HalfType(), "bfloat16": INT16}
+STORED |= dict.fromkeys(("int8", "uint8"), ir.IntType(8))
 BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 FUNCTIONS = {"abs": "llvm.fabs"} | {
     op: f"llvm.{op}" for op in ("sqrt", "pow", "exp", "log", "floor")
@@ -44,7 +38,7 @@ class Writer:
     def broadcast(self, scalar: Any) -> Any:
         if self.lanes == 1:
             return scalar
-        first = self.builder.insert_element(self.type(ir.Undefined), scalar, INT32(0))
+        first = self.builder.insert_element(self.vector(scalar.type)(ir.Undefined), scalar, INT32(0))
         return self.builder.shuffle_vector(first, first, self.constant(INT32, 0))
 
     def compute(self, op: str, args: list[Any], detail: Any) -> Any:
@@ -70,13 +64,40 @@ class Writer:
                 return builder.select(*args)
             case "rounded":
                 return self.widen(self.narrow(args[0], detail), detail)
+            case "dithered":
+                carry = builder.fmul(args[1], self.compute("constant", [], 2.0**16))
+                return self._to_bfloat16(args[0], builder.fptosi(carry, self.vector(INT32)))
         raise ValueError(f"the CPU back end has no operation {op}")
+
+    def noise(self, index: Any, count: Any) -> Any:
+        """Write the random numbers of the elements from `index` on, for one rounding."""
+        builder = self.builder
+        place = builder.mul(builder.trunc(index, INT32), INT32(ALONG))
+        bits = builder.add(place, builder.mul(builder.fptosi(count, INT32), INT32(ONWARD)))
+        if self.lanes > 1:
+            along = self.vector(INT32)([lane * ALONG % 2**32 for lane in range(self.lanes)])
+            bits = builder.add(self.broadcast(bits), along)
+        top = builder.sitofp(builder.lshr(bits, self.constant(INT32, 16)), self.type)
+        return self.compute("mul", [top, self.compute("constant", [], 2.0**-16)], None)
+
+    def larger(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_ordered(">", a, b), a, b)
+
+    def largest(self, value: Any) -> Any:
+        """Put the largest of the lanes in all of them."""
+        for bit in range(self.lanes.bit_length() - 1):
+            partners = self.vector(INT32)([lane ^ 1 << bit for lane in range(self.lanes)])
+            value = self.larger(value, self.builder.shuffle_vector(value, value, partners))
+        return value
 
     def _resize(self, value: Any, source: str, target: str) -> Any:
         convert = self.builder.fpext if source[-2:] < target[-2:] else self.builder.fptrunc
         return value if source == target else convert(value, self.vector(STORED[target]))
 
     def widen(self, value: Any, dtype: str) -> Any:
+        if dtype.endswith("int8"):
+            convert = self.builder.sitofp if dtype == "int8" else self.builder.uitofp
+            return convert(value, self.type)
         if dtype == "bfloat16":
             bits = self.builder.zext(value, self.vector(INT32))
             bits = self.builder.shl(bits, self.constant(INT32, 16))
@@ -84,15 +105,23 @@ class Writer:
         return self._resize(value, dtype, self.dtype)
 
     def narrow(self, value: Any, dtype: str) -> Any:
+        if dtype.endswith("int8"):
+            whole = self.builder.fptosi(value, self.vector(INT32))
+            return self.builder.trunc(whole, self.vector(STORED[dtype]))
         if dtype != "bfloat16":
             return self._resize(value, self.dtype, dtype)
+        return value if value.type == self.vector(INT16) else self._to_bfloat16(value)
+
+    def _to_bfloat16(self, value: Any, carry: Any = None) -> Any:
+        """Cut off the low 16 bits after adding `carry`, or else round to the nearest."""
         builder, integer = self.builder, partial(self.constant, INT32)
         value = self._resize(value, self.dtype, "float32")
         bits = builder.bitcast(value, self.vector(INT32))
-        odd = builder.and_(builder.lshr(bits, integer(16)), integer(1))
-        nearest_even = builder.add(builder.add(bits, integer(0x7FFF)), odd)
+        if carry is None:
+            odd = builder.and_(builder.lshr(bits, integer(16)), integer(1))
+            carry = builder.add(integer(0x7FFF), odd)
         is_nan = builder.fcmp_unordered("uno", value, value)
-        bits = builder.select(is_nan, integer(0x7FC00000), nearest_even)
+        bits = builder.select(is_nan, integer(0x7FC00000), builder.add(bits, carry))
         return builder.trunc(builder.lshr(bits, integer(16)), self.vector(INT16))
 
     def _pointer(self, address: Any, index: Any, dtype: str) -> Any:
@@ -108,40 +137,15 @@ class Writer:
         self.builder.store(self.narrow(value, dtype), self._pointer(address, index, dtype), align=1)
 
 
-def _cell(builder: Any, row: Any, column: int) -> Any:
+def cell_of(builder: Any, row: Any, column: int) -> Any:
     return builder.load(builder.gep(builder.inttoptr(row, WORD.as_pointer()), [WORD(column)]))
-
-
-@contextmanager
-def _flushing_subnormals(builder: Any) -> Iterator[None]:
-    """Flush subnormal results to zero in the code that is written inside this block.
-
-    x86 is slow to produce a subnormal, and a tiny momentum times a rate is one. The mode belongs to
-    the thread, so the kernel sets it and puts it back.
-    """
-    if not IS_X86:
-        yield
-        return
-    usual, flushing = (cgutils.alloca_once(builder, INT32) for _ in range(2))
-
-    def call(instruction: str, slot: Any) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
-        name = f"llvm.x86.sse.{instruction}"
-        function = cgutils.get_or_insert_function(builder.module, signature, name)
-        builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
-
-    call("stmxcsr", usual)
-    builder.store(builder.or_(builder.load(usual), INT32(FLUSH_TO_ZERO)), flushing)
-    call("ldmxcsr", flushing)
-    yield
-    call("ldmxcsr", usual)
 
 
 def write_prepare(program: Program, code: Code, builder: Any, arguments: list[Any]) -> None:
     """Work out one tensor's coefficients, in double precision, and advance its counters."""
     row, options, signals, sums, coefficients = arguments
     double = Writer(builder, "float64", 1)
-    cell = partial(_cell, builder, row)
+    cell = partial(cell_of, builder, row)
 
     def total(slot: int) -> Any:
         running = cgutils.alloca_once_value(builder, DOUBLE(0))
@@ -170,57 +174,3 @@ def write_prepare(program: Program, code: Code, builder: Any, arguments: list[An
         return double.compute(op, args, detail)
 
     replay(code, perform)
-
-
-def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]) -> None:
-    """Visit one chunk, in whole vectors and then one element at a time."""
-    row, coefficients, sums, start, stop = arguments
-    single, double = Writer(builder, program.dtype, 1), Writer(builder, "float64", 1)
-    addresses = {name: _cell(builder, row, table.column(program, name)) for name in program.buffers}
-    slots = [detail for op, _, detail in code if op == "coefficient"]
-    scalars = {slot: single.load(coefficients, slot, program.dtype) for slot in slots}
-    sum_slots = [detail for op, _, detail in code if op == "accumulate"]
-    # Rounding the masters in a loop of its own, from the cache, shortens the chain of dependent
-    # instructions enough for the processor to overlap more elements.
-    rounds_later = any(op == "store" and detail == "master" for op, _, detail in code)
-
-    def loop(writer: Writer, begin: Any, end: Any) -> dict[int, Any]:
-        spread = {slot: writer.broadcast(scalar) for slot, scalar in scalars.items()}
-        uniform = {spread[slot]: scalar for slot, scalar in scalars.items()}
-        zero = writer.compute("constant", [], 0.0)
-        running = {slot: cgutils.alloca_once_value(builder, zero) for slot in sum_slots}
-
-        def perform(op: str, args: list[Any], detail: Any) -> Any:
-            match op:
-                case "coefficient":
-                    return spread[detail]
-                case "differs" if args[0] in uniform and args[1] == zero:
-                    # A flag for the whole tensor: LLVM then skips the side that is not taken.
-                    return single.compute(op, [uniform[args[0]], single.type(0)], None)
-                case "load":
-                    return writer.load(addresses[detail], index, program.buffers[detail])
-                case "store" if detail == "weight" and rounds_later:
-                    return None
-                case "store":
-                    return writer.store(args[0], addresses[detail], index, program.buffers[detail])
-                case "accumulate":
-                    added = writer.compute("add", [builder.load(running[detail]), args[0]], None)
-                    return builder.store(added, running[detail])
-            return writer.compute(op, args, detail)
-
-        with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
-            replay(code, perform)
-        if rounds_later:
-            with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
-                master = writer.load(addresses["master"], index, program.dtype)
-                writer.store(master, addresses["weight"], index, program.buffers["weight"])
-        return {slot: builder.load(pointer) for slot, pointer in running.items()}
-
-    boundary = builder.and_(stop, WORD(-LANES))
-    with _flushing_subnormals(builder):
-        vectors = loop(Writer(builder, program.dtype, LANES), start, boundary)
-        tails = loop(single, boundary, stop)
-    for slot in sum_slots:
-        lanes = [builder.extract_element(vectors[slot], INT32(lane)) for lane in range(LANES)]
-        whole = double.widen(reduce(builder.fadd, lanes, tails[slot]), program.dtype)
-        double.store(whole, sums, slot, "float64")

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from optim import sharding
 from optim.backends.bundle import Bundle, Member
+from optim.backends.groups import Groups, to_bfloat16
+from optim.engine.packing import is_scale
 from optim.engine.program import SIGNALS, Program, Stage, replay
 
 Operations: TypeAlias = dict[str, Callable[..., Any]]
@@ -27,6 +29,7 @@ ARITHMETIC: Operations = {
 FUNCTIONS = ("sqrt", "exp", "log", "floor", "where")
 ON_NUMBERS: Operations = ARITHMETIC | {name: getattr(np, name) for name in FUNCTIONS}
 ON_TENSORS: Operations = ARITHMETIC | {name: getattr(torch, name) for name in FUNCTIONS}
+ON_TENSORS |= {"kept": lambda x: x, "dithered": to_bfloat16}
 
 
 def dimension(shape: torch.Size, name: str) -> int:
@@ -42,6 +45,7 @@ class TensorBundle(Bundle):
         self.options: Sequence[Sequence[Any]] = []
         self.signals = [0.0] * len(SIGNALS)
         self.grads: Sequence[Tensor | None] = []
+        self.groups = {member: Groups(member.param, member.state) for member in members}
         self.totals: dict[tuple[Member, int], float] = {}
 
     def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
@@ -104,11 +108,21 @@ class TensorBundle(Bundle):
     def _sweep(
         self, stage: Stage, member: Member, grad: Tensor, coefficients: dict[int, float]
     ) -> None:
+        groups = self.groups[member]
+
         def perform(op: str, args: list[Any], detail: Any) -> Any:
             match op:
                 case "constant" | "coefficient":
                     number = detail if op == "constant" else coefficients[detail]
                     return torch.tensor(number, dtype=self.dtype, device=self.device)
+                case "noise":
+                    return groups.noise(args[0])
+                case "largest":
+                    return groups.spread(groups.largest(args[0]))
+                case "load" if is_scale(detail):
+                    return groups.spread(member.tensor(detail).to(self.dtype))
+                case "store" if is_scale(detail):
+                    return member.tensor(detail).copy_(groups.largest(args[0]))
                 case "load":
                     return (grad if detail == "grad" else member.tensor(detail)).to(self.dtype)
                 case "store":

@@ -17,8 +17,8 @@ PRECISIONS = {
     "bf16-master": "bfloat16",
     "fp16-master": "float16",
 }
-USUAL_PEERS = [*TORCH_PEERS, "timm", "pytorch-optimizer", "schedulefree"]
-IMPLEMENTATIONS = ["fused", "plugin", *USUAL_PEERS, "torch-compile", "heavyball"]
+USUAL_PEERS = [*TORCH_PEERS, "timm", "pytorch-optimizer", "schedulefree", "bitsandbytes"]
+IMPLEMENTATIONS = ["fused", "plugin", *USUAL_PEERS, "torch-compile", "heavyball", "torchao"]
 # These arguments choose the cells to time. A baseline records them, and supplies their defaults.
 SELECTION = (
     *("optimizers", "precisions", "implementations", "parameters"),
@@ -52,7 +52,8 @@ def _parser() -> argparse.ArgumentParser:
 
     option("optimizers", ["sgd", "adam", "nadam", "lamb"], "names, or all", type=_names)
     option("precisions", ["fp32"], f"of {', '.join(PRECISIONS)}", type=_names)
-    option("implementations", USUAL_PEERS, "peers; also torch-compile, heavyball", type=_names)
+    compiling = "peers; also torch-compile, heavyball, torchao"
+    option("implementations", USUAL_PEERS, compiling, type=_names)
     sets = f"of {', '.join(shapes.SETS)}, or shapes like '512x256*4,512'; spaces separate sets"
     option("parameters", ["mlp", "small", "resnet18"], sets, nargs="+", metavar="SET")
     option("hyperparameters", {}, "a JSON object, for every optimizer", type=json.loads)

@@ -32,6 +32,8 @@ ADAM = "lr betas eps weight_decay"
 SOAP = "shampoo_beta precondition_frequency max_precondition_dim precondition_1d correct_bias"
 MODULES = {"timm": "timm.optim", "pytorch-optimizer": "pytorch_optimizer"}
 MODULES |= {name: name for name in ("schedulefree", "heavyball")}
+MODULES |= {"bitsandbytes": "bitsandbytes.optim", "torchao": "torchao.optim"}
+IN_8_BITS = ("bitsandbytes", "torchao")  # peers only where our state has 8 bits too
 PEERS = {
     "timm": {
         "LAMB": Peer("Lamb", f"{ADAM} bias_correction always_adapt", {"max_grad_norm": None}),
@@ -51,6 +53,12 @@ PEERS = {
         "ScheduleFreeAdamW": Peer("ScheduleFreeAdamW", f"{ADAM} warmup_steps"),
         "SOAP": Peer("SOAP", f"{ADAM} {SOAP}"),
     },
+    "bitsandbytes": {
+        "Adam": Peer("Adam8bit", ADAM),
+        "AdamW": Peer("AdamW8bit", ADAM),
+        "Lion": Peer("Lion8bit", "lr betas weight_decay"),
+    },
+    "torchao": {"Adam": Peer("Adam8bit", ADAM), "AdamW": Peer("AdamW8bit", ADAM)},
     "heavyball": {
         "Adam": Peer("AdamW", ADAM),
         "AdamW": Peer("AdamW", ADAM),
@@ -67,9 +75,10 @@ def contenders(
     subject = recipe.implementations[0]
     resolved = recipe.resolve(hyperparameters, subject)
     found: dict[str, Factory] = {subject: factory(recipe, resolved, subject)}
+    in_full = {name: value for name, value in hyperparameters.items() if name != "state_bits"}
     for form in recipe.implementations[1:]:
         try:
-            found[form] = factory(recipe, recipe.resolve(hyperparameters, form), form)
+            found[form] = factory(recipe, recipe.resolve(in_full, form), form)
         except HyperparameterError:  # an option that torch lacks
             break
     if isinstance(recipe, BuiltIn) and not recipe.plugin:
@@ -99,14 +108,16 @@ def _other_libraries(
     for library, peers in PEERS.items():
         peer = peers.get(recipe.rule.__name__)
         needed = library in wanted or (library == "timm" and "torch-compile" in wanted)
+        needed &= library not in IN_8_BITS or resolved["state_bits"] == 8
         if not (peer and needed and importlib.util.find_spec(MODULES[library].partition(".")[0])):
             continue
         shared = peer.shared.split()
-        if any(resolved[key] != recipe.defaults[key] for key in resolved.keys() - shared):
+        own = resolved.keys() - {*shared, "state_bits"}
+        if any(resolved[key] != recipe.defaults[key] for key in own):
             continue  # it would be doing other work than ours
         keywords = as_keywords({key: resolved[key] for key in shared}) | dict(peer.fixed)
         make = partial(getattr(importlib.import_module(MODULES[library]), peer.name), **keywords)
-        if library == "heavyball":
+        if library in ("heavyball", *IN_8_BITS):
             yield library, make
         elif _takes_foreach(make):
             yield f"{library}-loop", partial(make, foreach=False)

@@ -32,8 +32,9 @@ def run_cells(
 ) -> Run:
     """Time the whole grid, or `only` the cells with these titles."""
     device = _device(arguments.device)
-    if "heavyball" in arguments.implementations and not importlib.util.find_spec("heavyball"):
-        raise ValueError("heavyball is not installed")
+    for library in ("heavyball", "torchao"):  # these are timed only on request
+        if library in arguments.implementations and not importlib.util.find_spec(library):
+            raise ValueError(f"{library} is not installed")
     recipes = _recipes(arguments.optimizers)
     makers = {
         recipe.name: contenders(recipe, arguments.hyperparameters, arguments.implementations)

@@ -8,7 +8,6 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from optim.engine import options
-from optim.engine.program import Program
 from optim.engine.tracing import trace_at
 from optim.rules.base import Rule, kind_of
 from optim.rules.checks import HyperparameterError
@@ -31,8 +30,14 @@ def admitted(rule: type[Rule]) -> type[Rule]:
     _check_fields(rule)
     _check_settings(rule)
     _check_update(rule)
-    _check_state(rule, [trace_at(rule, case) for case in _cases(rule) if _is_allowed(rule, case)])
+    _check_state(rule, state_names(rule))
     return rule
+
+
+def state_names(rule: type[Rule]) -> set[str]:
+    """Name the state that a rule keeps at its defaults, or with any one setting changed."""
+    programs = [trace_at(rule, case) for case in _cases(rule) if _is_allowed(rule, case)]
+    return {name for program in programs for name in program.state_names}
 
 
 def _make_dataclass(rule: type[Rule]) -> None:
@@ -126,11 +131,10 @@ def _is_allowed(rule: type[Rule], settings: dict[str, Any]) -> bool:
     return True
 
 
-def _check_state(rule: type[Rule], programs: list[Program]) -> None:
+def _check_state(rule: type[Rule], used: set[str]) -> None:
     """Refuse declared state that `update` never uses, since a misspelt name would start at zero."""
     if any(kind_of(field) == "text" for field in rule.keywords()):
         return  # another value of the text field may use it
-    used = {name for program in programs for name in program.state_names}
     for setting in "weight_copies", "counters":
         if unused := [name for name in vars(rule).get(setting, ()) if name not in used]:
             raise RuleError(

@@ -1,4 +1,4 @@
-"""Works out the tensor that a symbol stands for, so that a rule's author can look at it."""
+"""Works out the tensor that a symbol stands for, to show it or to convert state."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from optim import matrices
 from optim.backends.bundle import Member
+from optim.backends.groups import Groups
 from optim.backends.tensor import ON_TENSORS, dimension
-from optim.engine.program import Program
+from optim.engine.packing import is_scale
 from optim.matrices.operand import Operand
 from optim.rules.values import Value
 
@@ -20,13 +21,14 @@ class Evaluator:
 
     def __init__(
         self,
-        program: Program,
+        dtype: str,
         member: Member,
-        group: Mapping[str, Any],
-        numbers: Mapping[str, Sequence[Any]],
+        group: Mapping[str, Any] | None = None,
+        numbers: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        self.program, self.member, self.group = program, member, group
-        self.numbers = numbers  # the options and the signals
+        self.dtype, self.member, self.group = dtype, member, group or {}
+        self.numbers = numbers or {}  # the options and the signals
+        self.groups = Groups(member.param, member.state)
         self.known: dict[Value, Tensor] = {}
         self.copied_state: dict[str, Any] = {}  # for matrix work, which may change it
 
@@ -37,7 +39,7 @@ class Evaluator:
 
     def _evaluate(self, value: Value, args: list[Tensor]) -> Tensor:
         param, detail = self.member.param.detach(), value.detail
-        dtype = getattr(torch, self.program.dtype) if value.per_element else torch.float64
+        dtype = getattr(torch, self.dtype) if value.per_element else torch.float64
 
         def held(source: Any) -> Tensor:
             made = torch.as_tensor(source, dtype=dtype, device=param.device).detach()
@@ -50,6 +52,10 @@ class Evaluator:
                 return held(self.numbers[value.op][detail])
             case "shape":
                 return held(dimension(param.shape, detail))
+            case "load" if is_scale(detail):
+                return held(self.groups.spread(self.member.tensor(detail).to(param.device)))
+            case "largest":
+                return self.groups.spread(self.groups.largest(args[0]))
             case "load" | "counter":
                 outside = {"weight": param, "grad": self.member.param.grad}
                 return held(outside[detail] if detail in outside else self.member.tensor(detail))
@@ -59,7 +65,7 @@ class Evaluator:
                 return held(args[0].to(getattr(torch, detail)))
             case "matrix":
                 self.copied_state = self.copied_state or copy.deepcopy(self.member.state)
-                buffer = args[0].to(getattr(torch, detail.dtype or self.program.dtype), copy=True)
+                buffer = args[0].to(getattr(torch, detail.dtype or self.dtype), copy=True)
                 matrices.FUNCTIONS[detail.name]([Operand(buffer, self.copied_state, self.group)])
                 return held(buffer)
         result: Tensor = ON_TENSORS[value.op](*args)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from optim import backends, sharding
 from optim.backends.bundle import Bundle, Member
-from optim.engine.options import Variant
+from optim.engine import widths
+from optim.engine.options import Variant, with_option
 from optim.engine.program import Program
 from optim.engine.tracing import trace
 from optim.rules.base import Rule
@@ -40,7 +41,10 @@ def arrange(
     sorted_members = defaultdict(list)
     for index, grad_dtype in sorted(grad_dtypes.items()):
         group, param = listed[index]
-        program = program_for(variants[group], DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
+        variant = variants[group]
+        if groups[group].get("state_bits") == 8 and sharding.is_piece(param):
+            variant = with_option(rule, variant, "state_bits", 16)  # scales cannot be resharded
+        program = program_for(variant, DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
         passes = sum(not stage.only_logs for stage in program.stages)
         if passes > 1 or groups[group].get("max_grad_norm") is not None:
             _check_whole(rule, param)
@@ -145,6 +149,24 @@ def _prepare_state(
     if "master" not in program.buffers:
         state.pop("master", None)
 
+    def prepare(name: str, dtype_name: str) -> None:
+        old, dtype = state.get(name), getattr(torch, dtype_name)
+        like = widths.shaped_for(name, weight)
+        if old is None and name in ("master", *rule.weight_copies):
+            old = weight.to(dtype, copy=True)
+        if old is None:
+            start = rule.start(name, group, state)
+            state[name] = torch.empty_like(like, dtype=dtype)
+            state[name].copy_(torch.tensor(start, dtype=torch.float64, device="cpu"))
+        elif old.shape != like.shape:
+            raise widths.wrong_shape(name, old, like)
+        elif backend.uses_addresses and _is_freed(old):
+            raise RuntimeError(f"the memory of the state {name} has been freed")
+        elif old.dtype != dtype or not fits(old, like):
+            state[name] = torch.empty_like(like, dtype=dtype).copy_(old.detach())
+        else:
+            state[name] = old
+
     home = weight.device if backend.uses_addresses else torch.device("cpu")
     dtype = getattr(torch, program.counter_dtype)
     for name in program.counters:
@@ -152,23 +174,12 @@ def _prepare_state(
         count = torch.as_tensor(count, dtype=dtype, device=home)
         state[name] = count.reshape(()) if count.ndim else count
 
-    dtype = getattr(torch, program.dtype)
-    for name in (name for name in program.state_names if name in program.buffers):
-        old = state.get(name)
-        if old is None and name in ("master", *rule.weight_copies):
-            old = weight.to(dtype, copy=True)
-        if old is None:
-            start = rule.start(name, group, state)
-            state[name] = torch.empty_like(weight, dtype=dtype)
-            state[name].copy_(torch.tensor(start, dtype=torch.float64, device="cpu"))
-        elif old.shape != weight.shape:
-            raise RuntimeError(
-                f"the state {name} has shape {tuple(old.shape)} "
-                f"but its parameter has {tuple(weight.shape)}"
-            )
-        elif backend.uses_addresses and _is_freed(old):
-            raise RuntimeError(f"the memory of the state {name} has been freed")
-        elif old.dtype != dtype or not fits(old, weight):
-            state[name] = torch.empty_like(weight, dtype=dtype).copy_(old.detach())
+    widths.unpack_misfits(member, program, weight)
+    for name in [name for name in program.packed if name not in widths.packed_in(state)]:
+        if state.get(name) is None and not rule.start(name, group, state):
+            state.pop(name, None)
         else:
-            state[name] = old
+            prepare(name, program.dtype)
+        widths.pack(member, program, name, weight)
+    for name in (name for name in program.state_names if name in program.buffers):
+        prepare(name, program.buffers[name])

@@ -24,7 +24,7 @@ def _options(rule: type[Rule]) -> tuple[tuple[str, str, Any], ...]:
     def role(name: str, kind: str) -> str:
         if name in ("lr", "maximize"):  # `maximize` is only a sign, so it needs no kernel
             return "number"
-        if kind in ("flag", "text"):
+        if kind in ("flag", "text") or name == "state_bits":
             return "fixed"
         return "switch" if name in rule.switches else kind
 
@@ -51,6 +51,22 @@ def split(rule: type[Rule], group: Mapping[str, Any]) -> tuple[Variant, list[Any
             variant.append(NUMBER)
             numbers.append(value)
     return tuple(variant), numbers
+
+
+def with_option(rule: type[Rule], variant: Variant, name: str, value: Hashable) -> Variant:
+    return tuple((dict(zip(defaults_of(rule), variant, strict=True)) | {name: value}).values())
+
+
+def usual_numbers(rule: type[Rule], variant: Variant) -> list[float]:
+    """Return the defaults of a variant's run-time numbers, with 0.5 for what is off by default."""
+    numbers: list[float] = []
+    for (_, role, default), entry in zip(_options(rule), variant, strict=True):
+        if isinstance(entry, tuple):
+            numbers += [*(default or ()), *[0.5] * len(entry)][: len(entry)]
+        elif entry is NUMBER:
+            is_off = default is None or (role == "switch" and not default)
+            numbers.append(0.5 if is_off else float(default))
+    return numbers
 
 
 def symbolic(rule: type[Rule], variant: Variant) -> tuple[Any, int]:

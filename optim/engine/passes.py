@@ -22,13 +22,20 @@ def load(name: str) -> Value:
     return Value("load", (), name, per_element=True)
 
 
-def split(
-    weights: Named, moments: Named, counters: Named, logs: Named, dtype: str
-) -> tuple[Stage, ...]:
-    """Return the passes. Those for `logs` are apart from the rest, just before the last."""
+def flushed(value: Value, dtype: str) -> Value:
+    return where(abs(value) < SMALLEST_NORMAL[dtype], 0, value)
 
-    def flushed(values: Named) -> Named:
-        return {name: where(abs(v) < SMALLEST_NORMAL[dtype], 0, v) for name, v in values.items()}
+
+def split(
+    final: Named, moments: Named, counters: Named, logs: Named, dtype: str
+) -> tuple[Stage, ...]:
+    """Return the passes. Those for `logs` are apart from the rest, just before the last.
+
+    Any pass may store `moments`, and only the last stores `final`: the weight and narrow state.
+    """
+
+    def stored(values: Named) -> Named:
+        return {name: flushed(value, dtype) for name, value in values.items()}
 
     known: dict[Value, Value] = {}  # what earlier passes have left in memory, and where
     slots, buffers = count(), (f"matrix {number}" for number in count())
@@ -37,20 +44,20 @@ def split(
         sums = {next(slots): value for value in barriers if value.op == "sum"}
         matrices = {next(buffers): value for value in barriers if value.op == "matrix"}
         operands = {name: value.args[0] for name, value in matrices.items()}
-        stage = write_stage(flushed(early) | operands, sums, {}, known)
+        stage = write_stage(stored(early) | operands, sums, {}, known)
         known.update({value: Value("total", (), slot) for slot, value in sums.items()})
         known.update({value: load(name) for name, value in (early | matrices).items()})
         return replace(stage, matrix_work=tuple((name, v.detail) for name, v in matrices.items()))
 
     stages: list[Stage] = []
-    results = [*weights.values(), *moments.values(), *counters.values()]
+    results = [*final.values(), *moments.values(), *counters.values()]
     while barriers := _next_barriers(results, known):
         computed = _needed(barriers, known)
         early = {name: value for name, value in moments.items() if value in computed}
         early = _safe_to_store(early, [*results, *logs.values()], {*known, *barriers})
         stages.append(cross(barriers, early))
         moments = {name: value for name, value in moments.items() if name not in early}
-    last = write_stage(flushed(moments) | weights, {}, counters, known)
+    last = write_stage(stored(moments) | final, {}, counters, known)
 
     logging = []
     while barriers := _next_barriers(logs.values(), known):

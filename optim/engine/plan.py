@@ -178,7 +178,7 @@ class Plan:
     def _show(self, bundle: Bundle, members: list[Member], groups: list[dict[str, Any]]) -> None:
         for member in members:
             numbers = {"option": self.numbers[member.group], "signal": self.signals}
-            evaluate = Evaluator(bundle.program, member, groups[member.group], numbers)
+            evaluate = Evaluator(bundle.program.dtype, member, groups[member.group], numbers)
             tracing.show(self.rule, self.variants[member.group], bundle.program, evaluate)
 
     def _gradient_squares(self) -> Tensor:

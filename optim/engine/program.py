@@ -1,7 +1,7 @@
 """Defines a program: straight-line code that any back end can replay."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from optim.rules.symbols import MatrixWork
@@ -32,7 +32,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    dtype: str  # of the arithmetic on elements, and of their state
+    dtype: str  # of the arithmetic on elements, and of their wide state
     buffers: Mapping[str, str]  # name to dtype: "weight", "grad", then the rest
     counters: tuple[str, ...]
     counter_dtype: str
@@ -40,6 +40,7 @@ class Program:
     stages: tuple[Stage, ...]
     measure: Stage  # sums the squared gradient, for max_grad_norm
     logged: tuple[str, ...] = ()  # the names that the rule logs
+    packed: Mapping[str, str] = field(default_factory=dict)  # the kind of each state in 8 bits
 
     @property
     def columns(self) -> tuple[str, ...]:

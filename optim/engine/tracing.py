@@ -4,21 +4,21 @@ What all optimizers share is written here once: gradient scaling and clipping, a
 """
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 from typing import Any
 
 from optim import logbook
-from optim.engine import passes
-from optim.engine.options import Variant, split, symbolic
+from optim.engine import packing, passes
+from optim.engine.options import Variant, split, symbolic, usual_numbers
 from optim.engine.passes import Named, load
 from optim.engine.program import SIGNALS, Program, log_columns
 from optim.rules import mistakes, symbols
 from optim.rules.base import Rule, State, final_values
 from optim.rules.mistakes import RuleError
 from optim.rules.symbols import at_least, at_most, differs, rounded
-from optim.rules.values import Value, as_number, evaluator, where
+from optim.rules.values import Value, apply, as_number, evaluator, where
 
 HALF_TYPES = ("bfloat16", "float16")
 
@@ -48,20 +48,30 @@ def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str
     measure = passes.write_stage({}, {0: squares}, {}, {})
 
     with _silenced() if shows_values.get() else nullcontext():
-        new_weight, state, logged = _settled_update(options, w, g)
+        narrow = _narrowable(rule, variant) if options.state_bits != 32 else {}
+        packed = narrow if options.state_bits == 8 else {}
+        new_weight, state, logged = _settled_update(options, w, g, packed)
     moments = {name: value for name, value in state.items() if value.per_element}
     counters = {name: value for name, value in state.items() if name not in moments}
     are_declared = counters.keys() <= rule.declared_counters().keys()
     counter_dtype = rule.counter_dtype if are_declared else "float64"
-    weights: Named = {name: new_weight for name in ("master", "weight") if name in buffers}
+    final: Named = {name: new_weight for name in ("master", "weight") if name in buffers}
     added = zip(log_columns(logged), [*logged.values(), as_number(1, False)], strict=False)
     logs = {name: Value("counter", (), name) + value for name, value in added}
-    stages = passes.split(weights, moments, counters, logs, dtype)
+    if narrow:
+        noise, counters[packing.ROUNDINGS] = packing.noise()
+    for name, kind in narrow.items():
+        if packed:
+            final |= packing.packed(name, kind, moments.pop(name), noise)
+            buffers |= packing.buffers(name, kind)
+        else:
+            final[name] = apply("dithered", passes.flushed(moments.pop(name), "float32"), noise)
+            buffers[name] = "bfloat16"
+    stages = passes.split(final, moments, counters, logs, dtype)
     buffers |= dict.fromkeys(moments, dtype)
     buffers |= {name: work.dtype or dtype for stage in stages for name, work in stage.matrix_work}
-    program = Program(
-        dtype, buffers, tuple(counters), counter_dtype, option_count, stages, measure, tuple(logged)
-    )
+    rest = counter_dtype, option_count, stages, measure, tuple(logged), packed
+    program = Program(dtype, buffers, tuple(counters), *rest)
     return _programs.setdefault(repr(program), program)
 
 
@@ -76,8 +86,9 @@ def show(
     """Call `update` for its prints and breakpoints, on symbols that `evaluate` gives values to."""
     options, _ = symbolic(rule, variant)
     w, g, _ = _inputs(options, program.buffers["weight"])
+    unpacked = {name: packing.unpacked(name, kind) for name, kind in program.packed.items()}
     with _setting(evaluator, evaluate), _setting(logbook.traced, []):
-        options.update(w, g, State(program.buffers))
+        options.update(w, g, State({name: load(name) for name in program.buffers} | unpacked))
 
 
 def _inputs(options: Rule, weight_dtype: str) -> tuple[Value, Value, Value]:
@@ -99,18 +110,30 @@ def _inputs(options: Rule, weight_dtype: str) -> tuple[Value, Value, Value]:
     return w, g, squares
 
 
-def _settled_update(options: Rule, w: Value, g: Value) -> tuple[Value, Named, Named]:
+def _narrowable(rule: type[Rule], variant: Variant) -> dict[str, str]:
+    from optim.engine.narrowing import narrowable  # which imports NumPy
+
+    options, _ = symbolic(rule, variant)
+    new_weight, state, _ = _settled_update(options, load("weight"), load("grad"), {})
+    moments = {name: value for name, value in state.items() if value.per_element}
+    return narrowable(new_weight, moments, rule.weight_copies, usual_numbers(rule, variant))
+
+
+def _settled_update(
+    options: Rule, w: Value, g: Value, packed: Mapping[str, str]
+) -> tuple[Value, Named, Named]:
     """Trace `update` until it is settled which state has a number for each element.
 
     State is taken to be one number for the whole tensor until it is assigned one per element.
     """
-    per_element = set(options.weight_copies)
+    per_element = {name: load(name) for name in options.weight_copies}
+    per_element |= {name: packing.unpacked(name, kind) for name, kind in packed.items()}
     while True:
         new_weight, state, logged = _update(options, w, g, State(per_element))
         found = {name for name, value in state.items() if value.per_element}
-        if found <= per_element:
+        if found <= per_element.keys():
             return new_weight, state, logged
-        per_element |= found
+        per_element = {name: load(name) for name in found} | per_element
 
 
 def _update(options: Rule, w: Value, g: Value, state: State) -> tuple[Value, Named, Named]:

@@ -1,7 +1,7 @@
 """Defines what every rule has: the keywords common to all optimizers, and their checks."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, cast
 
@@ -23,16 +23,15 @@ RESERVED_NAMES = ("weight", "grad", "master")
 class State:
     """One tensor's state. Reading or assigning `s.name` is what makes `state[p]["name"]` exist."""
 
-    def __init__(self, per_element: Collection[str]) -> None:
+    def __init__(self, per_element: Mapping[str, Value]) -> None:
         vars(self).update(_per_element=per_element, _values={}, _assigned=set())
 
-    _per_element: Collection[str]  # any other state is one number for the whole tensor
+    _per_element: Mapping[str, Value]  # as it is read; other state is one number for the tensor
     _values: dict[str, Value]
     _assigned: set[str]
 
     def __getattr__(self, name: str) -> Value:
-        per_element = name in self._per_element
-        stored = Value("load" if per_element else "counter", (), name, per_element)
+        stored = self._per_element.get(name, Value("counter", (), name))
         return self._values.setdefault(name, stored)
 
     def __setattr__(self, name: str, value: Operand) -> None:
@@ -63,6 +62,7 @@ class Rule:
     rescale_grad: float = 1.0
     clip_gradient: float | None = None
     max_grad_norm: float | None = None
+    state_bits: int = 32
     foreach: bool | None = None
     fused: bool | None = None
     capturable: bool = False
@@ -77,7 +77,12 @@ class Rule:
     schedule_free: ClassVar[bool] = False  # then its class has `train()` and `eval()`
     switches: ClassVar[tuple[str, ...]] = ()  # numbers that add state unless they are zero
     torch_forms: ClassVar[tuple[str, ...]] = ()
-    not_in_torch: ClassVar[tuple[str, ...]] = ("rescale_grad", "clip_gradient", "max_grad_norm")
+    not_in_torch: ClassVar[tuple[str, ...]] = (
+        "rescale_grad",
+        "clip_gradient",
+        "max_grad_norm",
+        "state_bits",
+    )
 
     _optimizer_class: ClassVar[Any]  # once `optim.fuse` has made it
     __hash__: ClassVar[Any] = object.__hash__  # tells mypy that rule classes can be cache keys
@@ -99,6 +104,11 @@ class Rule:
         return cls.declared_counters().get(name, 0.0)
 
     @classmethod
+    def matrix_state(cls, shape: tuple[int, ...], group: Mapping[str, Any]) -> list[str]:
+        """Name the state that the rule's matrix work keeps, which a checkpoint must have too."""
+        return []
+
+    @classmethod
     def declared_counters(cls) -> dict[str, float]:
         """Merge its own `counters` with those of its bases."""
         declared = (vars(base).get("counters", {}) for base in reversed(cls.__mro__))
@@ -117,6 +127,8 @@ class Rule:
         if self.differentiable:
             message = "differentiable=True needs autograd inside the step: use torch.optim for it"
             raise HyperparameterError("differentiable", message)
+        if checks.as_finite(self.state_bits) not in (32, 16, 8):
+            raise refusal("state_bits", "32, 16 or 8", self.state_bits)
         keywords = (field for field in self.keywords() if field.name not in TORCH_SWITCHES)
         plain = {field.name: _plain(field, getattr(self, field.name)) for field in keywords}
         for name, betas in plain.items():

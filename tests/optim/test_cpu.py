@@ -12,7 +12,7 @@ import torch
 from llvmlite import ir
 
 import optim
-from optim.backends import llvm
+from optim.backends import llvm, llvm_sweep
 from optim.rules import all_rules
 from tests.optim.oracles import KEYWORDS, Pair, every_class, give_gradients, parameters
 
@@ -24,9 +24,9 @@ def test_elements_are_updated_in_float32_vectors(name, dtype):
     for stage in program.stages:
         function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [llvm.WORD] * 5), "f")
         builder = ir.IRBuilder(function.append_basic_block())
-        llvm.write_sweep(program, stage.sweep, builder, function.args)
+        llvm_sweep.write_sweep(program, stage.sweep, builder, function.args)
         arithmetic = re.findall(r"= f(?:add|sub|mul|div) .*", str(function))
-        assert any(f"<{llvm.LANES} x float>" in line for line in arithmetic)
+        assert any(f"<{llvm_sweep.LANES} x float>" in line for line in arithmetic)
         assert not any("double" in line for line in arithmetic)
 
 

@@ -1,0 +1,155 @@
+"""Writes a stage's loop over the elements as LLVM instructions.
+
+It uses explicit vectors. That leaves nothing to the auto-vectoriser, which gives up on this many
+pointers, and fixes the order of every sum.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from optim.backends import table
+from optim.backends.llvm import INT32, IS_X86, WORD, Writer, cell_of
+from optim.engine.packing import GROUP, is_scale
+from optim.engine.program import Code, Program, replay
+
+LANES = 16
+FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR register
+
+
+@contextmanager
+def _flushing_subnormals(builder: Any) -> Iterator[None]:
+    """Flush subnormal results to zero in the code that is written inside this block.
+
+    x86 is slow to produce a subnormal, and a tiny momentum times a rate is one. The mode belongs to
+    the thread, so the kernel sets it and puts it back.
+    """
+    if not IS_X86:
+        yield
+        return
+    usual, flushing = (cgutils.alloca_once(builder, INT32) for _ in range(2))
+
+    def call(instruction: str, slot: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+        name = f"llvm.x86.sse.{instruction}"
+        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
+
+    call("stmxcsr", usual)
+    builder.store(builder.or_(builder.load(usual), INT32(FLUSH_TO_ZERO)), flushing)
+    call("ldmxcsr", flushing)
+    yield
+    call("ldmxcsr", usual)
+
+
+def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]) -> None:
+    """Visit one chunk, in whole vectors and then one element at a time."""
+    row, coefficients, sums, start, stop = arguments
+    single, double = Writer(builder, program.dtype, 1), Writer(builder, "float64", 1)
+    cells = {name: cell_of(builder, row, table.column(program, name)) for name in program.buffers}
+    slots = [detail for op, _, detail in code if op == "coefficient"]
+    scalars = {slot: single.load(coefficients, slot, program.dtype) for slot in slots}
+    sum_slots = [detail for op, _, detail in code if op == "accumulate"]
+    # Rounding the masters in a loop of its own, from the cache, shortens the chain of dependent
+    # instructions enough for the processor to overlap more elements.
+    rounds_later = any(op == "store" and detail == "master" for op, _, detail in code)
+    packs = any(op == "largest" for op, _, _ in code)
+
+    def loop(writer: Writer, begin: Any, end: Any) -> dict[int, Any]:
+        spread = {slot: writer.broadcast(scalar) for slot, scalar in scalars.items()}
+        uniform = {spread[slot]: scalar for slot, scalar in scalars.items()}
+        zero = writer.compute("constant", [], 0.0)
+        running = {slot: cgutils.alloca_once_value(builder, zero) for slot in sum_slots}
+
+        def perform(index: Any, op: str, args: list[Any], detail: Any) -> Any:
+            match op:
+                case "coefficient":
+                    return spread[detail]
+                case "differs" if args[0] in uniform and args[1] == zero:
+                    # A flag for the whole tensor: LLVM then skips the side that is not taken.
+                    return single.compute(op, [uniform[args[0]], single.type(0)], None)
+                case "noise":
+                    return writer.noise(index, uniform[args[0]])
+                case "load" if is_scale(detail):
+                    group = builder.udiv(index, WORD(GROUP))
+                    return writer.broadcast(single.load(cells[detail], group, "float32"))
+                case "store" if is_scale(detail):
+                    scale = args[0] if writer is single else builder.extract_element(*args, INT32(0))
+                    group = builder.udiv(index, WORD(GROUP))
+                    return single.store(scale, cells[detail], group, "float32")
+                case "load":
+                    return writer.load(cells[detail], index, program.buffers[detail])
+                case "store" if detail == "weight" and rounds_later:
+                    return None
+                case "store":
+                    return writer.store(args[0], cells[detail], index, program.buffers[detail])
+                case "accumulate":
+                    added = writer.compute("add", [builder.load(running[detail]), args[0]], None)
+                    return builder.store(added, running[detail])
+            return writer.compute(op, args, detail)
+
+        if packs:
+            with cgutils.for_range_slice(builder, begin, end, WORD(GROUP)) as (first, _):
+                size = builder.sub(end, first) if writer is single else WORD(GROUP)
+                _write_group(writer, code, perform, first, size)
+        else:
+            with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
+                replay(code, partial(perform, index))
+        if rounds_later:
+            with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
+                master = writer.load(cells["master"], index, program.dtype)
+                writer.store(master, cells["weight"], index, program.buffers["weight"])
+        return {slot: builder.load(pointer) for slot, pointer in running.items()}
+
+    boundary = builder.and_(stop, WORD(-GROUP if packs else -LANES))
+    with _flushing_subnormals(builder):
+        vectors = loop(Writer(builder, program.dtype, LANES), start, boundary)
+        tails = loop(single, boundary, stop)
+    for slot in sum_slots:
+        lanes = [builder.extract_element(vectors[slot], INT32(lane)) for lane in range(LANES)]
+        whole = double.widen(reduce(builder.fadd, lanes, tails[slot]), program.dtype)
+        double.store(whole, sums, slot, "float64")
+
+
+def _write_group(
+    writer: Writer, code: Code, perform: Callable[..., Any], first: Any, size: Any
+) -> None:
+    """Visit a group twice: to update it and find its largest values, and then to pack its state.
+
+    Each visit skips the instructions with an operand that it lacks, which is None. Only `kept`
+    values pass from the first to the second, on the stack.
+    """
+    builder, lowest = writer.builder, writer.compute("constant", [], -math.inf)
+    running = {d: cgutils.alloca_once_value(builder, lowest) for op, _, d in code if op == "largest"}
+    stack = partial(cgutils.alloca_once, builder, writer.type, GROUP // writer.lanes)
+    kept = {detail: builder.ptrtoint(stack(), WORD) for op, _, detail in code if op == "kept"}
+
+    def shared(op: str, args: list[Any], detail: Any) -> Any:
+        if any(arg is None for arg in args):
+            return None
+        return perform(builder.add(first, offset), op, args, detail)
+
+    def update(op: str, args: list[Any], detail: Any) -> Any:
+        if op == "largest":
+            builder.store(writer.larger(builder.load(running[detail]), *args), running[detail])
+        elif op == "kept":
+            writer.store(args[0], kept[detail], offset, writer.dtype)
+        return None if op in ("largest", "kept") else shared(op, args, detail)
+
+    def pack(op: str, args: list[Any], detail: Any) -> Any:
+        if op == "kept":
+            return writer.load(kept[detail], offset, writer.dtype)
+        if op == "largest":
+            return largest[detail]
+        return None if op == "load" else shared(op, args, detail)
+
+    with cgutils.for_range_slice(builder, WORD(0), size, WORD(writer.lanes)) as (offset, _):
+        replay(code, update)
+    largest = {name: writer.largest(builder.load(pointer)) for name, pointer in running.items()}
+    with cgutils.for_range_slice(builder, WORD(0), size, WORD(writer.lanes)) as (offset, _):
+        replay(code, pack)
