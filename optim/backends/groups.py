@@ -12,7 +12,8 @@ from optim.engine.packing import ALONG, GROUP, GROUPING, ONWARD
 
 def memory_order(tensor: Tensor) -> list[int]:
     """List the dimensions, the outermost in memory first. Those of length 1 come last."""
-    return sorted(range(tensor.ndim), key=lambda k: -tensor.stride(k) * (tensor.shape[k] > 1))
+    strides = tensor.stride()
+    return sorted(range(tensor.ndim), key=lambda k: -strides[k] if tensor.shape[k] > 1 else 0)
 
 
 class Groups:

@@ -38,7 +38,9 @@ class Writer:
     def broadcast(self, scalar: Any) -> Any:
         if self.lanes == 1:
             return scalar
-        first = self.builder.insert_element(self.vector(scalar.type)(ir.Undefined), scalar, INT32(0))
+        first = self.builder.insert_element(
+            self.vector(scalar.type)(ir.Undefined), scalar, INT32(0)
+        )
         return self.builder.shuffle_vector(first, first, self.constant(INT32, 0))
 
     def compute(self, op: str, args: list[Any], detail: Any) -> Any:

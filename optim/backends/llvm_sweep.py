@@ -19,6 +19,7 @@ from optim.engine.packing import GROUP, is_scale
 from optim.engine.program import Code, Program, replay
 
 LANES = 16
+TILE = 8 * GROUP  # packed together, so that no group waits for its scales
 FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR register
 
 
@@ -79,7 +80,9 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
                     group = builder.udiv(index, WORD(GROUP))
                     return writer.broadcast(single.load(cells[detail], group, "float32"))
                 case "store" if is_scale(detail):
-                    scale = args[0] if writer is single else builder.extract_element(*args, INT32(0))
+                    scale = (
+                        args[0] if writer is single else builder.extract_element(*args, INT32(0))
+                    )
                     group = builder.udiv(index, WORD(GROUP))
                     return single.store(scale, cells[detail], group, "float32")
                 case "load":
@@ -94,9 +97,10 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
             return writer.compute(op, args, detail)
 
         if packs:
-            with cgutils.for_range_slice(builder, begin, end, WORD(GROUP)) as (first, _):
-                size = builder.sub(end, first) if writer is single else WORD(GROUP)
-                _write_group(writer, code, perform, first, size)
+            with cgutils.for_range_slice(builder, begin, end, WORD(TILE)) as (first, _):
+                left = builder.sub(end, first)
+                is_last = builder.icmp_signed("<", left, WORD(TILE))
+                _write_tile(writer, code, perform, first, builder.select(is_last, left, WORD(TILE)))
         else:
             with cgutils.for_range_slice(builder, begin, end, WORD(writer.lanes)) as (index, _):
                 replay(code, partial(perform, index))
@@ -116,40 +120,55 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
         double.store(whole, sums, slot, "float64")
 
 
-def _write_group(
+def _write_tile(
     writer: Writer, code: Code, perform: Callable[..., Any], first: Any, size: Any
 ) -> None:
-    """Visit a group twice: to update it and find its largest values, and then to pack its state.
+    """Visit some groups twice: to update them and find their largest values, and then to pack.
 
     Each visit skips the instructions with an operand that it lacks, which is None. Only `kept`
-    values pass from the first to the second, on the stack.
+    and `largest` values pass from the first to the second, on the stack.
     """
     builder, lowest = writer.builder, writer.compute("constant", [], -math.inf)
-    running = {d: cgutils.alloca_once_value(builder, lowest) for op, _, d in code if op == "largest"}
-    stack = partial(cgutils.alloca_once, builder, writer.type, GROUP // writer.lanes)
-    kept = {detail: builder.ptrtoint(stack(), WORD) for op, _, detail in code if op == "kept"}
+    stack = partial(cgutils.alloca_once, builder, writer.type)
+    running = {detail: stack() for op, _, detail in code if op == "largest"}
+    found = {name: stack(TILE // GROUP) for name in running}
+    kept = {detail: stack(TILE // writer.lanes) for op, _, detail in code if op == "kept"}
+    in_group = WORD(GROUP // writer.lanes) if writer.lanes > 1 else size
 
-    def shared(op: str, args: list[Any], detail: Any) -> Any:
-        if any(arg is None for arg in args):
-            return None
-        return perform(builder.add(first, offset), op, args, detail)
+    def visit(
+        group: Any, special: Callable[[Any, str, list[Any], Any], Any], ops: set[str]
+    ) -> None:
+        with cgutils.for_range(builder, in_group) as loop:
+            at = builder.add(builder.mul(group, in_group), loop.index)
+            index = builder.add(first, builder.mul(at, WORD(writer.lanes)))
 
-    def update(op: str, args: list[Any], detail: Any) -> Any:
-        if op == "largest":
-            builder.store(writer.larger(builder.load(running[detail]), *args), running[detail])
-        elif op == "kept":
-            writer.store(args[0], kept[detail], offset, writer.dtype)
-        return None if op in ("largest", "kept") else shared(op, args, detail)
+            def either(op: str, args: list[Any], detail: Any) -> Any:
+                if op in ops:
+                    return special(at, op, args, detail)
+                is_known = all(arg is not None for arg in args)
+                return perform(index, op, args, detail) if is_known else None
 
-    def pack(op: str, args: list[Any], detail: Any) -> Any:
+            replay(code, either)
+
+    def update(at: Any, op: str, args: list[Any], detail: Any) -> None:
         if op == "kept":
-            return writer.load(kept[detail], offset, writer.dtype)
-        if op == "largest":
-            return largest[detail]
-        return None if op == "load" else shared(op, args, detail)
+            builder.store(args[0], builder.gep(kept[detail], [at]))
+        else:
+            builder.store(writer.larger(builder.load(running[detail]), args[0]), running[detail])
 
-    with cgutils.for_range_slice(builder, WORD(0), size, WORD(writer.lanes)) as (offset, _):
-        replay(code, update)
-    largest = {name: writer.largest(builder.load(pointer)) for name, pointer in running.items()}
-    with cgutils.for_range_slice(builder, WORD(0), size, WORD(writer.lanes)) as (offset, _):
-        replay(code, pack)
+    def recall(at: Any, op: str, args: list[Any], detail: Any) -> Any:
+        if op == "kept":
+            return builder.load(builder.gep(kept[detail], [at]))
+        return largest[detail] if op == "largest" else None
+
+    groups = builder.udiv(builder.add(size, WORD(GROUP - 1)), WORD(GROUP))
+    with cgutils.for_range(builder, groups) as group:
+        for pointer in running.values():
+            builder.store(lowest, pointer)
+        visit(group.index, update, {"kept", "largest"})
+        for name, pointer in running.items():
+            most = writer.largest(builder.load(pointer))
+            builder.store(most, builder.gep(found[name], [group.index]))
+    with cgutils.for_range(builder, groups) as group:
+        largest = {name: builder.load(builder.gep(found[name], [group.index])) for name in found}
+        visit(group.index, recall, {"kept", "largest", "load"})

@@ -147,7 +147,9 @@ class Algebra:
 
         def kept(product: tuple[Value, ...]) -> float:
             is_read = any(name in self.reads(factor) for factor in product)
-            return max((self.memory(each, name) for each in self._choices(product)), default=is_read)
+            return max(
+                (self.memory(each, name) for each in self._choices(product)), default=is_read
+            )
 
         return sum(abs(share) * kept(product) for product, share in self.terms(value).items())
 

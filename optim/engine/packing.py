@@ -56,7 +56,7 @@ def packed(name: str, kind: str, value: Value, dither: Value) -> dict[str, Value
         offset = apply("kept", where(value < 0, -root, root), detail=name)
         scales = [most / SIGNED_STEPS]
     else:
-        # A divisor is kept above the finest step of a signed state, whose rounding it would magnify.
+        # A divisor stays above a signed state's finest step, whose rounding it would magnify.
         least = at_least(-apply("largest", -root, detail=f"least {name}"), most / 128)
         offset = at_least(apply("kept", root, detail=name) - least, 0)
         scales = [(most - least) / POSITIVE_STEPS, least]

@@ -8,7 +8,9 @@ import torch
 import optim
 from harness import recording
 from optim import capture
+from optim.logbook import Logbook
 from tests.optim.oracles import KEYWORDS, give_gradients, parameters
+from tests.optim.test_logbook import LoggingLAMB
 
 
 @pytest.fixture
@@ -42,13 +44,13 @@ def triton(backend):
         pytest.skip("only the CUDA back end can be captured")
 
 
-@pytest.mark.parametrize("name", ["SGD", "NAdam", "LAMB", "Muon"])
+@pytest.mark.parametrize(("name", "bits"), [("SGD", 16), ("NAdam", 32), ("LAMB", 8), ("Muon", 32)])
 @pytest.mark.usefixtures("triton")
-def test_replays_follow_a_tensor_rate_and_mix_with_eager_steps(name, device, record):
+def test_replays_follow_a_tensor_rate_and_mix_with_eager_steps(name, bits, device, record):
     params = parameters(device, (5, 7), (3, 2))
     twins = [torch.nn.Parameter(param.detach().clone()) for param in params]
     rate = torch.tensor(0.02, dtype=torch.float64, device=device)
-    keywords = KEYWORDS[name] | {"max_grad_norm": 1.0}
+    keywords = KEYWORDS[name] | {"max_grad_norm": 1.0, "state_bits": bits}
     ours = getattr(optim, name)(params, **keywords | {"lr": rate})
     eager = getattr(optim, name)(twins, **keywords)
 
@@ -91,6 +93,28 @@ def test_a_scheduler_moves_the_rate_of_a_captured_step(device, record):
         scheduler.step()
         replay()
     assert (param == -(1 + 0.5 * 1.5 + 0.25 * 1.75)).all()
+
+
+@pytest.mark.usefixtures("triton")
+def test_replays_log_tensors_and_a_rules_numbers_and_no_memory_is_pinned_to_capture(
+    device, record, monkeypatch
+):
+    give_gradients(params := parameters(device))
+    optimizer, level = optim.fuse(LoggingLAMB)(params), torch.zeros((), device=device)
+
+    def work():
+        optim.log("level", level.add_(1))
+        optimizer.step()
+
+    with Logbook().collecting() as book:
+        work()
+        params[0].grad = params[0].grad.clone()  # so that the capture must upload its address
+        monkeypatch.setattr("optim.backends.cuda.pinned", None)
+        replay = record(work)
+        book.take()
+    replay()
+    replay()
+    assert {"level": 2.5, "step": 2.5}.items() <= book.take().items()
 
 
 def test_what_would_replay_wrongly_is_refused(device, backend, record):

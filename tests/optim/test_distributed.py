@@ -37,7 +37,7 @@ def spread(kind, model, make):
     return model, optimizer_class(model.parameters(), **keywords)
 
 
-def compare(rank, kind, name, keywords, widths):
+def compare(rank, kind, name, keywords, widths, **tolerance):
     torch.manual_seed(0)
     layers = (nn.Linear(3, width, bias=False, dtype=torch.float64) for width in widths)
     whole, keywords = nn.Sequential(*layers), keywords | {"lr": 0.05}
@@ -53,7 +53,9 @@ def compare(rank, kind, name, keywords, widths):
         alone.eval()
     for param, expected in zip(model.parameters(), whole.parameters(), strict=True):
         found = param.full_tensor() if kind == "fsdp2" else param
-        torch.testing.assert_close(found, expected, msg=lambda text: f"{kind} {name}: {text}")
+        torch.testing.assert_close(
+            found, expected, msg=lambda text: f"{kind} {name}: {text}", **tolerance
+        )
 
 
 def compare_all(rank, store):
@@ -64,6 +66,7 @@ def compare_all(rank, store):
         for name, keywords in CASES:
             compare(rank, kind, name, keywords, (3, 3))
         compare(rank, kind, *CASES[1], (1,))  # one process has nothing of the model
+        compare(rank, kind, "AdamW", {"state_bits": 8}, (3, 3), rtol=0, atol=0.01)
     dist.destroy_process_group()
 
 

@@ -86,6 +86,17 @@ def test_a_rule_launches_with_wide_loads_and_no_doubles(turn, name, driver):
             assert not any(f"{op}.f64" in sweep for op in ("add", "mul", "rn"))
 
 
+@pytest.mark.parametrize("bits", [16, 8])
+def test_narrow_state_is_moved_in_wide_words(bits, driver):
+    params = parameters("cpu", dtype=torch.float32 if driver.capability == 90 else torch.bfloat16)
+    give_gradients(params)
+    optim.AdamW(params, state_bits=bits).step()
+    sweep = driver.launches[-1]["ptx"]
+    words = "v4.b32" if bits == 16 else "v2.b32"
+    assert f"ld.global.{words}" in sweep and f"st.global.{words}" in sweep
+    assert not any(f"{op}.f64" in sweep for op in ("add", "mul", "rn"))
+
+
 def test_no_warp_overwrites_the_previous_gradient_before_all_have_read_it(driver):
     give_gradients(params := parameters("cpu", dtype=torch.float32))
     optim.Adan(params).step()

@@ -100,7 +100,7 @@ def test_a_slow_average_follows_gradients_that_shrink_and_a_dead_weight_stops(bi
     grads[500:, 1] = 0
     last, _ = moves("Adam", bits, grads)
     wide, _ = moves("Adam", 32, grads)
-    assert last[::2].norm() == pytest.approx(wide[::2].norm(), rel=0.02)
+    assert error(last[::2].norm(), wide[::2].norm()) < 0.02
     assert last[1] == 0
 
 

@@ -13,14 +13,18 @@ FOLDER = Path(__file__).parent
 
 
 @pytest.mark.parametrize(
-    "files",
-    ["golden arithmetic protocols own_rules peers", "layouts lifecycle capture"],
-    ids=["rules", "situations"],
+    ("files", "only"),
+    [
+        ("golden arithmetic protocols own_rules peers", ""),
+        ("layouts lifecycle capture", ""),
+        ("state_bits", "interpreter"),
+    ],
+    ids=["rules", "situations", "widths"],
 )
-def test_in_the_interpreter(files):
+def test_in_the_interpreter(files, only):
     paths = [FOLDER / f"test_{name}.py" for name in files.split()]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *paths],
+        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", only, *paths],
         env=os.environ | {"TRITON_INTERPRET": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         cwd=FOLDER.parents[1],
         capture_output=True,
