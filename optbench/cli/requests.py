@@ -27,7 +27,8 @@ def take_fields(fields: Iterable[Described], options: Json) -> Json:
 
 
 def check_dataset(request: Json) -> None:
-    if not any("dataset" in part for part in (request, *request.get("problems", ()))):
+    parts = request, request.get("sweep", {}), *request.get("problems", ())
+    if not any("dataset" in part for part in parts):
         raise UsageError("name a data set, as in --dataset mnist; `optbench catalog` lists them")
 
 

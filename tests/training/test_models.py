@@ -9,12 +9,13 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from app.catalog import Catalog, ProblemError, check_fit, models
+from app.catalog import Catalog, ProblemError, check_fit, models, register_model
 from app.catalog.info import STANDARD_DATASETS, dataset_info
+from app.catalog.options import count_weights, sizes_of
 from tests.training.support import DEVICES, noise
 from workers.training.data.augment import deepobs, standardise_each
 from workers.training.models import ARCHITECTURES
-from workers.training.models.layers import ConvPool
+from workers.training.models.layers import ConvPool, Perceptron
 
 CATALOG = Catalog.of_this_process(Path())
 
@@ -140,3 +141,21 @@ def test_augmentation_follows_the_recipe_pixel_by_pixel():
 
 def test_a_blank_image_standardises_to_zero():
     assert not standardise_each(torch.full((1, 3, 8, 8), 7)).any()
+
+
+@pytest.mark.parametrize("model", [name for name in ARCHITECTURES if name != "logreg"])
+def test_options_size_a_model_as_the_catalog_estimates(model):
+    info = models()[model]
+    data = STANDARD_DATASETS["shakespeare" if info.context else "cifar10"]
+    options = {name: size for name, size in (("width", 600), ("depth", 3)) if name in info.options}
+    with torch.device("meta"):
+        built = ARCHITECTURES[model].build(data, **options)
+    weights = sum(each.numel() for each in built.parameters())
+    assert count_weights(model, sizes_of(model, options), data) == pytest.approx(weights, rel=0.1)
+
+
+def test_a_job_gives_its_options_to_the_model(start):
+    widths = [start(model_options={"width": n}).learner.model[0].out_features for n in (5, 7)]
+    register_model("mine", lambda data, units=4: Perceptron(data.inputs, units, data.classes))
+    widths.append(start(model="mine", model_options={"units": 9}).learner.model[0].out_features)
+    assert widths == [5, 7, 9]

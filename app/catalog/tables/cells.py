@@ -4,8 +4,9 @@ import csv
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from app.catalog.info import ProblemError
 from app.catalog.kinds import Tick
+from app.catalog.tables.values import decimal_marks, number, number_reader
 
 DELIMITERS = "\t;|,"  # a comma is last, since it may also be the decimal mark
 SAMPLED_ROWS = 200
@@ -38,6 +40,7 @@ class Sheet(NamedTuple):
     columns: list[Cells]
     lines: NDArray[Any]  # the line of the file that each row begins on
     delimiter: str
+    marks: Counter[str]  # the decimal marks that were seen in the columns without `texts`
 
 
 def split(text: str, tick: Tick) -> Sheet:
@@ -130,27 +133,40 @@ def _split_plain(text: str, delimiter: str, names: list[str], body: list[Row]) -
     if not body or f'{delimiter} "' in text or any(len(row) != len(names) for row in body):
         return None
     columns = list(zip(*body, strict=True))
-    if delimiter != "," and any("," in cell for cells in columns for cell in cells):
-        return None  # then a point may group thousands
-    is_number = [all(NUMERAL.fullmatch(c) and "," not in c for c in cells) for cells in columns]
-    if sum(is_number) < 2:  # which every row that is no example would lack
+    marks = sum(map(decimal_marks, columns), Counter[str]())
+    has_commas = any("," in cell for cells in columns for cell in cells)
+    if len(marks) > 1 or (has_commas and not marks):
         return None
-    kinds = [(str(at), float if each else object) for at, each in enumerate(is_number)]
+    mark = next(iter(marks), ".")
+    numeric = {at for at, cells in enumerate(columns) if _are_numbers(cells, mark)}
+    kinds = [(str(at), float if at in numeric else object) for at in range(len(names))]
     lines = text.rstrip("\n").split("\n")
-    try:
-        table = np.loadtxt(lines, kinds, None, delimiter, quotechar='"', ndmin=1)
-    except ValueError:
+    parse: Any = partial(np.loadtxt, dtype=np.dtype(kinds), comments=None, delimiter=delimiter)
+    # NumPy reads bare numerals itself. If a later cell is not one, all go through `number`.
+    is_bare = {at: mark == "." and all(map(NUMERAL.fullmatch, columns[at])) for at in numeric}
+    for spelled in dict.fromkeys([tuple(at for at in numeric if not is_bare[at]), tuple(numeric)]):
+        with suppress(ValueError):
+            readers = dict.fromkeys(spelled, number_reader(mark))
+            table = parse(lines, converters=readers, quotechar='"', ndmin=1)
+            break
+    else:
         return None
-    if len(table) != len(lines):
-        return None
-    found = []
+    found, filled = [], np.zeros(len(table), int)
     for name, (field, kind) in zip(names, kinds, strict=True):
         if kind is float:
             found.append(Cells(name, np.ascontiguousarray(table[field])))
+            filled += ~np.isnan(found[-1].values)
         else:
             places = _places()
             found.append(Cells(name, _look_up(places, table[field].tolist()), list(places)))
-    return Sheet(found, np.arange(1, len(lines) + 1), delimiter)
+    if len(table) != len(lines) or filled.min() < min(2, len(numeric)) or not numeric:
+        return None  # a cell has several lines, or a row may be no example
+    return Sheet(found, np.arange(1, len(lines) + 1), delimiter, marks)
+
+
+def _are_numbers(cells: Iterable[str], mark: str) -> bool:
+    read = [number(cell, mark) for cell in cells]
+    return None not in read and not np.isnan(np.array(read, float)).all()
 
 
 def _split_any(
@@ -189,7 +205,7 @@ def _split_any(
         for own, known, cells in zip(parts, places, zip(*chunk, strict=True), strict=True):
             own.append(_look_up(known, cells))
     found = map(Cells, names, map(np.concatenate, parts), map(list, places))
-    return Sheet(list(found), np.array(lines, int), delimiter)
+    return Sheet(list(found), np.array(lines, int), delimiter, Counter())
 
 
 def _places() -> dict[str, int]:
@@ -207,7 +223,7 @@ def _without_total(sheet: Sheet) -> Sheet:
         is_total = texts and TOTAL.fullmatch(texts[values[-1]].strip())
         if is_total and (values == values[-1]).sum() == 1:
             columns = [_without_last(each) for each in sheet.columns]
-            return Sheet(columns, sheet.lines[:-1], sheet.delimiter)
+            return sheet._replace(columns=columns, lines=sheet.lines[:-1])
     return sheet
 
 

@@ -49,8 +49,7 @@ def read_columns(name: str, sheet: Sheet) -> Columns:
         raise ProblemError(f"it has {rows} rows, and training and testing need {FEWEST_ROWS}")
     kept = [c for c in sheet.columns if c.name or c.texts is None or "".join(c.texts).strip()]
     marks = [values.decimal_marks(cells.texts or ()) for cells in kept]
-    shared = sum(marks, Counter[str]())
-    shared["."] += sum(cells.texts is None and bool((cells.values % 1).any()) for cells in kept)
+    shared = sum(marks, sheet.marks)
     columns, uses = [], Counter[str]()
     for at, (cells, own) in enumerate(zip(kept, marks, strict=True)):
         title = cells.name or f"column {at + 1}"
@@ -58,7 +57,7 @@ def read_columns(name: str, sheet: Sheet) -> Columns:
         title += f".{uses[title] - 1}" if uses[title] > 1 else ""  # as pandas numbers repeats
         may_count_rows = at == 0 and len(kept) > 2
         try:
-            mark = _decimal_mark(cells, own or +shared, sheet.delimiter)
+            mark = _decimal_mark(cells, own or shared, sheet.delimiter)
             columns.append(_read(title, cells, mark, sheet.lines, may_count_rows))
         except ProblemError as error:
             raise ProblemError(f"in the column {title!r}, {error}") from None

@@ -4,9 +4,10 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import islice
 
 from app.catalog.info import ProblemError
@@ -63,6 +64,25 @@ def number(text: str, mark: str) -> float | None:
     if not DECIMALS[mark].fullmatch(digits):
         return None
     return float(digits.replace("," if mark == "." else ".", "").replace(mark, ".")) / divisor
+
+
+def number_reader(mark: str) -> Callable[[str], float]:
+    """Make a quick `number` for one decimal mark, which raises ValueError for other text."""
+
+    def read(text: str) -> float:
+        try:
+            if mark == ".":
+                return float(text or "nan")
+            if "." not in text:
+                return float(text.replace(",", ".") or "nan")
+        except ValueError:
+            pass
+        if (found := spelled(text, mark)) is None:
+            raise ValueError(text)
+        return found
+
+    spelled = lru_cache(maxsize=256)(number)  # a table spells its missing cells in few ways
+    return read
 
 
 def days(texts: list[str]) -> list[float] | None:
