@@ -51,6 +51,3 @@ class Catalog:
         if isinstance(data, TableInfo):
             return self.tasks[task_name(model, predicting(data, spec.predict))]
         return self.tasks[model.task]
-
-    def task_of(self, model: str) -> TaskInfo:
-        return self.tasks[self.models[model].task]

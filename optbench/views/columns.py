@@ -25,7 +25,7 @@ def _columns_table(table: Json) -> Table:
             span = f"{first['name']} to {others[-1]['name']} ({len(run):,} columns)"
             rows.append([span, *_reading(first, table), ""])
     columns = [
-        Column("Column", "name"),
+        Column(f"Column of {table['name']}", "name"),
         *texts("Read as", "Used as"),
         *figures("Missing", "Values"),
     ]

@@ -145,3 +145,13 @@ def test_a_regression_resumes_exactly(shop, start):
     first = next(cut.epochs())
     resumed.restore(cut.checkpoint())
     assert results([first, *resumed.epochs()]) == results(whole.epochs())
+
+
+def test_a_regression_has_the_loss_and_gradients_of_autograd(shop, start):
+    run = start(**SIZES, predict="price")
+    model, (inputs, targets) = run.learner.model, next(run.batches.test(16))
+    expected = torch.nn.functional.mse_loss(model(inputs), targets)
+    gradients = torch.autograd.grad(expected, list(model.parameters()))
+    loss = run.learner.differentiate(inputs, targets, lambda: None)
+    assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close([each.grad for each in model.parameters()], list(gradients))

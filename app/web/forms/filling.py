@@ -12,7 +12,7 @@ from app.jobs.resolving import resolve
 from app.web.forms.draft import FIELDS, Kind, Texts, rows
 from optbench.schema.job import SEARCHABLE, JobRequest, JobSpec
 from optbench.schema.ranges import Range
-from optbench.schema.study import OF_A_CONTENDER, StudyRequest
+from optbench.schema.study import OF_A_CONTENDER, SEARCHED_UNLESS_GIVEN, StudyRequest
 from optbench.schema.typed import exact, line_of_names, literal, span, written_mapping
 from optbench.views.names import Defaults
 from optbench.views.wording import Json
@@ -48,6 +48,10 @@ def like_job(spec: JobSpec, defaults: Defaults, catalog: Catalog) -> dict[str, s
 def like_study(request: Json) -> dict[str, str]:
     stored = StudyRequest(**request).stored()
     fields = _unusual(stored, StudyRequest)
+    if stored["tune"] == "thorough":  # whose defaults are others
+        fields |= {
+            name: stored[name] for name in stored.keys() & {"trials", *SEARCHED_UNLESS_GIVEN}
+        }
     if precision := fields.get("precision"):
         del fields["precision"]
         fields.setdefault("precisions", [precision])
