@@ -92,6 +92,11 @@ def test_a_table_without_a_header_keeps_its_first_row(data_dir):
     assert (found.rows, found.target, found.classes) == (30, "column 3", 2)
 
 
+def test_a_first_row_of_missing_numbers_is_not_taken_for_units(data_dir):
+    (data_dir / "gap.csv").write_text("x,colour,y\nNA,red,a\n" + "1,red,a\n2,blue,b\n" * 15)
+    assert describe_dataset("gap", data_dir).rows == 31
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

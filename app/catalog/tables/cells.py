@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from app.catalog.info import ProblemError
 from app.catalog.kinds import Tick
-from app.catalog.tables.values import decimal_marks, number, number_reader
+from app.catalog.tables.values import NO_NUMBER, decimal_marks, number, number_reader
 
 DELIMITERS = "\t;|,"  # a comma is last, since it may also be the decimal mark
 SAMPLED_ROWS = 200
@@ -125,7 +125,8 @@ def _holds_units(row: Row, below: list[Row]) -> bool:
     """Tell whether a row has no digit, above rows that all have, and words where they have them."""
     has_digits = [any(map(str.isdigit, "".join(each))) for each in (row, *below)]
     numbers = (cell for cell, under in zip(row, below[0], strict=False) if NUMERAL.fullmatch(under))
-    return not has_digits[0] and all(has_digits[1:]) and bool("".join(numbers).strip())
+    has_words = any(cell.strip().lower() not in NO_NUMBER for cell in numbers)
+    return not has_digits[0] and all(has_digits[1:]) and has_words
 
 
 def _split_plain(text: str, delimiter: str, names: list[str], body: list[Row]) -> Sheet | None:
