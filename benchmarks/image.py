@@ -78,7 +78,7 @@ def try_image(buildah, image, home):
         study, trials, seeds = cluster.run_study(**STUDY, seeds=2)
         assert study["status"] == "succeeded", cluster.log
         assert {job["status"] for job in seeds} == {"succeeded"}, cluster.log
-        cluster.http.get(f"/{study['id']}").raise_for_status()
+        cluster.http.get(f"/ui/studies/{study['id']}").raise_for_status()
         print(f"As user {user}, on PostgreSQL: {len(trials + seeds)} jobs. {study['verdict']}")
 
 
