@@ -11,6 +11,7 @@ from optim import backends, capture
 from optim.backends import cpu as cpu_backend
 from optim.backends import cpu_kernels
 from optim.backends.cuda import CudaBundle
+from optim.matrices import products
 from workers.training import cpu, precision
 from workers.training.stepping import lanes
 
@@ -85,6 +86,7 @@ class StandInLane:
 def install(set_attribute=setattr):
     set_attribute(lanes, "lane_of", functools.cache(lambda device, number: StandInLane()))
     set_attribute(cpu, "has_kernels", lambda device: False)
+    set_attribute(products, "has_kernel", lambda: False)
     set_attribute(precision, "is_ampere_or_later", lambda device: True)
     set_attribute(backends, "choose", lambda param: NumbaOnCudaTables)
     set_attribute(capture, "underway", lambda: recording.capturing is not None)

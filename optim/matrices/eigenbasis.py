@@ -13,6 +13,7 @@ from torch import Tensor
 
 from optim import sharding
 from optim.matrices.operand import Operand
+from optim.matrices.products import product
 
 
 def rotate_in(operands: Sequence[Operand]) -> None:
@@ -51,14 +52,15 @@ def _rotated(x: Tensor, state: Mapping[str, Any], back: bool = False) -> Tensor:
     for k, size in enumerate(shape):
         x = x.reshape(size, -1).T
         if (basis := state.get(f"basis_{k}")) is not None:
-            x = x @ (basis.T if back else basis)
+            x = product(x, basis.T if back else basis)
     return x.reshape(shape)
 
 
 def _average(gram: Tensor, grad: Tensor, k: int, group: Mapping[str, Any]) -> None:
     beta = group["betas"][1] if group["shampoo_beta"] is None else group["shampoo_beta"]
     rows = grad.movedim(k, 0).reshape(len(gram), -1)
-    gram.addmm_(rows, rows.T, beta=float(beta), alpha=1 - float(beta))
+    kept = float(beta)
+    product(rows, rows.T, gram, beta=kept, alpha=1 - kept, is_symmetric=True, out=gram)
     # Flush subnormals, to which a dead unit's row decays.
     torch.hardshrink(gram, torch.finfo(gram.dtype).tiny, out=gram)
 
@@ -92,9 +94,9 @@ def _refresh(state: dict[str, Any], dimensions: list[int]) -> None:
     squares = sharding.whole(state["exp_avg_sq"])
     for k in dimensions:
         basis = state[f"basis_{k}"]
-        product = state[f"gram_{k}"] @ basis
-        order = (basis * product).sum(0).argsort(descending=True, stable=True)
+        image = product(state[f"gram_{k}"], basis)
+        order = (basis * image).sum(0).argsort(descending=True, stable=True)
         squares = squares.index_select(k, order)
-        basis.copy_(torch.linalg.qr(product.index_select(1, order)).Q)
+        basis.copy_(torch.linalg.qr(image.index_select(1, order)).Q)
     sharding.assign(state["exp_avg"], _rotated(average, state))
     sharding.assign(state["exp_avg_sq"], squares)

@@ -1,17 +1,90 @@
-"""Orthogonalises Muon's updates by Newton–Schulz iteration."""
+"""Orthogonalises Muon's updates by Newton–Schulz iteration, a stack of like matrices at a time.
 
+A step replaces X by (a + bR + cR²)X, where R = XXᵀ is the Gram matrix of X's shorter side.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from optim import sharding
+from optim.matrices import products
 from optim.matrices.operand import Operand
+from optim.matrices.products import product
 from optim.rules.muon import Muon
 
+Steps: TypeAlias = tuple[tuple[float, ...], ...]  # each one's a, b and c
+
+# Amsel et al., 2025, Algorithm 1. The last step repeats, and the others allow for 1% of rounding.
+POLAR_EXPRESS = (
+    *(
+        (a / 1.01, b / 1.01**3, c / 1.01**5)
+        for a, b, c in (
+            (8.28721201814563, -23.595886519098837, 17.300387312530933),
+            (4.107059111542203, -2.9478499167379106, 0.5448431082926601),
+            (3.9486908534822946, -2.908902115962949, 0.5518191394370137),
+            (3.3184196573706015, -2.488488024314874, 0.51004894012372),
+            (2.300652019954817, -1.6689039845747493, 0.4188073119525673),
+            (1.891301407787398, -1.2679958271945868, 0.37680408948524835),
+            (1.8750014808534479, -1.2500016453999487, 0.3750001645474248),
+        )
+    ),
+    (1.875, -1.25, 0.375),
+)
 SMALL_PRODUCT = 1 << 13  # multiplications below which converting costs more than it saves
+# Steps on R multiply its rounding errors by a², so R is formed afresh before they pass this factor.
+MOST_GROWTH = 3e5
+# The elements of a stack. A CPU's should stay in its cache, and a GPU's leave memory for the model.
+CPU_STACK, GPU_STACK = 1 << 18, 1 << 25
+
+
+def orthogonalize(operands: Sequence[Operand]) -> None:
+    """Push each matrix's singular values towards 1. Missing options take Muon's defaults."""
+    alike: dict[tuple[int, int, float, Steps], list[Tensor]] = defaultdict(list)
+    options = {id(group): group for _, _, group in operands}
+    settings = {key: (g.get("eps", Muon.eps), _steps(g)) for key, g in options.items()}
+    for buffer, _, group in operands:
+        if size := buffer.numel():
+            rows = len(buffer) if buffer.ndim else 1
+            alike[rows, size // rows, *settings[id(group)]].append(buffer)
+    for (rows, columns, eps, steps), buffers in alike.items():
+        first = buffers[0]
+        count = max(1, (CPU_STACK if first.is_cpu else GPU_STACK) // (rows * columns))
+        dtype = _number_format(first.device, *sorted((rows, columns)))
+        for start in range(0, len(buffers), count):
+            stack = buffers[start : start + count]
+            x = torch.empty(len(stack), rows, columns, dtype=dtype, device=first.device)
+            for matrix, buffer in zip(x, stack, strict=True):
+                matrix.view(buffer.shape).copy_(sharding.whole(buffer))
+            x /= torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp(min=eps)
+            # torch multiplies a lone matrix faster than a stack of one.
+            results = _iterate(x.squeeze(0), steps).view(x.shape)
+            for matrix, buffer in zip(results, stack, strict=True):
+                sharding.assign(buffer, matrix.view(buffer.shape))
+
+
+def _steps(group: Mapping[str, Any]) -> Steps:
+    given = tuple(map(float, group.get("ns_coefficients", Muon.ns_coefficients)))
+    listed = POLAR_EXPRESS if group.get("polar_express") else (given,)
+    count = group.get("ns_steps", Muon.ns_steps)
+    return (*listed, *listed[-1:] * count)[:count]
+
+
+def _number_format(device: torch.device, short: int, long: int) -> torch.dtype:
+    """Choose bfloat16, as torch's Muon does, unless float32 is quicker for such a matrix."""
+    if device.type == "cuda":
+        is_quick = torch.cuda.get_device_capability(device) >= (8, 0)
+    elif device.type != "cpu" or short * short * long <= SMALL_PRODUCT:
+        is_quick = True
+    else:
+        # Our kernel has half of bfloat16's speed, and skips half of each symmetric product.
+        kernel_wins = products.has_kernel() and (short <= 128 or long > 2 * short)
+        is_quick = _cpu_multiplies_bfloat16() and not kernel_wins
+    return torch.bfloat16 if is_quick else torch.float32
 
 
 @cache
@@ -19,26 +92,51 @@ def _cpu_multiplies_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
-def orthogonalize(operands: Sequence[Operand]) -> None:
-    for buffer, _, group in operands:
-        if buffer.numel():
-            matrix = sharding.whole(buffer).reshape(*buffer.shape[:1] or (1,), -1)
-            sharding.assign(buffer, _iterate(matrix, group).reshape(buffer.shape))
+def _iterate(x: Tensor, steps: Steps) -> Tensor:
+    """Take the steps. Where it saves work, several change only R, and then X once.
+
+    That is Gram Newton–Schulz, from Dao's lab. It is unstable in bfloat16.
+    """
+    short, long = sorted(x.shape[-2:])
+    is_tall = x.shape[-2] > short
+    # `set_float32_matmul_precision("medium")` has a CPU multiply float32 in bfloat16.
+    onednn: Any = torch.backends.mkldnn
+    is_precise = x.dtype == torch.float32 and onednn.matmul.fp32_precision != "bf16"
+    uses_gram = is_precise and (products.suits_kernel(x) or long > 1.5 * short)
+    for run in _runs(steps, MOST_GROWTH if uses_gram else 0):
+        wide = x.mT if is_tall else x
+        rest, scale = _polynomial(product(wide, wide.mT, is_symmetric=True), run)
+        factors = (x, rest) if is_tall else (rest, x)
+        x = product(*factors, x if scale else None, beta=scale)
+    return x
 
 
-def _iterate(matrix: Tensor, group: Mapping[str, Any]) -> Tensor:
-    """Push a bfloat16 matrix's singular values towards 1. Missing options take Muon's defaults."""
-    is_tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if is_tall else matrix
-    x = x / x.norm().clamp(min=group.get("eps", Muon.eps))
+def _runs(steps: Steps, most_growth: float) -> list[Steps]:
+    """Cut the steps into runs, each of which starts from X."""
+    runs: list[Steps] = []
+    growth = 0.0
+    for step in steps:
+        growth *= step[0] * step[0]
+        if 0 < growth <= most_growth:
+            runs[-1] += (step,)
+        else:
+            runs.append((step,))
+            growth = step[0] * step[0]
+    return runs
 
-    # Where bfloat16 products are slow, float32 ones of the same operands, rounded, stand in.
-    is_slow = x.is_cpu and len(x) * x.numel() > SMALL_PRODUCT and not _cpu_multiplies_bfloat16()
-    dtype = torch.float32 if is_slow else torch.bfloat16
-    a, b, c = group.get("ns_coefficients", Muon.ns_coefficients)
-    x = x.to(dtype)
-    for _ in range(group.get("ns_steps", Muon.ns_steps)):
-        gram = (x @ x.T).bfloat16().to(dtype)
-        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c).bfloat16().to(dtype)
-        x = torch.addmm(x, polynomial, x, beta=a).bfloat16().to(dtype)
-    return x.T if is_tall else x
+
+def _polynomial(gram: Tensor, steps: Steps) -> tuple[Tensor, float]:
+    """Return a matrix P and a number s, such that the steps turn X into PX + sX."""
+    (a, b, c), *later = steps
+    rest = z = product(gram, gram, gram, alpha=c, beta=b, is_symmetric=True)
+    if not later:
+        return rest, a
+    rest = z.clone()
+    rest.diagonal(dim1=-2, dim2=-1).add_(a)
+    for step in later:
+        half = product(gram, z, gram, beta=a, is_symmetric=True)
+        gram = product(z, half, half, beta=a, is_symmetric=True)
+        a, b, c = step
+        z = product(gram, gram, gram, alpha=c, beta=b, is_symmetric=True)
+        rest = product(rest, z, rest, beta=a, is_symmetric=True)
+    return rest, 0

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from optim.rules.adamw import AdamW
 from optim.rules.base import Rate, Rule, State
@@ -26,10 +26,13 @@ class Muon(Rule):
     eps: float = 1e-7
     ns_steps: int = 5
     adjust_lr_fn: str | None = None
+    # Each step has its own coefficients, from Amsel et al., 2025.
+    polar_express: bool = field(default=False, kw_only=True)
 
+    revision = 3
     lr_range = (1e-4, 1e-1)
     torch_forms = ("torch-loop",)
-    not_in_torch = (*Rule.not_in_torch, "maximize")
+    not_in_torch = (*Rule.not_in_torch, "maximize", "polar_express")
 
     def update(self, w: Value, g: Value, s: State) -> Value:
         s.momentum_buffer = lerp(s.momentum_buffer, g, 1 - self.momentum)
@@ -41,6 +44,8 @@ class Muon(Rule):
         check_choice("adjust_lr_fn", self.adjust_lr_fn, RATE_FACTORS)
         if self.ns_steps > 99:
             raise refusal("ns_steps", "from 0 to 99", self.ns_steps)
+        if self.polar_express and tuple(self.ns_coefficients) != Muon.ns_coefficients:
+            raise refusal("ns_coefficients", "left out with polar_express", self.ns_coefficients)
 
     @classmethod
     def check_shape(cls, shape: tuple[int, ...]) -> None:

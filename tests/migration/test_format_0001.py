@@ -51,8 +51,14 @@ def test_the_study_finishes_as_planned(upgrade):
             assert_contains(cluster.get(f"/jobs/{job['id']}"), job)
 
 
-@pytest.mark.parametrize("name", ["muon", "scheduled"])
-def test_a_new_seed_joins_its_old_entry(upgrade, name):
+def test_a_new_seed_of_a_later_revision_starts_an_entry_on_the_old_board(upgrade):
+    old, new = upgrade.answers[upgrade.requests["muon"]["path"]], run_again(upgrade, "muon", seed=7)
+    assert new["board_key"] == old["board_key"]
+    assert entry_of(upgrade.cluster.get("/leaderboard"), new)["jobs"] == [new["id"]]
+
+
+def test_a_new_seed_joins_its_old_entry(upgrade):
+    name = "scheduled"
     old, new = upgrade.answers[upgrade.requests[name]["path"]], run_again(upgrade, name, seed=7)
     assert new["board_key"] == old["board_key"]
     before = entry_of(upgrade.answers["/leaderboard"], old)

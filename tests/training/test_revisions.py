@@ -2,11 +2,9 @@
 
 import pytest
 
-from app.catalog import register_model
 from app.catalog.info import STANDARD_MODELS, STANDARD_TASKS
 from optim.registry import recipes
 from tests.training.support import noise, prose
-from workers.training.models import mlp
 
 # By model, its revision and its task's: the training and validation losses of a short run.
 PINNED = {
@@ -42,11 +40,3 @@ def test_a_later_revision_is_a_fingerprint(start, monkeypatch):
     monkeypatch.setitem(vars(recipes()["adam"]), "revision", 4)
     found = start().environment.fingerprints
     assert [found[part][-1] for part in ("model", "task", "optimizer")] == ["2", "3", "4"]
-
-
-def test_muon_on_a_plug_in_model_is_at_its_second_revision(start):
-    register_model("mine", mlp)
-    assert (
-        start(optimizer="muon", model="mine").environment.fingerprints["optimizer"] == "revision 2"
-    )
-    assert "optimizer" not in start(optimizer="muon").environment.fingerprints

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import optim
-from app.catalog import models, plugin_of, tasks
+from app.catalog import models, tasks
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Hardware
 from optim.registry import recipes
@@ -20,7 +20,7 @@ from workers.training.machine.processor import processor_name
 
 def _source_hash() -> str:
     digest = hashlib.sha256()
-    for package in (Path(optim.__file__).parent, Path(__file__).parent):
+    for package in (Path(optim.__file__).parent, Path(__file__).parents[1]):
         for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
@@ -57,8 +57,6 @@ def revisions(spec: JobSpec) -> dict[str, str]:
         "task": tasks()[model.task].revision,
         "optimizer": recipes()[spec.optimizer].revision,
     }
-    if spec.optimizer == "muon" and plugin_of("model", spec.model):
-        found["optimizer"] += 1  # the split by role changed its results on no built-in model
     return {name: f"revision {number}" for name, number in found.items() if number > 1}
 
 
