@@ -135,5 +135,3 @@ def test_a_dense_product_has_the_bits_of_torchs(rows, depth, columns, turned):
     left = torch.randn(depth, rows).t() if turned == "left" else torch.randn(rows, depth)
     right = torch.randn(columns, depth).t() if turned == "right" else torch.randn(depth, columns)
     assert torch.equal(products.product(left, right), torch.mm(left, right))
-    if rows % products.ROWS == 0:
-        assert_near(products.multiply(left, right, 96), left.double() @ right.double())

@@ -14,6 +14,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from optim.matrices.products import product
 from workers.training.cpu.kernels import inlined, threaded
 from workers.training.cpu.lanes import LANES, load, multiply_add, splat, store
 
@@ -65,10 +66,10 @@ class Convolution(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, weight: Tensor, pad: int) -> Tensor:
         channels, channels_in, size, _ = weight.shape
         tiling = ctx.tiling = Tiling(images, size, pad)
-        filters = (tiling.g @ weight.reshape(-1, size**2).T).view(-1, channels, channels_in)
+        filters = product(tiling.g, weight.reshape(-1, size**2).T).view(-1, channels, channels_in)
         output = torch.empty(len(images), tiling.height, tiling.width, channels)
         for x, y in tiling.chunks(images, output):
-            tiling.contract(tiling.expand(x, tiling.b, pad) @ filters.mT, y, tiling.a, 0)
+            tiling.contract(product(tiling.expand(x, tiling.b, pad), filters.mT), y, tiling.a, 0)
         ctx.save_for_backward(images, filters)
         ctx.weight_shape = weight.shape
         return output
@@ -82,8 +83,8 @@ class Convolution(torch.autograd.Function):
             d_products = tiling.expand(dy, tiling.a, 0)
             # Expanding the input again is quicker than fetching it from memory.
             tiles = tiling.expand(x, tiling.b, tiling.pad)
-            d_filters.baddbmm_(d_products.mT, tiles, beta=min(index, 1))
-            tiling.contract(torch.bmm(d_products, filters, out=tiles), dx, tiling.b, tiling.pad)
+            product(d_products.mT, tiles, d_filters if index else None, out=d_filters)
+            tiling.contract(product(d_products, filters, out=tiles), dx, tiling.b, tiling.pad)
         return d_images, (d_filters.flatten(1).T @ tiling.g).view(ctx.weight_shape), None
 
 

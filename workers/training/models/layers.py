@@ -11,6 +11,7 @@ from torch.nn import functional
 from workers.training import cpu
 from workers.training.cpu.lanes import LANES
 from workers.training.cpu.pooling import FIRST_SIZE, FirstBlock, MaxPool, pooled_size
+from workers.training.cpu.products import Linear
 from workers.training.cpu.winograd import Convolution
 from workers.training.precision import in_second_order_pass, is_emulated
 
@@ -126,7 +127,7 @@ class Perceptron(nn.Sequential):
     """Dense layers with ReLU between them."""
 
     def __init__(self, *widths: int) -> None:
-        super().__init__(*(nn.Linear(*pair) for pair in pairwise(widths)))
+        super().__init__(*(Linear(*pair) for pair in pairwise(widths)))
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, output = self

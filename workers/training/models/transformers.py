@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from optbench.schema.catalog import DatasetInfo
+from workers.training.cpu.attention import attend
+from workers.training.cpu.products import Linear, linear
 
 DEVIATION = 0.02
 PATCHES_A_SIDE = 8  # at most
@@ -26,12 +28,8 @@ class Block(nn.Module):
         self.narrow = _dense(4 * width, width, into_stream)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = self.queries_keys_values(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
-        queries, keys, values = (part.transpose(1, 2) for part in parts.unbind(2))
-        attended = functional.scaled_dot_product_attention(
-            queries, keys, values, is_causal=self.causal
-        )
-        x = x + self.mix(attended.transpose(1, 2).flatten(2))
+        packed = self.queries_keys_values(self.attention_norm(x))
+        x = x + self.mix(attend(packed, self.heads, self.causal))
         output: Tensor = x + self.narrow(functional.gelu(self.widen(self.dense_norm(x))))
         return output
 
@@ -61,7 +59,7 @@ class Gpt(nn.Module):
         self.stack = Stack(context, width, heads, depth, causal=True)
 
     def forward(self, characters: Tensor) -> Tensor:
-        return functional.linear(self.stack(self.embedding(characters)), self.embedding.weight)
+        return linear(self.stack(self.embedding(characters)), self.embedding.weight)
 
 
 class VisionTransformer(nn.Module):
@@ -85,6 +83,6 @@ class VisionTransformer(nn.Module):
 
 
 def _dense(inputs: int, outputs: int, deviation: float = DEVIATION) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias=False)
+    layer = Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=deviation)
     return layer
