@@ -1,8 +1,10 @@
 """What is made of GPUs, drivers and libraries that misbehave."""
 
+import os
 import re
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pynvml
@@ -12,6 +14,7 @@ import torch
 from app.findings import disturbed
 from app.hosting import gpus
 from workers.child.turns import describe_failure
+from workers.training import process
 from workers.training.errors import ReplayError, blamed_on_replay
 from workers.training.machine import gpu
 
@@ -60,11 +63,20 @@ def test_an_error_inside_torch_names_the_line_that_called_it():
     assert describe_failure(raised.value).error.endswith(place)
 
 
+def unsupported(*_):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+def listed(*ids):
+    return lambda handle: [SimpleNamespace(pid=pid) for pid in ids]
+
+
 @pytest.fixture
 def library(monkeypatch):
     """An NVML that has only the functions that a test gives it."""
     functions = SimpleNamespace(NVMLError=pynvml.NVMLError)
     monkeypatch.setattr(gpus, "pynvml", functions)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", unsupported)
     monkeypatch.setattr(gpu, "_handle", lambda device: "handle")
     return functions
 
@@ -76,16 +88,52 @@ def readings():
 
 @pytest.mark.parametrize("word", ["Throttle", "Event"])
 def test_a_reading_that_nvml_lacks_leaves_the_others(library, word):
-    def unsupported(*_):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
     assert readings() == [None, None, None]
     library.nvmlDeviceGetClockInfo = unsupported
     setattr(library, f"nvmlDeviceGetCurrentClocks{word}Reasons", lambda handle: 0x05)
-    library.nvmlDeviceGetComputeRunningProcesses = lambda handle: ["ours", "another"]
+    library.nvmlDeviceGetComputeRunningProcesses = listed(1, 2)
     assert readings() == [None, ["sw_power_cap"], 1]
     library.nvmlDeviceGetComputeRunningProcesses = lambda handle: []  # as in some containers
     assert readings()[2] is None
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+@pytest.mark.parametrize(
+    ("samples", "count"),
+    [
+        ([], 0),
+        ([("ours", 90, 0), ("notebook", 0, 0)], 0),
+        ([("ours", 90, 0), ("notebook", 90, 60)], 0),
+        ([("ours", 90, 0), ("desktop", 5, 0)], 0),
+        ([("ours", 50, 0), ("notebook", 50, 0), ("notebook", 50, 0.5)], 1),
+    ],
+)
+def test_only_a_neighbour_that_computes_counts(library, monkeypatch, in_container, samples, count):
+    ids = {"ours": -1 if in_container else os.getpid(), "notebook": -2, "desktop": -3}
+
+    def utilization(handle, since):
+        recent = [(who, use) for who, use, age in samples if 1e6 * (time.time() - age) > since]
+        if not recent:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return [SimpleNamespace(pid=ids[who], smUtil=use) for who, use in recent]
+
+    library.nvmlDeviceGetComputeRunningProcesses = listed(ids["ours"], ids["notebook"])
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", utilization)
+    assert gpu.other_processes(GPU) == count
+
+
+@pytest.mark.parametrize(
+    ("release", "limits"), [("6.6.87.2-microsoft-standard-WSL2", [0.75]), ("6.8.0-generic", [])]
+)
+def test_under_wsl2_torch_may_use_only_the_gpus_own_memory(monkeypatch, release, limits):
+    found = []
+    monkeypatch.setattr(gpu.platform, "release", lambda: release)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (4, 8))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 2)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda x, _: found.append(x))
+    process.reset_flags(GPU, 1, tf32=False)
+    assert found == limits
 
 
 @pytest.mark.parametrize(
@@ -126,14 +174,15 @@ def test_a_missing_triton_is_named(monkeypatch):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_another_process_on_a_real_gpu_shows(start):
-    script = "import torch; torch.ones(1, device='cuda'); print(flush=True); input()"
+def test_a_busy_process_on_a_real_gpu_shows(start):
+    script = "import torch; x = torch.eye(4096).cuda(); print(flush=True)\nwhile True: x @ x"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as neighbour:
         neighbour.stdout.readline()
-        epochs = list(start("cuda:0").epochs())
+        time.sleep(gpu.RECENT_SECONDS)
+        epochs = list(start("cuda:0", epochs=500).epochs())
         neighbour.kill()
-    assert epochs[0].evidence.gpu_other_processes >= 1 and disturbed(epochs)
+    assert epochs[-1].evidence.gpu_other_processes >= 1 and disturbed(epochs)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

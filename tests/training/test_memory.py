@@ -1,6 +1,7 @@
 """Jobs too large for the memory, which a control group's limit makes small here."""
 
 import gc
+import os
 import re
 import sys
 from pathlib import Path
@@ -13,8 +14,9 @@ from torch import nn
 from app.catalog import register_model
 from app.hosting import machine
 from tests.training.support import noise
+from workers import messages
 from workers.child_process import TrainingProcess
-from workers.training import run
+from workers.training import cpu, run
 from workers.training.errors import TrainingError
 from workers.training.stepping import memory, rehearsal
 
@@ -79,6 +81,17 @@ def test_a_plug_ins_need_is_measured(start, leave_room):
     assert list(start(**ALL | {"batch_size": 64}, model="wide").epochs())
 
 
+def test_a_gpus_large_batches_for_evaluation_count(start, leave_room, monkeypatch):
+    fields = {"model": "autoencoder", "batch_size": 8}
+    leave_room(10)
+    start(**fields)
+    monkeypatch.setattr(cpu, "has_kernels", lambda device: False)
+    monkeypatch.setattr(run, "_rehearsed", {})
+    monkeypatch.setattr(memory, "_refusals", {})
+    with pytest.raises(TrainingError, match="Choose a smaller model"):
+        start(**fields)
+
+
 def test_a_small_model_pays_for_one_small_step(start, leave_room, monkeypatch):
     leave_room(1000)
     monkeypatch.setattr(memory, "PeakBytes", meters := mock.Mock(wraps=memory.PeakBytes))
@@ -139,3 +152,19 @@ def test_a_compiled_plug_in_is_still_compiled(start):
     register_model("compiled", build)
     assert list(start(model="compiled").epochs())
     assert graphs
+
+
+def test_a_cpus_training_process_sees_no_gpu(tmp_path, monkeypatch):
+    source = "import os\nraise ValueError(f'GPUs: [{os.environ[\"CUDA_VISIBLE_DEVICES\"]}]')\n"
+    (tmp_path / "looks.py").write_text(source)
+    monkeypatch.setenv("OPTBENCH_PLUGINS", "looks")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    child = TrainingProcess("cpu", 1)
+    try:
+        child.send(messages.Check())
+        while not isinstance(answer := child.receive(120), messages.Ready | messages.Failed | None):
+            pass
+    finally:
+        child.kill()
+    assert "GPUs: []" in answer.plugin_errors["looks"]

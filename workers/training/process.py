@@ -2,14 +2,14 @@
 
 import functools
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.modules import module as torch_module
 from torch.optim import optimizer as torch_optimizer
+
+from workers.training.machine.gpu import forbid_spilling
 
 
 def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
@@ -34,6 +34,7 @@ def reset_flags(device: torch.device, threads: int, tf32: bool) -> None:
         hooks.clear()
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        forbid_spilling(device)
         if backends.cuda.preferred_blas_library() != _first_blas_library():
             backends.cuda.preferred_blas_library(_first_blas_library())
 
@@ -82,17 +83,6 @@ def data_generator(seed: int, number: int) -> np.random.Generator:
     data.
     """
     return np.random.default_rng(_seeds(seed, number, 1))
-
-
-@contextmanager
-def repeatable_kernels() -> Iterator[None]:
-    """Use deterministic kernels. Wrap only our own passes, as a plug-in's operators may raise."""
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    torch.set_deterministic_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.set_deterministic_debug_mode("default")
 
 
 def _seeds(seed: int, number: int, stream: int) -> np.random.SeedSequence:

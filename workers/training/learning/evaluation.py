@@ -35,6 +35,13 @@ def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | N
     return {name: score for name, score in scores.items() if name in kept}
 
 
+def evaluate_one_batch(learner: Learner) -> None:
+    """Score one batch of the test set, to measure the memory that evaluation needs."""
+    learner.set_training(False)
+    batches = learner.task.batches.test(_batch_size(learner))
+    learner.score(itertools.islice(batches, 1), lambda: None)
+
+
 def _batch_size(learner: Learner) -> int:
     """Choose a size that fits a CPU's caches, or keeps a GPU busy.
 

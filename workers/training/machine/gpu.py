@@ -1,6 +1,9 @@
 """Checks that torch and Triton can use a GPU, and reads its state through NVML."""
 
 import functools
+import os
+import platform
+import time
 import warnings
 from typing import Any
 
@@ -13,6 +16,7 @@ from workers.training.errors import first_line
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's release notes
 BUILDS = "https://pytorch.org/get-started/locally/"
+RECENT_SECONDS = 1.5  # NVML samples a GPU's use at least once a second
 # NVML's bits, but for those that only say that the GPU is idle or has a fixed clock.
 THROTTLE_REASONS = {
     0x04: "sw_power_cap",
@@ -93,9 +97,40 @@ def throttle_reasons(device: torch.device) -> list[str] | None:
 
 
 def other_processes(device: torch.device) -> int | None:
-    """Count the GPU's other processes. A container cannot match NVML's ids with its own."""
+    """Count the other processes that have just computed on the GPU.
+
+    Where NVML cannot tell which have, idle ones count too.
+    """
     processes = _read("nvmlDeviceGetComputeRunningProcesses", device)
-    return len(processes) - 1 if processes else None
+    if not processes:
+        return None
+    ids = {process.pid for process in processes}
+    if len(processes) == 1 or (busy := _busy_processes(device)) is None:
+        return len(processes) - 1
+    if os.getpid() in ids:
+        return len(busy & ids - {os.getpid()})
+    return max(0, len(busy & ids) - 1)  # a container has ids of its own, so take one for ours
+
+
+def _busy_processes(device: torch.device) -> set[int] | None:
+    since = int(1e6 * (time.time() - RECENT_SECONDS))
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(_handle(device), since)
+    except pynvml.NVMLError as error:
+        # pynvml raises even NVML's success, if there is no sample.
+        return set() if error.value in (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND) else None
+    return {sample.pid for sample in samples if sample.smUtil}
+
+
+def forbid_spilling(device: torch.device) -> None:
+    """Under WSL2, make torch raise when the GPU is full.
+
+    Windows' driver would go on in main memory, and the job would slow down without a sign.
+    """
+    if "microsoft" in platform.release().lower():
+        free, total = torch.cuda.mem_get_info(device)
+        share = (free + torch.cuda.memory_reserved(device)) / total
+        torch.cuda.set_per_process_memory_fraction(min(share, 0.99), device)  # 1 means no limit
 
 
 def _read(name: str, device: torch.device, *arguments: object) -> Any:

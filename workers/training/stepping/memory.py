@@ -3,7 +3,7 @@
 import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +13,9 @@ from torch.utils._pytree import tree_leaves
 
 from app.catalog import plugin_of
 from app.hosting.machine import usable_memory
-from workers.training import process
+from workers.training import cpu, process
 from workers.training.errors import Obstacle, is_out_of_memory
+from workers.training.learning.evaluation import evaluate_one_batch
 from workers.training.learning.learner import Learner
 from workers.training.machine.heap import in_use
 
@@ -40,8 +41,8 @@ def check(learner: Learner, tick: Callable[[], None]) -> None:
 
     It runs passes through `learner`, so do not train that one afterwards.
     """
-    spec, device, size = learner.task.spec, learner.arithmetic.device, learner.task.batches.size
-    step = device, spec.model, spec.precision, spec.augment, learner.task.data.info, size
+    spec, device = learner.task.spec, learner.arithmetic.device
+    step = device, learner.task.shapes, spec.precision, spec.augment
     refusal = _refusals[step] if step in _refusals else _why_too_large(learner, tick)
     if not plugin_of("model", spec.model):  # a plug-in may be edited, so measure it each time
         _refusals[step] = refusal
@@ -52,8 +53,9 @@ def check(learner: Learner, tick: Callable[[], None]) -> None:
 def _why_too_large(learner: Learner, tick: Callable[[], None]) -> str | None:
     spec, device, size = learner.task.spec, learner.arithmetic.device, learner.task.batches.size
     room = room_on(device)
-    need = _estimate(learner, room, tick)
-    if need is None or need.at(size) <= room:
+    evaluation = _evaluation_bytes(learner)
+    step = _estimate(learner, room - evaluation, tick)
+    if step is None or (need := Need(step.fixed + evaluation, step.each)).at(size) <= room:
         return None
     state = 2 * sum(param.nbytes for param in learner.model.parameters())  # as Adam's
     fitting = int((ADVISED_SHARE * room - need.fixed - state) / need.each)
@@ -66,6 +68,19 @@ def _why_too_large(learner: Learner, tick: Callable[[], None]) -> str | None:
         f"{need.at(size) / 1e9:,.1f} GB of memory, and {where} has {room / 1e9:,.1f} GB for it. "
         + advice
     )
+
+
+def _evaluation_bytes(learner: Learner) -> float:
+    """Measure what a GPU needs beside a step's graph, to evaluate in its large batches.
+
+    A CPU evaluates in the memory that the step has freed.
+    """
+    if cpu.has_kernels(learner.arithmetic.device):
+        return 0
+    # If it runs out of memory, then it needs at least what it had.
+    with suppress(Exception), torch.compiler.set_stance("force_eager"), PeakBytes() as meter:
+        evaluate_one_batch(learner)
+    return float(meter.peak)
 
 
 @contextmanager
