@@ -14,6 +14,7 @@ from torch import Tensor
 from optim import sharding
 from optim.matrices.operand import Operand
 from optim.matrices.products import product
+from optim.rules.soap import SOAP
 
 
 def rotate_in(operands: Sequence[Operand]) -> None:
@@ -66,10 +67,9 @@ def _average(gram: Tensor, grad: Tensor, k: int, group: Mapping[str, Any]) -> No
 
 
 def _start(grad: Tensor, state: dict[str, Any], group: Mapping[str, Any]) -> None:
-    if not grad.numel() or (grad.ndim == 1 and not group["precondition_1d"]):
-        return
+    names = SOAP.matrix_state(grad.shape, group)
     for k, size in enumerate(grad.shape):
-        if 1 < size <= group["max_precondition_dim"]:  # one element has nothing to rotate
+        if f"gram_{k}" in names:
             gram = state[f"gram_{k}"] = grad.new_zeros(size, size)
             _average(gram, grad, k, group)
             state[f"basis_{k}"] = _eigenvectors(gram)

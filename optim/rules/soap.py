@@ -1,4 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from optim.rules.base import Rate, Rule, State
 from optim.rules.checks import refusal
@@ -41,3 +43,10 @@ class SOAP(Rule):
             raise refusal("precondition_frequency", "1 or more", self.precondition_frequency)
         if (self.shampoo_beta or 0) >= 1:
             raise refusal("shampoo_beta", "at least 0 and below 1", self.shampoo_beta)
+
+    @classmethod
+    def matrix_state(cls, shape: tuple[int, ...], group: Mapping[str, Any]) -> list[str]:
+        if 0 in shape or (len(shape) == 1 and not group["precondition_1d"]):
+            return []
+        rotated = [k for k, size in enumerate(shape) if 1 < size <= group["max_precondition_dim"]]
+        return [f"{kind}_{k}" for k in rotated for kind in ("gram", "basis")]
