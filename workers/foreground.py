@@ -84,12 +84,14 @@ class Foreground:
                 saved = time.monotonic()
 
     def results(self) -> dict[str, Any]:
-        """Give the epochs and findings. Times are not judged, since prints slow a run."""
+        """Give the epochs and findings. The times are not judged."""
         epochs, run = self._epochs, self.run
         untimed = [Epoch(**epoch.model_dump(exclude={"seconds", "phases"})) for epoch in epochs]
         found = diagnose(
             untimed, environment=run.environment, diverged=run.diverged, ended=not run.diverged
         )
+        found.notes = [note for note in found.notes if note not in found.unchecked["speed"]]
+        found.unchecked["speed"] = "Prints and breakpoints slow a run in the foreground."
         return explain(found, epochs, self.spec).model_dump(mode="json") | {
             "status": "diverged" if run.diverged else "succeeded",
             "objective": run.environment.objective,

@@ -20,6 +20,7 @@ from app.children.messages import wait
 LABEL = re.compile(rb"\x00\x01job (\d+) (\w+)\x00")
 UNFINISHED_LABEL = re.compile(rb"\x00(\x01[\w ]{0,40})?\Z")
 HEADINGS = {
+    b"imports": b"[optbench] Importing the plug-ins:\n",
     b"rehearsal": b"[optbench] A rehearsal, on a throwaway model:\n",
     b"run": b"[optbench] The run itself:\n",
 }

@@ -13,6 +13,7 @@ from optbench.views.wording import count, listed
 
 # The keywords for the share of an average that each step keeps.
 MOMENTUM = re.compile(r"(\w+_)?(momentum|betas|beta_?\d)")
+OF_LEARNING = ("loss_regression", "stalled", "overflow")
 GROWN = 10  # the factor by which a norm must rise to count
 HUGE = 1e4  # for a rate or a gradient norm
 
@@ -25,11 +26,12 @@ def explain(diagnosis: Diagnosis, epochs: Sequence[Epoch], spec: JobSpec) -> Dia
 
 def _explained(finding: Finding, epochs: Sequence[Epoch], spec: JobSpec) -> Finding:
     if STABILISE not in finding.message:
-        return finding
+        cure = next(_unstable_settings(spec), None) if finding.kind in OF_LEARNING else None
+        return finding.model_copy(update={"message": f"{finding.message} {cure}"} if cure else {})
     is_divergence = finding.kind == "divergence"
     breakdown = epochs[-1].breakdown if epochs and is_divergence else None
     norms = _gradient_norms(epochs, breakdown) if is_divergence else {}
-    advice = next(_advice(spec, breakdown, list(norms.values())))
+    advice = _advice(spec, breakdown, list(norms.values()))
     parts = [_where(breakdown) if breakdown else None, _course(norms, bool(breakdown)), advice]
     message = finding.message.replace(STABILISE, " ".join(filter(None, parts)))
     evidence: dict[str, Any] = {}
@@ -83,31 +85,37 @@ def _has_grown(norms: Sequence[float]) -> bool:
     return norms[-1] > GROWN * norms[0]
 
 
-def _advice(spec: JobSpec, breakdown: Breakdown | None, norms: Sequence[float]) -> Iterator[str]:
-    """Yield the advice that applies, beginning with the most specific."""
+def _unstable_settings(spec: JobSpec) -> Iterator[str]:
+    """Yield the cure for each setting that makes the steps grow on any problem."""
     given = spec.hyperparameters
     for name in filter(MOMENTUM.fullmatch, given):
-        if (most := max(_numbers(given[name]), default=0)) >= 1:
+        if (most := _largest(given[name])) >= 1:
             yield (
                 f"Set {name} below 1, such as 0.9. At {most:g}, past gradients never fade, "
                 "whatever the rate."
             )
-    rate, decay = (max(_numbers(given.get(name)), default=0) for name in ("lr", "weight_decay"))
+    rate, decay = _largest(given.get("lr")), _largest(given.get("weight_decay"))
     if decay > 1 and rate * decay > 2:
         yield (
             f"Lower weight_decay: times the rate it is {rate * decay:g}, and above 2 a decay "
             "makes the weights grow."
         )
+
+
+def _advice(spec: JobSpec, breakdown: Breakdown | None, norms: Sequence[float]) -> str:
+    given = spec.hyperparameters
+    if cure := next(_unstable_settings(spec), None):
+        return cure
     is_examined = breakdown and breakdown.tensors and (breakdown.weight_growth or GROWN) < GROWN
     is_calm = not norms or not (_has_grown(norms) or norms[-1] > HUGE)
-    if breakdown and is_examined and is_calm and rate < HUGE:
-        yield _for_a_sudden_fault(spec, breakdown)
+    if breakdown and is_examined and is_calm and _largest(given.get("lr")) < HUGE:
+        return _for_a_sudden_fault(spec, breakdown)
     remedies = ["lower the learning rate" if "lr" in given else "make the steps smaller"]
     remedies += ["add warm-up"] if "lr" in given and not spec.warmup_epochs else []
     remedies += [] if given.get("max_grad_norm") else ["clip gradients with max_grad_norm"]
     remedies += ["use bf16"] if spec.precision.startswith("fp16") else []
     advice = listed(remedies, "or")
-    yield STABILISE if len(remedies) == 3 and "bf16" not in advice else f"{advice.capitalize()}."
+    return STABILISE if len(remedies) == 3 and "bf16" not in advice else f"{advice.capitalize()}."
 
 
 def _for_a_sudden_fault(spec: JobSpec, breakdown: Breakdown) -> str:
@@ -123,6 +131,6 @@ def _for_a_sudden_fault(spec: JobSpec, breakdown: Breakdown) -> str:
     )
 
 
-def _numbers(value: Any) -> list[float]:
+def _largest(value: Any) -> float:
     items = value if isinstance(value, list | tuple) else [value]
-    return [item for item in items if type(item) in (int, float)]
+    return float(max((item for item in items if type(item) in (int, float)), default=0))

@@ -16,6 +16,11 @@ def log_lines(text: str) -> list[str]:
     return [printable(line.expandtabs()) for line in lines]
 
 
+def extent(trace: Json) -> str:
+    share = f", one in {trace['every']:,}" if trace["every"] > 1 else ""
+    return count(len(trace["steps"]), "traced step") + share
+
+
 def trace_tables(trace: Json) -> list[Table]:
     """Show the first and last of the steps, and then each tensor at the last."""
     steps = trace["steps"]
@@ -24,8 +29,10 @@ def trace_tables(trace: Json) -> list[Table]:
         for place, step in enumerate(steps)
     ]
     columns = figures("Step", *(metric.heading for metric in OF_STEPS.values()))
-    title = f"{count(len(steps), 'traced step')}, one in {trace['every']}"
-    return [Table(title, columns, places).shortened(), *([tensors_table(trace)] if steps else [])]
+    return [
+        Table(extent(trace), columns, places).shortened(),
+        *([tensors_table(trace)] if steps else []),
+    ]
 
 
 def tensors_table(trace: Json) -> Table:

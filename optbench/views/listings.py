@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from optbench.schema.measures import METRICS, SCORED, Objective
 from optbench.schema.names import choices
 from optbench.schema.typed import assignments
-from optbench.views import names, numbers
+from optbench.views import names, numbers, verdict
 from optbench.views.table import Column, Table, figures, texts
 from optbench.views.wording import Json, count, sentence, words
 
@@ -105,8 +105,10 @@ def findings_table(findings: Sequence[Json], diagnosis: Json) -> Table:
         for each in findings
     ]
     columns = [Column("Finding"), *figures("From epoch"), *texts("Blame", "Message")]
-    title = count(len(findings), "finding") if diagnosis["judged"] else "Too few epochs to judge"
-    return Table(title, columns, rows, diagnosis["notes"])
+    title = f"{count(len(findings), 'finding')}: {verdict.verdict(diagnosis).text}"
+    answers = verdict.answers(diagnosis).items()
+    notes = [f"{sentence(aspect)}: {answer.text}" for aspect, answer in answers]
+    return Table(title, columns, rows, notes + verdict.other_notes(diagnosis))
 
 
 def models_table(catalog: Json) -> Table:

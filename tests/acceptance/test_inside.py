@@ -102,10 +102,13 @@ def test_norms_logged_numbers_and_output_reach_every_medium(cluster, healthy):
     )
 
 
-def test_a_traced_jobs_times_are_not_ranked(cluster):
+def test_a_traced_jobs_norms_are_on_its_board_and_its_times_are_not(cluster):
     job, *_ = run(cluster, trace_every=1, batch_size=256)
     [board] = cluster.get("/leaderboard", board=job.board_key)["boards"]
-    assert board["entries"][0]["seconds_per_epoch"]["mean"] is None
+    [entry] = board["entries"]
+    assert entry["seconds_per_epoch"]["mean"] is None
+    wanted = {"board": job.board_key, "entry": entry["key"], "measure": "update_norm"}
+    assert str(job.epochs[-1].update_norm)[:6] in json.dumps(cluster.get("/curves", **wanted))
 
 
 def test_a_retry_keeps_the_last_words_and_the_trace(cluster, healthy):

@@ -19,7 +19,7 @@ def test_submit_sends_every_option(run, api, service):
         "--set betas=[0.8,0.99] --set decoupled_weight_decay=True --precision bf16 --epochs 4 "
         "--implementation torch-loop --batch-size 32 --seed 7 --schedule cosine --warmup-epochs .5 "
         "--steps-per-epoch 7 --no-decay-biases --augment crop-flip --label-smoothing 0.1 "
-        "--keep-weights --min-lr-ratio 10% "
+        "--keep-weights --min-lr-ratio 10% --trace-every 5 "
         "--l2 0.001 --validation-size 0 --train-size 500 --device cpu --priority -3 --label mine"
     ).json
     spec = api.get(f"/jobs/{job['id']}")["spec"]
@@ -31,7 +31,8 @@ def test_submit_sends_every_option(run, api, service):
         **{"schedule": "cosine", "warmup_epochs": 0.5, "validation_size": 0, "train_size": 500},
         **{"device": "cpu", "priority": -3, "label": "mine", "keep_weights": True},
         **{"steps_per_epoch": 7, "decay_biases": False, "min_lr_ratio": 0.1},
-        **{"augment": "crop-flip", "label_smoothing": 0.1},
+        **{"augment": "crop-flip", "label_smoothing": 0.1, "trace_every": 5},
+        **{"model_options": {}, "lr_multipliers": {}, "predict": None},
     }
 
 

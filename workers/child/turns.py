@@ -206,7 +206,9 @@ class Turns:
     def _pass_over(self, job_id: int, spec: JobSpec) -> bool:
         """Report the first thing that the job needs and this process lacks, if there is any."""
         needs = needs_of(spec)
+        output.label(job_id, "imports")
         lacks = self._unavailable | self._plugins.missing(needs, self._cohort.data_dir)
+        output.label(job_id)
         if need := next((need for need in needs if need in lacks), None):
             is_out_of_reach = need in self._unavailable
             self._link.send(messages.PassedOver(job_id, need, lacks[need], is_out_of_reach))

@@ -15,7 +15,7 @@ import torch
 from app.catalog import Catalog, ProblemError, check_fit, plugin_of
 from app.identity import work
 from app.ranking.summary import Problem
-from optbench.schema.inside import Trace, trace_interval
+from optbench.schema.inside import Trace
 from optbench.schema.job import JobSpec
 from optbench.schema.job_results import Environment
 from optbench.schema.measures import METRICS, Breakdown, Epoch, Evidence
@@ -271,22 +271,13 @@ class Run:
 
     def take_steps(self) -> Iterator[None]:
         """Take the next epoch's steps, and yield now and then."""
-        return self._take(self._numbers, {*self._traced(self._numbers), self._numbers[-1]})
+        return self._take(self._numbers, self.stepper.watch.usual_steps(self._numbers))
 
     @property
     def _numbers(self) -> range:
         """The numbers of the present epoch's steps, which count from 0."""
         first = self.finished_epochs * self.batches.steps
         return range(first, first + self.batches.steps)
-
-    def _traced(self, numbers: range) -> range:
-        every = self._trace_every
-        return numbers[(-1 - numbers[0]) % every :: every] if every else range(0)
-
-    @property
-    def _trace_every(self) -> int:
-        wanted, steps = self.spec.trace_every, self.spec.epochs * self.batches.steps
-        return trace_interval(wanted, steps, len(self.stepper.watch.names)) if wanted else 0
 
     def _take(self, numbers: range, watched: Container[int]) -> Iterator[None]:
         self._restore_process_state()
@@ -319,15 +310,12 @@ class Run:
             **learner.take_readings(),
             **readings,
         )
-        watch, losses, numbers = self.stepper.watch, self.stepper.losses, self._numbers
-        traced = self._traced(numbers[: len(losses)])
-        own = [losses[number - numbers[0]] for number in traced]
-        self.trace = watch.trace(traced, own, self._trace_every) if traced else None
+        self.trace = self.stepper.watch.trace(self._numbers, self.stepper.losses)
         return Epoch(
             epoch=self.finished_epochs + 1,
             seconds=seconds.sum(),
             train_loss=float(self.stepper.loss) / self.batches.steps,
-            **watch.totals(numbers[-1]),
+            **self.stepper.watch.totals(self._numbers[-1]),
             logged=self._logbook.take(),
             phases=phase_totals(seconds),
             evidence=evidence,

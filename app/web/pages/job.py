@@ -23,7 +23,7 @@ from optbench.schema.measures import METRICS, ON_TEST
 from optbench.schema.typed import assignments
 from optbench.views import names, two_jobs
 from optbench.views.charts.runs import compared_charts, job_charts, trace_charts
-from optbench.views.inside import log_lines, tensors_table
+from optbench.views.inside import extent, log_lines, tensors_table
 from optbench.views.names import Defaults
 from optbench.views.numbers import epoch_metrics, logged_metrics
 
@@ -98,6 +98,7 @@ def trace_page(
         view=view,
         job=job,
         trace=trace,
+        extent=extent(trace),
         charts=charts,
         figures=figures,
         choices=[("", "the whole model"), *((name, name) for name in trace["tensors"])],

@@ -10,12 +10,14 @@ from optbench.cli.terminal import STATUS_STYLES, local_time, mention_next_page
 from optbench.schema.job import flat
 from optbench.schema.measures import Objective
 from optbench.schema.typed import assignments, literal
+from optbench.views import verdict
 from optbench.views.listings import epochs_table, jobs_table, last_epoch
 from optbench.views.progress import describe_start
 from optbench.views.table import Table, texts
 from optbench.views.wording import Json
 
 CELL_WIDTH = 8  # as in 3.00e+30
+COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 
 
 class EpochLog:
@@ -103,17 +105,17 @@ def show_findings(results: Json, *, numbered: bool = False) -> None:
         terminal.say(heading, "bold red" if is_ours and results["regression"] else "bold yellow")
         terminal.say(finding["message"])
         terminal.say()
-    for note in results["notes"]:
+    for note in verdict.other_notes(results):
         terminal.say(note, "dim")
+    for aspect, answer in verdict.answers(results).items():
+        terminal.say(f"{aspect.capitalize()}: {answer.text}", COLOURS[answer.tone])
 
 
 def verdict_of(results: Json, healthy_style: str = "bold green") -> tuple[str, str]:
     """Say whether a run got worse, and give the style to print that in."""
-    if results["regression"]:
-        return "Regression found.", "bold red"
-    if results["judged"]:
-        return "No regression found.", healthy_style
-    return "Too few epochs to judge.", "bold yellow"
+    text, tone = verdict.verdict(results)
+    style = healthy_style if tone == "good" else f"bold {COLOURS[tone]}"
+    return text.capitalize() + ("." if tone == "warn" else " found."), style
 
 
 def show_outcome(job: Json, results: Json) -> None:
@@ -130,8 +132,8 @@ def show_outcome(job: Json, results: Json) -> None:
         terminal.say(f"For its output and any traceback: optbench log {job['id']}", "dim")
     if job["spec"].get("trace_every"):
         terminal.say(f"For its steps: optbench trace {job['id']}", "dim")
-    verdict, style = verdict_of(results, STATUS_STYLES.get(results["status"], "bold green"))
-    terminal.say(f"Status: {results['status']}. {verdict}", style)
+    summary, style = verdict_of(results, STATUS_STYLES.get(results["status"], "bold green"))
+    terminal.say(f"Status: {results['status']}. {summary}", style)
 
 
 def show_job(job: Json, /) -> None:

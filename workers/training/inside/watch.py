@@ -1,7 +1,7 @@
 """Reads the rate, and each tensor's gradient, weight and update norms, at chosen steps."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from optbench.schema.inside import NORMS, Trace
+from optbench.schema.inside import NORMS, Trace, trace_interval
 from optim.masters import MasterWeights
 from workers.training import cpu
 from workers.training.cpu.cache import cached
@@ -30,7 +30,17 @@ class Watch:
         self._learner = learner
         self._params = dict(learner.model.named_parameters())
         self.names = list(self._params)
+        spec = learner.task.spec
+        sizes = spec.epochs * learner.task.batches.steps, len(self.names)
+        self._every = trace_interval(spec.trace_every, *sizes) if spec.trace_every else 0
         self.choose(())
+
+    def usual_steps(self, epoch: range) -> set[int]:
+        """Pick an epoch's last step, and those of the job's trace."""
+        return {*self._traced(epoch), epoch[-1]}
+
+    def _traced(self, steps: range) -> range:
+        return steps[(-1 - steps[0]) % self._every :: self._every] if self._every else range(0)
 
     def choose(self, numbers: Container[int]) -> None:
         """Watch these steps, which count from 0, and forget the earlier readings."""
@@ -77,8 +87,10 @@ class Watch:
         rate = float(self._readings.get(number, {}).get("lr", math.nan))
         return {"lr": rate} | {n: math.hypot(*self.by_tensor(number, n).tolist()) for n in NORMS}
 
-    def trace(self, numbers: Sequence[int], losses: Sequence[float], every: int) -> Trace:
-        """Give the readings of these steps, which had these losses."""
+    def trace(self, epoch: range, losses: NDArray[np.float64]) -> Trace | None:
+        """Give an epoch's part of the trace. It has fewer losses than steps if it was cut short."""
+        if not (numbers := self._traced(epoch[: len(losses)])):
+            return None
         totals = [self.totals(number) for number in numbers]
         shape = len(numbers), len(self.names)
         tables = {
@@ -86,7 +98,8 @@ class Watch:
         }
         return Trace.model_validate(
             {name: [each[name] for each in totals] for name in ("lr", *NORMS)}
-            | {"every": every, "steps": [number + 1 for number in numbers], "loss": list(losses)}
+            | {"every": self._every, "steps": [number + 1 for number in numbers]}
+            | {"loss": [losses[number - epoch[0]] for number in numbers]}
             | {
                 "tensors": {
                     name: {norm: table[:, place].tolist() for norm, table in tables.items()}
