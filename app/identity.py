@@ -20,6 +20,8 @@ def work(spec: JobSpec) -> dict[str, Any]:
     """Give all of a spec that decides its results."""
     fields = significant(spec.model_dump(mode="json", exclude=BOOKKEEPING))
     recipe = registry.recipes().get(spec.optimizer)
+    if fields["hyperparameters"].get("state_bits") == 32:  # rules gained it after keys were stored
+        del fields["hyperparameters"]["state_bits"]
     # A plug-in's defaults move with each edit, so all of its values count.
     if spec.implementation != "plugin" and recipe and not recipe.plugin:
         fields["hyperparameters"] = {

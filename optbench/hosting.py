@@ -33,14 +33,16 @@ def temporary_service(workers: int | None) -> Iterator[Service]:
 
 
 @contextmanager
-def foreground(request: dict[str, Any], *, spares_stdout: bool) -> Iterator["Foreground"]:
+def foreground(
+    request: dict[str, Any], threads: int | None, *, spares_stdout: bool
+) -> Iterator["Foreground"]:
     """Prepare a job to train in this process. Inside the block, rules run on real tensors."""
     from optim import real_tensors
     from workers.foreground import Foreground
     from workers.output import redirected
 
     with real_tensors(), redirected([1] if spares_stdout else [], 2):
-        yield Foreground(request)
+        yield Foreground(request, threads)
 
 
 def log_warnings() -> None:

@@ -29,9 +29,10 @@ if TYPE_CHECKING:
 
 
 class Foreground:
-    def __init__(self, fields: dict[str, Any]) -> None:
+    def __init__(self, fields: dict[str, Any], threads: int | None) -> None:
         """Import the plug-ins, and check the request as the service would."""
         self._settings, self._epochs = load_settings(), list[Epoch]()
+        self._threads = threads or machine.threads_per_worker(machine.usable_cores())
         os.environ.update(GPU_DEFAULTS | dict(os.environ))
         faulthandler.enable(2)
         try:
@@ -64,7 +65,7 @@ class Foreground:
         self.run = Run(
             self.spec,
             device=self._device,
-            threads=machine.threads_per_worker(machine.usable_cores()),
+            threads=self._threads,
             data_dir=settings.data,
             cache_dir=settings.cache,
             on_stage=on_stage,

@@ -138,7 +138,7 @@ def test_a_long_log_keeps_its_start_and_its_traceback(cluster):
 
 
 def test_a_run_in_the_foreground_has_the_jobs_losses(cluster, healthy):
-    ran = command(cluster, "run", *OPTIONS, "--json")
+    ran = command(cluster, "run", *OPTIONS, "--json", f"--threads={healthy[0].hardware.threads}")
     losses = [epoch["train_loss"] for epoch in json.loads(ran.stdout)["epochs"]]
     assert losses == [epoch.train_loss for epoch in healthy[0].epochs]
     assert ran.stderr.count("<b>rate") == 8

@@ -246,11 +246,11 @@ class Run:
     def _kind(self) -> Hashable:
         """Return a key that is equal for jobs that need the same kernels.
 
-        For a numeric setting, all that matters is whether it is zero.
+        For a numeric setting, all that matters is whether it is zero, but for the state's width.
         """
         spec = self.spec
         options = frozenset(
-            (name, value if isinstance(value, str) else bool(value))
+            (name, value if isinstance(value, str) or name == "state_bits" else bool(value))
             for name, value in spec.hyperparameters.items()
         )
         optimizer = spec.optimizer, spec.implementation, options

@@ -58,13 +58,16 @@ def run(
     name: Annotated[str | None, o.identifier("One of `optbench catalog`.", "OPTIMIZER")] = None,
     optimizer: Annotated[str | None, o.name("In place of the argument.")] = None,
     request: Annotated[Json, o.FieldsOf("TrainingRequest", less=STORED_ONLY)],
+    threads: Annotated[
+        int | None, o.number("1, 2 or 4 by default, as a worker has.", min=1, max=1024)
+    ] = None,
     debugs: Annotated[bool, o.option("Enter the debugger at an error.", "--pdb")] = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Train one job in this process, to debug it.
 
     It needs no service, and stores nothing. print() and breakpoint() work, and a rule runs on real
-    tensors. The losses are those that the job would have.
+    tensors. The losses are those that the job would have on as many threads.
 
     \b
       OPTBENCH_PLUGINS=mine optbench run mine --dataset mnist-mini --pdb
@@ -83,7 +86,7 @@ def run(
     check_dataset(request)
     request |= {"optimizer": name or optimizer}
     try:
-        with hosting.foreground(request, spares_stdout=as_json) as job:
+        with hosting.foreground(request, threads, spares_stdout=as_json) as job:
             epochs = job.epochs(lambda stage: terminal.tell(f"{sentence(stage)}...", "dim"))
             table = report.EpochLog(job.spec.epochs, terminal.out)
             for epoch in epochs:

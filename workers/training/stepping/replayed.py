@@ -190,7 +190,9 @@ class Handover:
         """Raise if the optimizer has done something that the recorded passes cannot follow."""
         required = [param.requires_grad for param in self._params]
         if self._learner.needs_python or required != self._required:
-            raise ReplayError("the optimizer added a hook or froze a weight after capture")
+            raise ReplayError(
+                "the optimizer added a hook, took a further pass or froze a weight after capture"
+            )
 
     def _rebound(self) -> list[int]:
         pairs = enumerate(zip(self._params, self._weights, strict=True))
