@@ -76,10 +76,14 @@ def add_epoch(
     connection: sa.Connection, job_id: int, epoch: Epoch, trace: dict[str, Any] | None = None
 ) -> None:
     """Store an epoch. Doing so twice is harmless, so a commit with a lost reply can be retried."""
+    row = epoch_row(job_id, epoch, trace)
+    connection.execute(upsert(connection, epochs).on_conflict_do_nothing(), row)
+
+
+def epoch_row(job_id: int, epoch: Epoch, trace: dict[str, Any] | None) -> dict[str, Any]:
     measures = epoch.model_dump()
     row = {name: measures.pop(name) for name in ("epoch", "phases", "evidence")}
-    row |= {"job_id": job_id, "measures": measures, "trace": trace}
-    connection.execute(upsert(connection, epochs).on_conflict_do_nothing(), row)
+    return row | {"job_id": job_id, "measures": measures, "trace": trace}
 
 
 def read_epochs(connection: sa.Connection, job_id: int, after: int = 0) -> list[Epoch]:

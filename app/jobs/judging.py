@@ -13,7 +13,7 @@ from app.findings.divergence import explain
 from app.identity import baseline_key, work_key
 from app.jobs import checkpoints, job_rows
 from app.jobs.repeats import settle_version
-from app.ranking.summary import SUMMARY, Problem, summarise, summarise_failure
+from app.ranking.summary import SUMMARY, Problem, Summary, summarise, summarise_failure
 from app.studies import study_rows
 from optbench.schema.findings import Diagnosis
 from optbench.schema.job import JobSpec
@@ -101,10 +101,28 @@ def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any
         failure = summarise_failure(job.id, spec, environment, job.search_key)
         columns["summary"] = SUMMARY.dump_json(failure).decode()
         return columns | _join_board(connection, job, spec, environment)
+    summary = sum_up(job, spec, environment, epochs, diagnosis, diverged)
+    columns["summary"] = SUMMARY.dump_json(summary).decode()
+    if job.timed_from == 1:  # a run that moved to other hardware cannot be reused
+        columns["work_key"] = work_key(spec, job.stop_after)
+    if not (diverged or job.reused_from) and set(summary.findings) <= {"overfitting"}:
+        columns["baseline_key"] = _baseline_key(job)
+    return columns | _join_board(connection, job, spec, environment)
+
+
+def sum_up(
+    job: Row,
+    spec: JobSpec,
+    environment: Environment,
+    epochs: list[Epoch],
+    diagnosis: Diagnosis,
+    diverged: bool,
+) -> Summary:
+    """Sum up a job that has run to its end, or diverged."""
     ranked = _on_one_machine(job, epochs)
     if spec.trace_every:  # the clock stops for a reading, but the caches still feel it
         ranked = [epoch.model_copy(update={"seconds": None}) for epoch in ranked]
-    summary = summarise(
+    return summarise(
         job.id,
         spec,
         environment,
@@ -114,12 +132,6 @@ def _conclude(connection: sa.Connection, job: Row, status: str) -> dict[str, Any
         tuning_trials=job.tuning_trials,
         search_key=job.search_key,
     )
-    columns["summary"] = SUMMARY.dump_json(summary).decode()
-    if job.timed_from == 1:  # a run that moved to other hardware cannot be reused
-        columns["work_key"] = work_key(spec, job.stop_after)
-    if not (diverged or job.reused_from) and set(summary.findings) <= {"overfitting"}:
-        columns["baseline_key"] = _baseline_key(job)
-    return columns | _join_board(connection, job, spec, environment)
 
 
 def _join_board(
