@@ -3,7 +3,16 @@
 from importlib import import_module
 from typing import Any
 
-MODULES = ("job", "measures", "job_results", "inside", "study", "leaderboard", "study_results")
+MODULES = (
+    "job",
+    "measures",
+    "job_results",
+    "inside",
+    "findings",
+    "study",
+    "leaderboard",
+    "study_results",
+)
 
 
 def model_named(name: str) -> Any:
