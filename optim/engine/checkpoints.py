@@ -41,7 +41,8 @@ def converted(
         except (RuleError, TypeError) as error:
             raise refusal(f"its hyperparameters do not fit ({error})") from error
         # apex and timm keep one count for the whole group.
-        moved = {name: group[name] for name in program.counters if name in group.keys() - own}
+        kept = {name for key in group["params"] for name in states.get(key, ())}
+        moved = {name: group[name] for name in (group.keys() - own - kept) & {*program.counters}}
         for key, param in zip(group["params"], own["params"], strict=True):
             held = {name: value for name, value in states.get(key, {}).items() if value is not None}
             if not held:

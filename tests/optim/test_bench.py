@@ -9,6 +9,8 @@ import timm
 import torch
 
 from optim.bench import gate, main, shapes
+from optim.bench.contenders import contenders
+from optim.registry import recipes
 
 QUICK = ["--seconds", "0", "--parameters", "64x32*2,8"]
 
@@ -35,6 +37,13 @@ def test_sets_have_the_shapes_of_real_models(name):
     with torch.device("cpu" if name == "vit-small" else "meta"):  # older ViTs read a tensor
         model = timm.create_model(name.replace("vit-small", "vit_small_patch16_224"))
     assert shapes.SETS[name] == [tuple(param.shape) for param in model.parameters()]
+
+
+def test_narrow_state_is_timed_beside_peers_in_32_bits():
+    found = contenders(recipes()["lion"], {"state_bits": 8}, ["timm"])
+    found |= contenders(recipes()["adamw"], {"state_bits": 8}, ["torch-fused"])
+    assert {"timm-foreach", "torch-fused"} < found.keys()
+    assert found["fused"]([torch.zeros(1)]).defaults["state_bits"] == 8
 
 
 def test_a_cell_reports_each_contender(recorded):

@@ -80,7 +80,8 @@ def test_another_optimizers_state_is_refused(saver, loader):
 def test_a_users_own_state_and_that_of_an_option_now_off_are_kept():
     saved = stepped(lambda params: optim.Adam(params, amsgrad=True)).state_dict()
     saved["state"][0]["my_average"] = torch.ones(5, 7)
-    saved["param_groups"][0]["amsgrad"] = False
+    saved["param_groups"][0] |= {"amsgrad": False, "step": "mine"}
     loader = optim.Adam(params := parameters("cpu"))
     loader.load_state_dict(saved)
     assert loader.state[params[0]].keys() == saved["state"][0].keys()
+    assert loader.param_groups[0]["step"] == "mine"
