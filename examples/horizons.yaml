@@ -1,0 +1,17 @@
+# optbench compare --config examples/horizons.yaml
+label: How many times fewer steps than a tuned AdamW?
+dataset: shakespeare
+model: gpt-mini
+batch_size: 16
+epochs: 1
+sweep:
+  steps_per_epoch: [100, 200, 400]
+baseline: adamw
+tune: thorough
+seeds: 3
+optimizers:
+  - adamw
+  - name: nadam
+    hyperparameters: {decoupled_weight_decay: true}
+  - muon
+  - soap
