@@ -2,13 +2,13 @@
 label: How many times fewer steps than a tuned AdamW?
 dataset: shakespeare
 model: gpt-mini
-batch_size: 16
+batch_size: 32
 epochs: 1
 sweep:
-  steps_per_epoch: [100, 200, 400]
+  steps_per_epoch: [64, 128, 256, 512]
 baseline: adamw
 tune: thorough
-seeds: 3
+seeds: 4
 optimizers:
   - adamw
   - name: nadam

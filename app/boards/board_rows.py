@@ -10,12 +10,12 @@ from app.database.tables import boards, jobs
 from app.ranking.summary import SUMMARY, Problem, Summary
 
 
-def add_job(connection: sa.Connection, problem: Problem) -> int:
-    """Count one more job on the problem's board, and return the board's new version.
+def add_job(connection: sa.Connection, problem: Problem, count: int = 1) -> int:
+    """Count more jobs on the problem's board, and return the board's new version.
 
     The row stays locked until the transaction ends, so versions are committed in order.
     """
-    changed = {"version": boards.c.version + 1, "job_count": boards.c.job_count + 1}
+    changed = {"version": boards.c.version + 1, "job_count": boards.c.job_count + count}
     statement = (
         upsert(connection, boards)
         .values(
@@ -23,7 +23,7 @@ def add_job(connection: sa.Connection, problem: Problem) -> int:
             problem=problem.model_dump(),
             **problem.model_dump(include={"model", "epochs", "batch_size"}),
             dataset=problem.dataset.lower(),
-            job_count=1,
+            job_count=count,
             version=1,
             last_removal=0,
             updated_at=Now(),

@@ -1,7 +1,7 @@
 """Estimates how many times fewer steps an entry needs than a baseline, for the same result.
 
 For each candidate ratio, both are read off their curves at steps in that ratio, as late as both
-allow, and compared seed by seed. The interval holds the ratios that this test does not reject, as
+allow, and compared seed by seed. The interval lies between the ratios that this test rejects, as
 in Fieller's method. No curve is extended: a ratio beyond the runs becomes a bound.
 """
 
@@ -16,6 +16,7 @@ from app.ranking.statistics import Sample, critical_t
 from optbench.schema.measures import Interval
 
 CANDIDATES = 400
+FEW_POINTS = 5
 HIDDEN_BEND, UNSEEN_BEND = 0.6, 2.5  # among three points or more, and between only two
 Array: TypeAlias = NDArray[Any]
 
@@ -70,27 +71,31 @@ def speedup(
         variance = np.maximum(leads.var(0, ddof=1), resolution**2 / 6)
         margin += critical_t(len(seeds) - 1, alpha) * np.sqrt(variance / len(seeds))
 
-    def crossing(values: Array, *, from_above: bool) -> float | None:
-        """Find the first ratio at which `values` is no longer positive, or the last at which it is.
-
-        It is infinite if that lies beyond the runs.
-        """
-        side = -1 if from_above else 1
-        x, y = ratios[::side], side * values[::side]
-        if not (found := np.flatnonzero(y <= 0)).size:
-            return float(np.exp(x[-1]))  # the truth is further out still, so this bounds it
-        if not (n := found[0]):
-            return float(np.exp(x[0])) if y[0] == 0 and x[0] == ends else None
-        return float(np.exp(x[n - 1] + (x[n] - x[n - 1]) * y[n - 1] / (y[n - 1] - y[n])))
-
-    is_within = lead[0] >= 0 >= lead[-1]
-    at_ends = lead[ratios == ends][0]
-    mean = crossing(lead, from_above=bool(at_ends > 0)) if is_within else None
-    mean = math.exp(ends) if at_ends == 0 else mean
-    if len(seeds) < 2 and mean:
+    least, most = lead - margin, lead + margin
+    if len(baseline.steps) > FEW_POINTS:  # each is another chance to reject the truth by luck
+        least, most = np.minimum.accumulate(least), np.maximum.accumulate(most[::-1])[::-1]
+    low, high = _last_above(ratios, least), _first_below(ratios, most)
+    if not lead[0] >= 0 >= lead[-1]:
+        return Interval(low=low, high=high) if lead[0] * lead[-1] > 0 else Interval()
+    # Where the curves cross several times, each side counts from when it first reached the result.
+    is_ahead = lead[ratios == ends][0] > 0
+    mean = (_last_above if is_ahead else _first_below)(ratios, lead)
+    if len(seeds) < 2 or not mean:
         return Interval(mean=mean)
-    low, high = crossing(lead - margin, from_above=False), crossing(lead + margin, from_above=True)
-    return Interval(mean=mean, low=low, high=high)
+    return Interval(mean=mean, low=low and min(low, mean), high=high and max(high, mean))
+
+
+def _first_below(logarithms: Array, values: Array) -> float | None:
+    """Find the first ratio at which `values` falls to zero, if any."""
+    if not (found := np.flatnonzero(values <= 0)).size:
+        return None
+    pair = [found[0], max(0, found[0] - 1)]
+    return math.exp(np.interp(0, values[pair], logarithms[pair]))
+
+
+def _last_above(logarithms: Array, values: Array) -> float | None:
+    inverse = _first_below(-logarithms[::-1], -values[::-1])
+    return inverse and 1 / inverse
 
 
 def in_seconds(steps: Interval, theirs: Sample, ours: Sample, alpha: float) -> Interval:

@@ -65,8 +65,9 @@ def missing_jobs(connection: sa.Connection, study_id: int, plan: StudyPlan) -> l
     made = []
     for searches in by_search(plan, study_rows.jobs_of(connection, study_id)):
         # Once an entry has a winner, also run the seeds of its searches in which every trial
-        # diverged or failed. Leaving those out would flatter it.
-        has_winner = any(search.at(None) for search in searches)
+        # diverged or failed. Leaving those out would flatter it. A shard cannot know whether
+        # another has one.
+        has_winner = bool(plan.shards) or any(search.at(None) for search in searches)
         made += [row for s in searches for row in s.next_jobs(even_if_lost=has_winner)]
     # Group the jobs by problem, since a worker keeps one data set in memory.
     made.sort(key=lambda row: (plan.entries[row["entry"]].problem, row["search"]))

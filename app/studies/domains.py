@@ -54,7 +54,7 @@ def choose_ranges(
         added = without(added, {*given_fields, *flat(request.model_dump(include=FACTORS))})
         asked = {path.lower() for path in (*ranges, *request.ranges, *contender.ranges)}
         whole = {path for path in asked if isinstance(spec.hyperparameters.get(path), list)}
-        ranges = without(added, whole) | ranges
+        ranges |= without(added, {*whole, *ranges})
     names = (
         *(n for n in SEARCHABLE if n not in FACTORS),
         *spec.hyperparameters,

@@ -98,6 +98,14 @@ class EntryPlan(BaseModel):
         return self.spec.model_copy(update=fields | changes | {"hyperparameters": keywords})
 
 
+class Shards(BaseModel):
+    """Divides a study's seeds, in turns, among shards that are numbered from 1."""
+
+    count: int
+    own: int | None = None  # the only one that runs, if this study is a shard
+    missing: list[int] = []  # those that have not been imported whole
+
+
 class StudyPlan(BaseModel):
     problems: list[ProblemPlan]
     entries: list[EntryPlan]
@@ -105,6 +113,7 @@ class StudyPlan(BaseModel):
     tuning: Tuning
     spread: int  # the trials of a search's first round
     baseline: tuple[int, int] | None = None  # its entries' `contender` and `variant`
+    shards: Shards | None = None
     looks: int = 1  # how often its entries have been compared, each time on more seeds or trials
     restarted: bool = False  # an entry's earlier runs were dropped, as they no longer held
     repeats: int = 0  # how often it has repeated jobs that ran on other code or data
@@ -136,8 +145,10 @@ class StudyPlan(BaseModel):
         return range(first, first + size)
 
     def seeds_of(self, entry: EntryPlan, search: int) -> list[int]:
-        """List the seeds on which a search's winner runs."""
-        return [self.seeds[search]] if self.searches_each_seed(entry) else self.seeds
+        """List the seeds on which a search's winner runs. A shard runs only its own."""
+        places = [search] if self.searches_each_seed(entry) else range(len(self.seeds))
+        own, count = (self.shards.own, self.shards.count) if self.shards else (None, 1)
+        return [self.seeds[place] for place in places if own in (None, place % count + 1)]
 
     def tuning_seed(self, entry: EntryPlan, search: int) -> int:
         if self.tuning == "once":
@@ -146,7 +157,8 @@ class StudyPlan(BaseModel):
 
     def count_jobs(self, entry: EntryPlan) -> int:
         trials = sum(rung.trials for rung in self.rungs(entry))
-        return trials * len(self.searches(entry)) + len(self.seeds)
+        seeds = [len(self.seeds_of(entry, search)) for search in self.searches(entry)]
+        return sum(trials + count for count in seeds if count)
 
     def search_key(self, entry: EntryPlan) -> str | None:
         """Make the key under which entries whose seeds are tuned alike pool on a board."""

@@ -72,7 +72,7 @@ class Search:
         With `even_if_lost`, it runs its seed even if every trial diverged or failed.
         """
         rungs = self.plan.rungs(self.entry)
-        if self.entry.version:
+        if self.entry.version or not self.plan.seeds_of(self.entry, self.number):
             return []
         if (seeds := self.at(None)) or not rungs:
             return self._seed_jobs(seeds[0] if seeds else None)
@@ -137,7 +137,8 @@ class Search:
         epochs = self.plan.rungs(self.entry)[rung].epochs
         seed = self.plan.tuning_seed(self.entry, self.number)
         place = {"rung": rung, "stop_after": epochs if epochs < self.entry.spec.epochs else None}
-        return [self._job(*each, seed=seed, keep_weights=False) | place for each in trials.items()]
+        plain: dict[str, Any] = {"keep_weights": False, "trace_every": None}
+        return [self._job(*each, seed=seed, **plain) | place for each in trials.items()]
 
     def _seed_jobs(self, winner: Row | None) -> list[dict[str, Any]]:
         made = {job.seed for job in self.at(None)}

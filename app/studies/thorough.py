@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from app.studies.plan import Domain
+from app.catalog.info import STANDARD_MODELS
+from app.studies.plan import MULTIPLIER, Domain
 from app.studies.rounds import Outcome, Side, Space, Values, around
 from optbench.schema.job import JobSpec, flat
 from optbench.schema.ranges import Range
@@ -17,12 +18,12 @@ from optim.registry import Recipe, tuning
 
 WARMUP, FIRST_WARMUP = (0.01, 0.5), 0.1  # as shares of the run
 SCHEDULES = ["linear", "wsd", "constant"]
-ROLES = {"embedding": (0.03, 30), "head": (0.03, 30), "vectors": (0.03, 30)}
+ROLES, FACTORS = ("embedding", "head", "vectors"), (0.03, 30)
 FIRST_ROUND = 4  # trials; the rate then gets one more round in any case
 STRIDE = 0.25  # between a setting's trials, as a share of its range
-# A setting is at an edge only if its last stride gained this share of the objective, and so more
-# than chance usually gives.
-MATERIAL = 0.005
+# Shares of the objective that a setting's last stride must have gained, to earn it the next round
+# and to put it at an edge. Chance often gives less.
+PROMISING, MATERIAL = 0.002, 0.01
 
 
 def thorough_ranges(spec: JobSpec, recipe: Recipe, *, is_text: bool) -> dict[str, Range]:
@@ -37,9 +38,9 @@ def thorough_ranges(spec: JobSpec, recipe: Recipe, *, is_text: bool) -> dict[str
     if not recipe.schedule_free:
         ranges["warmup_epochs"] = _open(*(round(share * spec.epochs, 6) for share in WARMUP))
     ranges |= own
-    for role, bounds in ROLES.items():
-        if is_text or role != "embedding":
-            ranges[f"lr_multipliers.{role}"] = _open(*bounds)
+    # The head of a built-in model of text is its embedding, and only text has one.
+    lacked = "embedding" if not is_text else "head" if spec.model in STANDARD_MODELS else ""
+    ranges |= {f"{MULTIPLIER}{role}": _open(*FACTORS) for role in ROLES if role != lacked}
     return ranges | ({} if recipe.schedule_free else {"schedule": Range(choices=SCHEDULES)})
 
 
@@ -103,12 +104,13 @@ class ThoroughSpace(Space):
 
     def edges(self, searches: Sequence[Sequence[Outcome]]) -> dict[tuple[str, Side], int]:
         lead = self._lead.edges([self._of_first(each) for each in searches])
-        found = Counter(
-            (path, side)
+        slopes = (
+            (path, *self._last_gain(path, self._centre(each), each))
             for each in searches
             for path in self._numbers
-            if path != self._first and (side := self._open_side(path, self._centre(each), each))
+            if path != self._first
         )
+        found = Counter((path, side) for path, side, gain in slopes if gain > MATERIAL)
         return lead | {edge: n for edge, n in found.items() if self._is_edge(n, len(searches))}
 
     def _of_first(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
@@ -122,15 +124,17 @@ class ThoroughSpace(Space):
         is_found = tried[first] > FIRST_ROUND and centre.has_learnt
         is_found = is_found and not self._lead.edges([self._of_first(outcomes)])
         # The other settings move the best rate, so it is tried again beside the present ones.
-        is_stale = len(self._lines(first, outcomes)[_rest(centre.values, first)]) == 1
+        lines = self._lines(first, outcomes)
+        is_stale = len(lines[_rest(centre.values, first)]) == 1
+        is_due = is_stale and sum(len(line) > 1 for line in lines.values()) == 1
 
-        def claim(path: str) -> tuple[int, int]:
+        def claim(path: str) -> tuple[int, float]:
             if path == first:
-                is_due = is_stale and tried[first] < 2 + 2 * min(tried.values())
                 return 0 if not is_found else 2 if is_due else 4, tried[first] // 2
             if tried[path] == 1:
                 return 1, 0
-            return 3 if self._open_side(path, centre, outcomes) else 4, tried[path]
+            _, gain = self._last_gain(path, centre, outcomes)
+            return (3, -gain) if gain > PROMISING else (4, tried[path])
 
         return sorted([first, *others], key=claim)
 
@@ -168,21 +172,22 @@ class ThoroughSpace(Space):
             lines[_rest(each.values, path)][repr(each.values[path])] = each
         return lines
 
-    def _open_side(self, path: str, centre: Outcome, outcomes: Sequence[Outcome]) -> Side | None:
-        """Name the side on which a setting was still gaining at the last value tried, if any."""
+    def _last_gain(
+        self, path: str, centre: Outcome, outcomes: Sequence[Outcome]
+    ) -> tuple[Side, float]:
+        """Give the side and the gain of a setting's last stride, if it could go further."""
         axis, value = self._axes[path], centre.values[path]
         others = {each.values[path] for each in outcomes if not axis.range.choices} - {value}
         if not others or min(others) < value < max(others):
-            return None
+            return "upper", 0
         side, nearest = (1, max(others)) if value > max(others) else (-1, min(others))
         gains = (
             line[repr(nearest)].cost - line[repr(value)].cost
             for line in self._lines(path, outcomes).values()
             if repr(nearest) in line and repr(value) in line
         )
-        if max(gains, default=0) > MATERIAL * abs(centre.cost) and axis.has_room(value, side):
-            return "upper" if side > 0 else "lower"
-        return None
+        gain = max(gains, default=0) / (abs(centre.cost) or 1) if axis.has_room(value, side) else 0
+        return "upper" if side > 0 else "lower", gain
 
 
 def _rest(values: Values, path: str) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 from app.web.marks import MUTED, Mark
 from app.web.messages import in_page_words
 from optbench.views.charts import LEAST_ERROR, Chart, Dot, Flag, Line, Point
-from optbench.views.numbers import reading
-from optbench.views.wording import Json, sentence
+from optbench.views.numbers import reading, title
+from optbench.views.wording import Json
 
 MAX_MARKERS = 20  # along one line
 MAX_TICKS = 5  # whose labels fit side by side on a phone
@@ -158,7 +158,7 @@ class _Drawing:
 
     def _y_axis(self, heights: Sequence[float]) -> Json:
         chart = self._chart
-        axis: Json = {"title": {"text": _plain(sentence(chart.metric.label))}}
+        axis: Json = {"title": {"text": _plain(title(chart.metric))}}
         if self._is_share and self._is_log:
             ticks = sorted({float(f"{e:.2g}") for e in np.geomspace(min(heights), max(heights), 6)})
             axis |= {"tickvals": ticks, "ticktext": [f"{100 * (1 - t):.5g}%" for t in ticks]}
@@ -172,6 +172,8 @@ class _Drawing:
             axis |= {"range": [low - room, high + room]} if bands else {}
             return axis | {"tickformat": ".2~%", "hoverformat": ".2%"}
         axis |= {"tickformat": "~g", "hoverformat": ".5~g"}
+        if chart.is_log:
+            return axis | {"type": "log", "tickvals": _round_ticks(heights)}
         if self._is_log:
             return axis | {"type": "log", "minorloglabels": "complete", "nticks": 6}
         if chart.starts_at_zero and not chart.is_stacked:
@@ -201,7 +203,7 @@ def _symbol(dot: Dot, mark: Mark) -> str:
     if dot.has_diverged:
         return "x"
     if dot.bound:
-        return "arrow-up" if dot.bound > 0 else "arrow-down"
+        return "triangle-up-open" if dot.bound > 0 else "triangle-down-open"
     return f"{mark.shape}-open" if dot.is_cut_short else mark.shape
 
 

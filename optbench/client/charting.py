@@ -39,6 +39,8 @@ class Charts:
         found = {"curves": self.one("curves")}
         found |= {f"curves-{name}": self.one("curves", measure=name) for name in measures}
         found |= {kind: self.one(kind) for kind in ("time", "budget")}
+        if self._study["sweep"] and self._table["epochs"] == 1:  # they would have one point
+            del found["curves"], found["time"]
         paths = studies.searched_names(self._table, self._places)
         for path in paths[:1] if self._study["sweep"] else paths:
             found[f"sensitivity-{path}"] = self.one("sensitivity", path)

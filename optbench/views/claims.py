@@ -19,8 +19,7 @@ SETTINGS = {
     **dict.fromkeys(("momentum", "betas", "adamw_betas", "beta1", "beta2"), "the momenta"),
 }
 ESTIMATES = {
-    "horizons": "It is interpolated between the final results of the horizons, each tuned for "
-    "itself.",
+    "horizons": "It is interpolated between the final results of the horizons.",
     "curves": "It is interpolated between epochs, at the best result that both reached. That is "
     "the weaker estimate, since curves cross while the rate decays: for the stronger one, sweep "
     "the epochs.",
@@ -41,7 +40,7 @@ def times(found: Json) -> str:
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
 def what_was_tuned(entries: Sequence[Json]) -> str:
@@ -64,8 +63,8 @@ def speedup_table(ranked: Json) -> Table:
     rows = [[e["name"], times(e["speedup"]), times(e["speedup_seconds"])] for e in entries]
     columns = [Column("Optimizer", "name"), *figures("In steps", "In seconds")]
     notes = list(_speedup_notes(ranked)) if rows else []
-    if rows and ranked.get("problems"):
-        notes.append("These are at the best result that both reached, over all the horizons.")
+    if rows and ranked.get("problems"):  # the sweep's table has the rest
+        notes[0] = "These are at the best result that both reached, over all the horizons."
     return Table(f"Speed-up over {ranked['baseline']}", columns, rows, notes)
 
 
@@ -76,6 +75,8 @@ def _speedup_notes(ranked: Json) -> Iterator[str]:
         f"with its 95% interval over seeds. {ESTIMATES[ranked['speedup_from']]} Nothing is "
         "extrapolated: ≥ and ≤ mark a bound, where the rest lies beyond the runs."
     )
+    if any(entry["tuning"] == "once" for entry in ranked["entries"]):
+        yield "Tuned once, so the intervals leave out the luck of the search."
     if untuned := next(e["untuned"] for e in ranked["entries"] if e["name"] == name):
         yield f"The speed-ups may be too high, since {name} is not tuned: {untuned}."
 
@@ -94,6 +95,7 @@ def sweep_table(study: Json) -> Table:
     sweep, tables = study["sweep"], study["problems"]
     field, first = sweep["field"], tables[0]
     is_batch, has_speedup = field == "batch_size", field in HORIZONS and first["speedup_from"]
+    has_rates = any("lr" in entry["ranges"] for entry in first["entries"])
     rows = []
     for swept in sweep["entries"]:
         parts = zip(
@@ -104,13 +106,15 @@ def sweep_table(study: Json) -> Table:
             cells += [score_cell(entry, METRICS["steps_to_target"])] if is_batch else []
             if has_speedup:
                 cells += [times(entry["speedup"]), times(entry["speedup_seconds"])]
-            else:
+            elif has_rates:
                 cells.append(MISSING if rate["mean"] is None else f"{rate['mean']:.2g}")
             rows.append([swept["name"], literal(value), *cells])
     objectives = dict.fromkeys(numbers.heading(METRICS[table["objective"]]) for table in tables)
     headings = [sentence(swept_name(study)), " or ".join(objectives)]
     headings += ["Steps to target"] if is_batch else []
-    headings += ["Speed-up, steps", "Speed-up, seconds"] if has_speedup else ["Best rate"]
+    headings += (
+        ["Speed-up, steps", "Speed-up, seconds"] if has_speedup else ["Best rate"] * has_rates
+    )
     notes = ["± gives the 95% interval of the mean over seeds."] if study["seeds"] > 1 else []
     notes += _speedup_notes(study if study["speedup_from"] else first) if has_speedup else []
     notes += [target_note(first), critical_note(study)] if is_batch and first["target"] else []

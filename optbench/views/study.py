@@ -39,7 +39,7 @@ def concluded_tables(study: Json, defaults: Defaults, *, narrow: bool = False) -
 
 
 def overall_table(suite: Json, defaults: Defaults) -> Table:
-    ranks = ranks_of(suite)
+    ranks, is_brief = ranks_of(suite), suite["tune"] != "thorough"  # whose ranges fill a page
     rows = [
         [
             rank,
@@ -47,7 +47,8 @@ def overall_table(suite: Json, defaults: Defaults) -> Table:
             str(entry["seeds"]),
             numbers.interval(entry["score"], numbers.SUITE_SCORE),
             assignments(
-                names.settings(entry, defaults) | {n: span(r) for n, r in entry["ranges"].items()}
+                names.settings(entry, defaults)
+                | {n: span(r) for n, r in entry["ranges"].items() if is_brief}
             ),
         ]
         for rank, entry in zip(ranks, suite["entries"], strict=True)

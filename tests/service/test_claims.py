@@ -37,7 +37,7 @@ def test_a_thorough_search_finds_each_setting_within_its_stated_budget(api):
     adam = entry(study, "adam")
     assert adam["tuned"] == [
         *("lr", "weight_decay", "warmup_epochs", "betas.0", "betas.1"),
-        *("lr_multipliers.embedding", "lr_multipliers.head", "lr_multipliers.vectors", "schedule"),
+        *("lr_multipliers.embedding", "lr_multipliers.vectors", "schedule"),
     ]
     found = adam["lr_multipliers"]["embedding"], 1 - adam["hyperparameters"]["betas"][1]
     assert found == pytest.approx((6, 0.02), rel=0.5)

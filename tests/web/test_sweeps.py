@@ -5,7 +5,9 @@ import pytest
 
 from app.web.forms import filling
 from app.web.forms.draft import Draft
-from harness.studies import run_on_text
+from harness.studies import STUDY, play, run_on_text
+from optbench.views.charts.sweeps import sweep_charts
+from optbench.views.render.figures import draw
 from tests.cli.conftest import dead_url, listen, run
 from tests.web.reading import figure, text
 
@@ -32,7 +34,8 @@ def test_the_page_and_the_report_draw_a_sweep(api, run, listen, tmp_path):
     study, path = run_on_text(api, HORIZONS), "/ui/studies/1"
     assert all(part in text(api, path) for part in ("By epochs", "Speed-up over adam", "≥ 1.00×"))
     assert [line["x"] for line in figure(api, path, "sweep-chart")["data"]] == [[30, 90]] * 2
-    assert "arrow-up" in figure(api, path, "speedup-chart")["data"][-1]["marker"]["symbol"]
+    bounds = figure(api, path, "speedup-chart")["data"][-1]
+    assert "triangle-up-open" in bounds["marker"]["symbol"]
     rates = figure(api, f"{path}?rates=adam", "rates-chart")["data"]
     assert [line["name"] for line in rates if "name" in line] == ["epochs=1", "epochs=3"]
     *bands, line, _ = figure(api, f"{path}?problem=1", "curves-chart")["data"]
@@ -50,6 +53,24 @@ def test_the_page_and_the_report_draw_a_sweep(api, run, listen, tmp_path):
     assert list(results.val_loss) == pytest.approx(finals)
     assert pd.read_csv(tmp_path / "r/speedup.csv").speedup.isna().any()
     assert "sweeping epochs over 1 and 3" in (tmp_path / "r/report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "sweep", [{"epochs": [1, 2]}, {"batch_size": [8, 16]}, {"schedule": ["step", "wsd"]}]
+)
+def test_a_sweep_is_shown_before_any_run_and_when_its_baseline_diverged(api, sweep):
+    request = {"sweep": sweep, "baseline": "sgd", "trials": 0, "seeds": 2}
+    api.post("/studies", STUDY | request)
+    assert "No seed has finished" in text(api, "/ui/studies/1")
+    study = play(
+        api,
+        1,
+        work=lambda job: job["spec"]["optimizer"] == "sgd" and api.finish(job["id"], diverged=True),
+    )
+    assert not any(entry["speedup"]["low"] for p in study["problems"] for entry in p["entries"])
+    assert "Speed-up over sgd" in text(api, "/ui/studies/1")
+    [chart, *_] = sweep_charts(study, {"adam": 0, "sgd": 1}).values()
+    assert len(draw(chart).axes[0].lines) >= 2
 
 
 def test_two_seeds_have_no_band(api):

@@ -71,11 +71,15 @@ class StoredStudy(NamedTuple):
 
 def load_study(backend: Backend, study_id: int) -> StoredStudy:
     with backend.database.read() as connection:
-        study, rows = study_rows.get(connection, study_id), study_rows.jobs_of(connection, study_id)
-        plan, now = StudyPlan(**study.plan), connection.execute(sa.select(Now())).scalar_one()
-        known = {i: _problem(connection, job.id) for i, job in latest_runs(plan, rows).items()}
-        waiting = Router(backend, connection).why_study_waits(study_id)
-        checks = study_rows.checks_of(connection, study_id)
+        return stored_study(backend, connection, study_id)
+
+
+def stored_study(backend: Backend, connection: sa.Connection, study_id: int) -> StoredStudy:
+    study, rows = study_rows.get(connection, study_id), study_rows.jobs_of(connection, study_id)
+    plan, now = StudyPlan(**study.plan), connection.execute(sa.select(Now())).scalar_one()
+    known = {i: _problem(connection, job.id) for i, job in latest_runs(plan, rows).items()}
+    waiting = Router(backend, connection).why_study_waits(study_id)
+    checks = study_rows.checks_of(connection, study_id)
     return StoredStudy(study, plan, rows, checks, known, waiting, now)
 
 

@@ -139,7 +139,7 @@ class Judge:
 
     def __init__(self, study: Row, plan: StudyPlan, top: StudyTable, problems: Problems) -> None:
         self._status, self._top, self._problems = study.status, top, problems
-        self._doubts = Doubts(study, plan, problems)
+        self._doubts, self._shards = Doubts(study, plan, problems), plan.shards
         self._is_suite = isinstance(problems[0][0], SuiteTable)
         self._is_tuned = any(entry.ranges for entry in plan.entries)
         self._is_thorough = any(entry.start for entry in plan.entries)
@@ -155,6 +155,9 @@ class Judge:
 
     def _why_none(self) -> str | None:
         """Say why the study can have no verdict at all, if that is so."""
+        if self._shards and (missing := self._shards.missing):
+            which = f"shard{'s' if missing[1:] else ''} {listed(map(str, missing))}"
+            return f"it is missing {which} of {self._shards.count}."
         if self._status in ("running", "cancelled"):
             return "the study has not run to its end."
         if not self._doubts.counted:

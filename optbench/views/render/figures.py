@@ -19,10 +19,11 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 
 from optbench.views.charts import Chart
+from optbench.views.numbers import title
 from optbench.views.render.latex import code_point
 from optbench.views.render.lines import draw_line, style_of
 from optbench.views.render.scales import set_x_axis, set_y_axis
-from optbench.views.wording import printable, sentence
+from optbench.views.wording import printable
 
 FONT_SIZE = 8
 WIDTH, HEIGHT = 3.3, 2.2  # inches, without the legend
@@ -126,7 +127,7 @@ def _plot(axes: Axes, chart: Chart, lettering: Lettering) -> None:
         axes.set_xlim(-0.5, len(labels) - 0.5)
     is_share = chart.metric.unit == "fraction"
     axes.set_xlabel(lettering.lines(chart.x_label, 0.7 * ROOM), **text)
-    y_label = sentence(chart.metric.label) + (" (%)" if is_share else "")
+    y_label = title(chart.metric) + (" (%)" if is_share else "")
     axes.set_ylabel(lettering.lines(y_label, 0.8 * 72 * HEIGHT), **text)
     if chart.lines:
         set_x_axis(axes, chart)

@@ -31,6 +31,9 @@ def set_x_axis(axes: Axes, chart: Chart) -> None:
         axes.xaxis.set_major_locator(locator)
         if max(values) >= 10_000:
             axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    if chart.x_scale == "log" and len(set(chart.ticks)) > 1:  # bounds do not widen the axis
+        room = (max(chart.ticks) / min(chart.ticks)) ** MARGIN
+        axes.set_xlim(min(chart.ticks) / room, max(chart.ticks) * room)
     if chart.x_scale == "log" and 0 < len(chart.ticks) <= MAX_TICKS:
         axes.set_xticks(chart.ticks, [f"{tick:,g}" for tick in chart.ticks])
         axes.xaxis.set_minor_locator(ticker.NullLocator())
