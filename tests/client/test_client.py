@@ -96,7 +96,8 @@ def test_a_suite_has_its_problems_and_draws_on_the_callers_axes(api, client):
     assert list(suite.to_pandas().problem[::2]) == ["small", "logreg on mnist-mini", "overall"]
     figure = Figure()
     assert suite.plot(problem="small", measure="train_loss", ax=figure.add_subplot()) is figure
-    assert list(figure.axes[0].lines[0].get_ydata()) == pytest.approx([0.5, 0.25, 0.5 / 3])
+    untrained, *losses = figure.axes[0].lines[0].get_ydata()
+    assert (round(untrained, 3), losses) == (2.303, pytest.approx([0.5, 0.25, 0.5 / 3]))
     assert "Too few tuning trials" in suite.plot("sensitivity").axes[0].texts[0].get_text()
     with pytest.raises(optbench.OptbenchError, match="did you mean 'small'"):
         suite.plot(problem="smal")

@@ -91,7 +91,7 @@ def test_charts_have_legible_rates_and_are_saved_on_white(site, open_page):
 
 
 def test_a_saved_chart_leaves_out_the_lines_that_were_hidden(site, open_page):
-    study = run(site, {"trials": 0, "seeds": 2, "batch_size": 36})["id"]
+    study = run(site, {"trials": 0, "seeds": 3, "batch_size": 36})["id"]
     page = open_page(f"{site.url}/ui/studies/{study}")
     page.locator("#curves-chart .legendtoggle").last.click()
     drawn = page.locator("#curves-chart .scatterlayer .trace")
