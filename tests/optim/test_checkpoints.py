@@ -32,7 +32,7 @@ def maker(name):
     return lambda params: kind(params, **KEYWORDS.get(name, {}))
 
 
-@pytest.mark.parametrize("name", [*sorted(KEYWORDS.keys() - {"SOAP"}), "Own"])
+@pytest.mark.parametrize("name", [*KEYWORDS, "Own"])
 def test_each_part_of_the_state_is_needed_and_a_refusal_changes_nothing(name):
     optimizer = stepped(maker(name))
     saved = copy.deepcopy(optimizer.state_dict())
