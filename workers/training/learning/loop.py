@@ -13,7 +13,7 @@ from optim.registry.habits import Habits
 from optim.registry.signatures import step_caller
 
 Evaluate = Callable[[], Tensor]
-SAMPLED = 64  # weights of each tensor
+SAMPLED = 32  # weights of each tensor
 KEPT = "kept_gradients"  # an attribute of the optimizer, so that checkpoints hold it
 
 
@@ -105,27 +105,43 @@ class Loop:
             param = self.params[number]
             param.grad = kept if param.grad is None else kept.add_(param.grad)
 
-    def marks(self) -> list[tuple[int, int]]:
-        """Return what changes when a weight is written or replaced, other than through `.data`."""
-        return [(param._version, param.data_ptr()) for param in self.params]
+    def marks(self) -> list[object]:
+        """Return what changes when a weight is written or replaced.
+
+        A write through `.data` changes no counter, so on a CPU the sample's bytes are included.
+        """
+        marks: list[object] = [param._version for param in self.params]
+        marks.append(self._follow_weights())
+        return marks if self.is_replayed else marks + [each.tobytes() for each in self._arrays]
 
     def sample(self) -> Tensor:
-        """Copy some evenly spread weights of each tensor."""
+        """Copy the bytes of some evenly spread weights of each tensor."""
+        self._follow_weights()
+        return torch.cat(self._views).view(torch.uint8)
+
+    @property
+    def samples_on_device(self) -> bool:
+        return self.is_replayed or not self._arrays
+
+    def _follow_weights(self) -> list[int]:
+        """Return the weights' addresses, and keep the sample's views on them."""
         if (addresses := [param.data_ptr() for param in self.params]) != self._addresses:
             self._addresses, self._views = addresses, []
             for param in self.params:
                 stride = param.numel() // SAMPLED | 1  # odd, or it might stay in one column
                 self._views.append(param.detach().as_strided([param.numel() // stride], [stride]))
-        return torch.cat(self._views)
+            on_cpu = all(view.is_cpu and view.dtype == torch.float32 for view in self._views)
+            self._arrays = [view.numpy() for view in self._views] if on_cpu else []  # for speed
+        return addresses
 
 
 class FirstPass:
     """The weights and gradients with which a step began."""
 
     def __init__(self, loop: Loop, loss: Evaluate, copies: bool) -> None:
-        self.loss, self._loop, self._copies = loss, loop, copies
-        self._marks = loop.marks()
-        self._weights = [p.detach().clone() for p in loop.params] if copies else [loop.sample()]
+        self.loss, self._loop, self._marks = loss, loop, loop.marks()
+        self._weights = [param.detach().clone() for param in loop.params] if copies else None
+        self._sample = loop.sample() if loop.samples_on_device else None
         grads = [(param, grad) for param in loop.params if (grad := param.grad) is not None]
         grads = [(param, grad.clone()) for param, grad in grads] if copies else grads
         self._grads = [(param, grad, grad._version) for param, grad in grads]
@@ -134,13 +150,14 @@ class FirstPass:
         loop = self._loop
         if loop.marks() != self._marks:
             return True
-        if self._copies:
+        if self._weights:
             return not all(map(identical, loop.params, self._weights))
-        now, before = loop.sample().view(torch.uint8), self._weights[0].view(torch.uint8)
-        if loop.is_replayed:  # the epoch's end reads this, and has the job run eagerly
-            loop.needs_passes = (now != before).any() | loop.needs_passes
+        if self._sample is None:
             return False
-        return not torch.equal(now, before)
+        differs = (loop.sample() != self._sample).any()
+        if loop.is_replayed:  # the epoch's end reads this, and has the job run eagerly
+            loop.needs_passes = differs | loop.needs_passes
+        return not loop.is_replayed and bool(differs)
 
     def regain_gradients(self) -> bool:
         """Put back the gradients if the optimizer cleared them all. False means they are lost.

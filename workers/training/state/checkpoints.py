@@ -3,6 +3,7 @@
 import io
 import weakref
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -130,6 +131,8 @@ class PluginState:
 
 
 def _is_made_again(value: object) -> bool:
+    if isinstance(value, FunctionType) and str(value.__module__).startswith("workers.training."):
+        return False  # the loop's own `step` must not shift the numbers in stored checkpoints
     has_position = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
     return isinstance(value, Tensor) or not (can_pack(value) or has_position)
 

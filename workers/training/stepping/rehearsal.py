@@ -12,6 +12,7 @@ from optim.registry.habits import Habits
 from optim.registry.plugin import Plugin
 from workers.training import cpu, process
 from workers.training.errors import ReplayError, blamed_on_replay
+from workers.training.learning.evaluation import evaluate_one_batch
 from workers.training.learning.learner import Learner
 from workers.training.learning.loop import identical
 from workers.training.learning.observing import DOES_NOT_REPEAT, Observer
@@ -104,6 +105,7 @@ class Rehearsal:
         with blamed_on_replay():
             found = self._train(ReplayedStepper(learner, lane), COMPARED_STEPS)
         if all(map(identical, found, expected)):
+            evaluate_one_batch(learner)  # each lane keeps the memory that its evaluation used
             weights = sum(param.nbytes for param in learner.model.parameters())
             return Rehearsed(True, lane.reserved_bytes() - before + weights, self._habits)
         del learner, found
