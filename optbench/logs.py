@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 def diagnose(
     log: str | PathLike[str] | bytes | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Any,
-    **options: str | None,
+    **options: str | Sequence[str] | None,
 ) -> "LogDiagnosis":
     """Judge a log: `optbench.diagnose("results.csv").regression`.
 
@@ -18,8 +18,9 @@ def diagnose(
     of names to lists such as Keras's `history.history`, or a pandas DataFrame.
 
     `epoch`, `step`, `seconds`, `train_loss`, `val_loss`, `val_accuracy`, `test_loss`,
-    `test_accuracy` and `lr` each name a column, several joined by +, or "none". `times` is "each"
-    or "total", and `time_unit` is "ms", "s", "min" or "h".
+    `test_accuracy` and `lr` each name a column, several joined by +, or "none". `times` is "each",
+    "total" or "step", and `time_unit` is "ms", "s", "min" or "h". `pattern` describes printed
+    lines, as in "iter {step}: J={train_loss}", and may be a list.
 
     A log that cannot be read raises an error that is both an `OptbenchError` and a `ValueError`.
     """

@@ -87,6 +87,8 @@ def _changed_settings(before: JobSpec, after: JobSpec) -> list[str]:
 def _flat(spec: JobSpec) -> dict[str, Any]:
     fields = spec.model_dump(mode="json", exclude=BOOKKEEPING)
     keywords: dict[str, Any] = fields.pop("hyperparameters")
+    # Older specs lack `state_bits`, so its default is no change.
+    keywords = {k: v for k, v in keywords.items() if (k, v) != ("state_bits", 32)}
     return {"optimizer": spec.optimizer} | keywords | fields
 
 

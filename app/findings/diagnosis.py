@@ -114,6 +114,8 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
         return
     for detect in GRAVEST_FIRST:
         if found := detect(curves):
+            if detect is no_better_than_guessing and isinstance(found, Finding) and curves.log:
+                rises.date_back(found, curves)
             yield found
             if isinstance(found, Finding):
                 return

@@ -73,6 +73,14 @@ def loss_regression(curves: Curves) -> Finding | str | None:
     return _regression(what, loss.epochs[start], best, now)
 
 
+def date_back(finding: Finding, curves: Curves) -> None:
+    """Date a fall back to guessing from where the loss began to rise, if that was earlier."""
+    rise = loss_regression(curves) if finding.kind == "loss_regression" else None
+    if isinstance(rise, Finding) and rise.first_epoch < finding.first_epoch:
+        finding.first_epoch = rise.first_epoch
+        finding.message = f"The loss began to rise in epoch {rise.first_epoch}. {finding.message}"
+
+
 def fell_back(curves: Curves) -> Finding | None:
     """Detect a loss that is back at its start, however late in the run that happened."""
     values = curves.loss.values

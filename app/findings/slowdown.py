@@ -62,6 +62,7 @@ def _starts_short(timings: Timings) -> bool:
     if timings.instrumented or timings.phases or len(seconds) < 4:
         return False
     following = median(seconds[1:4]) if len(seconds) > 10 else seconds[1:].min()
+    following = min(following, seconds[1] - (seconds[3] - seconds[1]) / 2)  # it may begin a climb
     return bool(seconds[0] < (0.85 if len(seconds) > 10 else 0.55) * following)
 
 

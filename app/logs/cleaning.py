@@ -78,6 +78,8 @@ def _clear_zero_losses(entries: Sequence[LoggedEpoch], notes: list[str]) -> None
     real = losses[np.isfinite(losses) & (losses != 0)]
     if not len(real) or (losses != 0).all() or not real.min() > 0.02 * real[0] > 0:
         return
+    if any(real.min() < 3 * 0.1**n and (real == real.round(n)).all() for n in (1, 2, 3, 4)):
+        return  # it has sunk to the last digit that is printed
     start = last_stretch(losses == 0)
     # Hugging Face's trainer logs 0 once every step's loss is NaN.
     is_lost = len(trained) - start > 1 and not any(_was_scored(e) for e in trained[start + 1 :])

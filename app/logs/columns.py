@@ -1,22 +1,24 @@
 """Chooses the column for each role, such as the training loss, and notes any close rivals."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import get_args
 
 import numpy as np
 
-from app.findings.series import Floats
-from app.logs.names import OTHER_SCORE, Meaning, Role, meaning_of, words_of
-from app.logs.table import Cells, LogError, Table
+from app.findings.series import ENOUGH_EPOCHS, Floats
+from app.logs.names import OTHER_SCORE, UNSUPERVISED, Meaning, Role, meaning_of, words_of
+from app.logs.table import LogError, Table
+from app.logs.writers import writer_of
 
 ROLES: tuple[Role, ...] = get_args(Role)
 MEASURES: tuple[Role, ...] = (
     *("train_loss", "val_loss", "test_loss", "val_accuracy", "test_accuracy", "seconds"),
 )
 NO_COLUMN = "none"
-ALWAYS_PERCENT = ("eval_top1", "test_acc1")  # columns of timm, and of DeiT and MAE
+ALWAYS_PERCENT = ("eval_top1", "test_acc1", "bbox/AP", "segm/AP")  # timm, DeiT and detectron2
 LISTED = 6  # the most names in a message
 RIVAL_DOUBT = 0.3  # a column whose doubt is within this of the best one's would do as well
 
@@ -39,7 +41,7 @@ class Columns:
     """Holds the columns for each role: those that the user named, or else the likeliest by name."""
 
     def __init__(self, table: Table, named: Mapping[Role, str]) -> None:
-        self._table, self.cells = table, Cells(table)
+        self.table, self.writer = table, writer_of("\n".join(table.names), has_lines=False)
         self.names: dict[Role, list[str]] = {}
         self.notes: list[str] = []
         self.blank: dict[Role, str] = {}  # measures whose only columns are empty
@@ -47,18 +49,33 @@ class Columns:
             if choice in table.names or choice.lower() != NO_COLUMN:
                 self.names[role] = self._named(role, choice)
         taken = {name for names in self.names.values() for name in names}
-        meanings = {name: meaning_of(name) for name in table.cells if name not in taken}
+        meanings = {name: meaning_of(name) for name in table.values if name not in taken}
         for role in ROLES:
             fitting = {name: m for name, m in meanings.items() if m and m.role == role}
+            if role in self.writer.columns:
+                listed_names = enumerate(self.writer.columns[role])
+                fitting = {name: Meaning(role, n) for n, name in listed_names if name in meanings}
             if role not in named and (names := self._choose(role, fitting)):
                 self.names[role] = names
-        if not self.names.keys() & set(MEASURES):
+        self.has_loss = any(role.endswith("loss") for role in (*self.names, *self.blank))
+        is_counted = self.names.keys() & {"epoch", "step"} or named or self.has_loss
+        if not self.names.keys() & set(MEASURES) or not (is_counted or self._has_a_duration()):
             raise LogError(self._why_nothing())
-        if not any(role.endswith("loss") for role in (*self.names, *self.blank, *named)):
+        spaced = re.sub(r"[_/.-]", " ", "\n".join(table.names))
+        kinds = (kind for kind, sign in UNSUPERVISED.items() if sign.search(spaced))
+        self.unsupervised = None if "train_loss" in named else next(kinds, None)
+        bare = [name for name in table.names if name.lower() in ("val", "valid", "test")]
+        if bare and not self.names.keys() & {"val_loss", "test_loss"} and bare[0] not in taken:
             self.notes.append(
-                f"No column is a loss by its name: it has {self._all()}. "
-                "Name one with --train-loss."
+                f"{bare[0]!r} was not used. If it is a loss, name it with --val-loss."
             )
+
+    def _has_a_duration(self) -> bool:
+        """Tell whether more than a date was found, which any spreadsheet may have."""
+        return any(not words_of(names[0]) & {"date", "timestamp"} for names in self.names.values())
+
+    def why_no_loss(self) -> str:
+        return f"No column is a loss by its name: it has {self._all()}. Name one with --train-loss."
 
     def used(self) -> dict[str, str]:
         return {role: " + ".join(self.names[role]) for role in ROLES if role in self.names}
@@ -66,21 +83,21 @@ class Columns:
     def values(self, role: Role) -> Floats | None:
         if role not in self.names:
             return None
-        values: Floats = np.sum([self.cells.numbers(name) for name in self.names[role]], axis=0)
+        values: Floats = np.sum([self.table.numbers(name) for name in self.names[role]], axis=0)
         return self._as_share(role, values) if role.endswith("accuracy") else values
 
     def own(self, names: Iterable[str]) -> dict[str, Floats]:
         """Read those of these columns that the table has, by their exact names."""
-        return {name: self.cells.numbers(name) for name in names if name in self._table.cells}
+        return {name: self.table.numbers(name) for name in names if name in self.table.values}
 
     def _named(self, role: Role, choice: str) -> list[str]:
-        names = [choice] if choice in self._table.names else parts_of(choice)
+        names = [choice] if choice in self.table.names else parts_of(choice)
         for name in names:
-            if name not in self._table.cells:
-                close = get_close_matches(name, self._table.names, 1)
+            if name not in self.table.values:
+                close = get_close_matches(name, self.table.names, 1)
                 hint = f"did you mean {close[0]!r}?" if close else f"it has {self._all()}"
                 raise LogError(f"there is no column {name!r} for {option_of(role)}; {hint}")
-            if np.isnan(self.cells.numbers(name)).all():
+            if np.isnan(self.table.numbers(name)).all():
                 raise LogError(f"the column {name!r} has no numbers")
         return names
 
@@ -91,24 +108,32 @@ class Columns:
         for name in sorted(fitting, key=lambda name: fitting[name].doubt):
             if fitting[name].doubt < limit:
                 counts[name] = self._count(name, role)
-                if counts[name] > 1:
+                if counts[name] >= ENOUGH_EPOCHS:
                     limit = min(limit, fitting[name].doubt + RIVAL_DOUBT)
         if any(count and fitting[name].has_split for name, count in counts.items()):
             counts = {name: count for name, count in counts.items() if fitting[name].has_split}
         # Prefer columns with several values, as a trainer's closing summary adds ones with just
         # one.
-        enough = 2 if role == "seconds" and len(self._table) > 1 else 1
-        enough = max(enough, min(2, max(counts.values(), default=0)))
+        enough = 2 if role == "seconds" and len(self.table) > 1 else 1
+        most = max(counts.values(), default=0)
+        enough = max(enough, ENOUGH_EPOCHS if most > 20 and role == "train_loss" else min(2, most))
         doubts = {name: fitting[name].doubt for name, count in counts.items() if count >= enough}
         if not doubts:
-            if role in MEASURES and counts and not any(self._table.cells[name := min(counts)]):
-                self.blank[role] = name
+            if (
+                role in MEASURES
+                and counts
+                and np.isnan(self.table.values[name := min(counts)]).all()
+            ):
+                self.blank |= {} if self.table.texts.get(name) else {role: name}
             return []
         least = min(doubts.values())
         best = [name for name, doubt in doubts.items() if doubt == least]
         if role.endswith("loss") and any("box" in words_of(name) for name in best):
             return list(doubts)  # an object detector logs only the parts of its loss
-        rivals = [name for name, doubt in doubts.items() if name != best[0] and doubt < limit]
+        later = self._follow_renaming(best[0], role, fitting)
+        rivals = [
+            n for n in doubts if n not in (best[0], *later) and doubts[n] < least + RIVAL_DOUBT
+        ]
         if rivals and role in MEASURES and not words_of(best[0]) & OTHER_SCORE:
             self.notes.append(
                 f"The column for {role} is ambiguous: {best[0]!r} was used, and not "
@@ -121,17 +146,33 @@ class Columns:
             )
         return best[:1]
 
+    def _follow_renaming(self, name: str, role: Role, fitting: dict[str, Meaning]) -> list[str]:
+        """Add to a column those of its role that have rows only before its own, or only after."""
+        values, joined = self.table.values[name], []
+        for other in fitting if role in MEASURES and role != "seconds" else ():
+            if abs(fitting[other].doubt - fitting[name].doubt) > 1 or self.table.texts.get(other):
+                continue
+            own, theirs = (np.flatnonzero(v > -np.inf) for v in (values, self.table.values[other]))
+            if len(theirs) > 1 and (theirs[-1] < own[0] or own[-1] < theirs[0]):
+                values[theirs] = self.table.values[other][theirs]
+                joined.append(other)
+                self.notes.append(f"{other!r} was read as another name of {name!r}.")
+        return joined
+
     def _count(self, name: str, role: Role) -> int:
         """Count a column's numbers. One of text, such as the loss function's name, has none."""
         try:
-            return int((~np.isnan(self.cells.numbers(name))).sum())
+            values = self.table.numbers(name)
         except LogError as error:
-            rows = [row for row, cell in enumerate(self._table.cells[name][:200]) if cell]
-            if 2 * sum(self.cells.is_text(name, row) for row in rows) <= len(rows):
+            if len(self.table.texts[name]) <= (self.table.values[name] > -np.inf).sum():
                 raise
             if role in MEASURES:
                 self.notes.append(f"{name!r} was left out: {error}.")
             return 0
+        # Only a small "cost" is a loss. A large one may be seconds, or money.
+        is_other = "cost" in words_of(name) and role != "seconds" and (values > 50).mean() > 0.5
+        is_other |= role == "seconds" and not (values > 0).any()
+        return 0 if is_other else int((values > -np.inf).sum())
 
     def _as_share(self, role: Role, values: Floats) -> Floats:
         """Convert accuracies to fractions, if they are percentages."""
@@ -144,11 +185,11 @@ class Columns:
                 f"name another column with {option_of(role)}, or {NO_COLUMN}"
             )
         says_so = name in ALWAYS_PERCENT or words_of(name) & {"%", "percent", "pct"}
-        is_percent = highest > 1 or (says_so and name not in self.cells.with_unit)
+        is_percent = highest > 1 or (says_so and name not in self.table.units)
         return values / 100 if is_percent else values
 
     def _why_nothing(self) -> str:
-        if not len(self._table) and self._table.cells:
+        if not len(self.table) and self.table.values and not self.table.is_printed:
             return "it has a header, but no rows"
         if self.blank:
             return f"it has no numbers in {listed(list(self.blank.values()))}"
@@ -158,4 +199,4 @@ class Columns:
         )
 
     def _all(self) -> str:
-        return listed(self._table.names, 12) or "no columns"
+        return listed(self.table.names, 12) or "no columns"

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from app.findings.series import Floats, median
+from app.findings import LogFacts
+from app.findings.series import Floats
+from app.logs.cells import SECONDS_IN
 from app.logs.columns import Columns
-from app.logs.epochs import Times, are_totals
 from app.logs.gathering import Gathering
-from app.logs.names import PER_STEP, TOTAL, time_unit, words_of
-from app.logs.table import SECONDS_IN
+from app.logs.names import time_unit, words_of
+from app.logs.times import UNIX_SECONDS, Timed, Times, time_groups
+from optbench.schema.findings import Aspect
 from optbench.schema.measures import Evidence, Phases
 
 # The columns of a job's own results, as CSV and as JSON, and where each goes in an epoch.
@@ -24,7 +26,6 @@ OWN_READINGS = {
         if name != "gpu_throttle_reasons"
     },
 }
-UNIX_SECONDS = 1e9  # timestamps are above this, and a run's durations never are
 DAY = SECONDS_IN["day"]
 SPREADSHEET_DAYS = (40_000, 60_000)  # the years 2009 to 2064
 # Seconds between groups, below which timestamps show only how fast the rows were written.
@@ -33,23 +34,25 @@ SHORTEST_CLOCKED = 0.1
 
 def entries_of(
     gathering: Gathering, columns: Columns, times: Times, unit_name: str | None
-) -> tuple[list[Any], Times, float]:
-    """Return the epochs, whether their times are totals, and the log's unit of time in seconds."""
-    readings, unit = gathering.readings(), 1.0
-    steps = gathering.columns.get("step")
-    if steps is not None:
+) -> tuple[list[Any], LogFacts]:
+    """Return the epochs, and what else the log says about its run."""
+    readings = gathering.readings(is_averaged=columns.used().get("train_loss", "").endswith("far"))
+    doubts: dict[Aspect, str] = {}
+    if (steps := gathering.columns.get("step")) is not None:
         readings["step"] = gathering.last(steps).round()
-    if (seconds := gathering.columns.get("seconds")) is not None:
-        name = columns.names["seconds"][0]
-        seconds = np.where(np.isfinite(seconds) & (seconds >= 0), seconds, np.nan)
-        if name not in columns.cells.with_unit:
-            unit = SECONDS_IN[unit_name] if unit_name else _unit_of(name, seconds)
-        elif times != "each" and (clock := _time_of_day(name, seconds)) is not None:
-            seconds, times = clock, "total"
-        timed, times = _times(gathering, seconds * unit, name, times, columns)
-        readings |= timed
-        if "seconds" in readings:  # a closing test is no epoch
-            readings["seconds"][gathering.last_main_group + 1 :] = np.nan
+    for role, (last, share) in gathering.stops().items():
+        stop = f"{columns.used()[role]!r} stops at {gathering.unit} {last}, but the log goes on."
+        if role == gathering.leading or (role == "seconds" and share > 0.1):
+            doubts["speed" if role == "seconds" else "learning"] = stop
+        else:
+            gathering.notes.append(stop)
+    resolution = 0.0
+    if "seconds" in gathering.columns and (timed := _timed(gathering, columns, times, unit_name)):
+        timed.seconds[gathering.last_main_group + 1 :] = np.nan  # a closing test is no epoch
+        readings["seconds"] = np.where(np.isinf(timed.seconds), np.nan, timed.seconds)
+        readings["steps"], resolution = timed.steps.round(), timed.resolution
+        gathering.notes += timed.notes
+        doubts |= {"speed": timed.doubt} if timed.doubt else {}
     if "lr" in readings:
         readings["lr"] = np.where(readings["lr"] >= 0, readings["lr"], np.nan)
 
@@ -63,7 +66,8 @@ def entries_of(
     marked = [np.flatnonzero(mark[gathering.rows] == 1) for mark in marks]
     for group in gathering.group[np.concatenate([gathering.resumed, *marked])]:
         entries[group].setdefault("evidence", {})["resumed"] = True
-    _mark_blanks(entries, columns)
+    if not columns.table.is_printed:
+        _mark_blanks(entries, columns)
     if (first := gathering.first_loss()) is not None:
         shift = entries[0]["epoch"] == 0 and "train_loss" in entries[0]
         if shift:
@@ -71,7 +75,10 @@ def entries_of(
         if "train_loss" in entries[0]:
             entries.insert(0, {"epoch": entries[0]["epoch"] - 1})
         entries[0]["train_loss"] = first
-    return entries, times, unit
+    facts = LogFacts(
+        time_resolution=resolution, is_supervised=not columns.unsupervised, doubts=doubts
+    )
+    return entries, facts
 
 
 def _unit_of(name: str, times: Floats) -> float:
@@ -98,46 +105,31 @@ def _time_of_day(name: str, seconds: Floats) -> Floats | None:
     return clock if clock[rows][0] > SECONDS_IN["h"] and (np.diff(clock[rows]) > 0).all() else None
 
 
-def _times(
-    gathering: Gathering, seconds: Floats, name: str, kind: Times, columns: Columns
-) -> tuple[dict[str, Floats], Times]:
-    """Give each group its time and its steps, and say whether the times are totals."""
-    rows = np.flatnonzero(~np.isnan(seconds))
-    steps, words = gathering.columns.get("step"), words_of(name)
-    has_one_each = len(rows) == len(np.unique(gathering.group[rows]))
-    if kind == "auto" and len(rows) > 1:
-        is_clock = words & TOTAL or "box" in words_of(columns.used().get("train_loss", ""))
-        climbs = (np.diff(seconds[rows]) >= 0).mean() > 0.85 and np.ptp(seconds[rows]) > 0
-        if climbs and (seconds[rows[0]] > UNIX_SECONDS or (is_clock and _is_steady(seconds[rows]))):
-            kind = "total"
-        elif words & ({"epoch"} | PER_STEP):
-            kind = "each"
-        elif not has_one_each:
-            kind = "total" if are_totals(seconds[rows], np.arange(1.0, len(rows) + 1)) else "each"
-
-    found = {}
-    if steps is not None:
-        found["step"] = gathering.last(np.where(np.isnan(seconds), np.nan, steps)).round()
-    if kind == "total" or has_one_each:
-        found["seconds"] = gathering.last(seconds)
-    else:
-        found["seconds"] = gathering.total(seconds)
-        if steps is None:  # the last group may be unfinished
-            found["steps"] = gathering.total(np.where(np.isnan(seconds), np.nan, 1.0))
-    if kind == "each" and words & PER_STEP and steps is not None:
-        taken = np.diff(found["step"], prepend=np.nan)
-        found["seconds"] = gathering.mean(seconds) * np.where(taken > 0, taken, median(taken))
-    is_logging = len(rows) and median(np.diff(found["seconds"])) < SHORTEST_CLOCKED
-    if kind == "total" and is_logging and seconds[rows[0]] > UNIX_SECONDS:
+def _timed(
+    gathering: Gathering, columns: Columns, kind: Times, unit_name: str | None
+) -> Timed | None:
+    name, seconds = columns.names["seconds"][0], gathering.columns["seconds"]
+    seconds = np.where(np.isfinite(seconds) & (seconds >= 0), seconds, np.nan)
+    is_main = ~np.isnan(gathering.columns[gathering.leading])
+    if (is_main & ~np.isnan(seconds)).sum() > 1:  # the other rows may time an evaluation
+        seconds[~is_main] = np.nan
+    if kind == "auto":
+        is_usual = name == "time" or "seconds" in columns.writer.columns
+        kind = columns.writer.times if is_usual else "auto"
+        kind = "each" if columns.own(["phases/data", "data_seconds"]) else kind
+    if (unit := columns.table.units.get(name)) is None:
+        unit = SECONDS_IN[unit_name] if unit_name else _unit_of(name, seconds)
+        seconds = seconds * unit
+    elif kind == "auto" and (clock := _time_of_day(name, seconds)) is not None:
+        seconds, kind = clock, "total"
+    first, last = np.nanmin(seconds, initial=np.inf), np.nanmax(seconds, initial=0)
+    if first > UNIX_SECONDS and last - first < SHORTEST_CLOCKED * len(gathering.numbers):
         gathering.notes.append("The rows were written too close together for their times to count.")
-        return {}, "each"
-    return found, kind
-
-
-def _is_steady(times: Floats) -> bool:
-    """Tell whether times climb as a total does. An "elapsed" time may be each row's own instead."""
-    return bool((np.diff(times) > 0).mean() > 0.5 and times.max() > 1.5 * times[0]) or (
-        len(times) >= 8 and bool((np.diff(times) > 0).all())
+        return None
+    steps, numbers = gathering.columns.get("step"), gathering.numbers
+    is_windows = gathering.unit == "window"
+    return time_groups(
+        seconds, steps, numbers, gathering.group, kind, words_of(name), unit, in_windows=is_windows
     )
 
 

@@ -1,29 +1,32 @@
 """Diagnoses a log as its tool saved it: a file, a run's folder or a Python object."""
 
+import functools
 import os
 import re
-from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from app.logs import layouts
-from app.logs.columns import ROLES, Columns, listed, parts_of
+from app.logs.account import Account, account_for
+from app.logs.columns import MEASURES, NO_COLUMN, ROLES, Columns, parts_of
 from app.logs.entries import OWN_READINGS, entries_of
-from app.logs.epochs import ReadEpoch, Times
-from app.logs.formats import events, read_table, records
+from app.logs.epochs import ReadEpoch
+from app.logs.folders import read_path
+from app.logs.formats import read_table, records
 from app.logs.gathering import Gathering, Unit
-from app.logs.names import Role, meaning_of, split_of, words_of
-from app.logs.posted import LoggedEpochs
-from app.logs.table import LogError, Table
-from optbench.schema.findings import Diagnosis
+from app.logs.names import Role, is_label, meaning_of
+from app.logs.posted import LoggedEpochs, judge
+from app.logs.runs import Run, runs_in
+from app.logs.table import LogError, Table, Wanted
+from app.logs.times import Times
+from app.logs.writers import NAMED_COLUMNS
+from optbench.schema.findings import Aspect, Diagnosis
 
-MAX_BYTES = 256 << 20
 MAX_UPLOAD_BYTES = 64 << 20  # on the dashboard, where the service reads it
-EVENTS = "events.out.tfevents*"
-DEPTH = 3  # levels of subfolders that are searched for a log
 TimeUnit = Literal["ms", "s", "min", "h"]
 
 
@@ -32,6 +35,7 @@ class LogOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    pattern: list[str] = []
     epoch: str | None = None
     step: str | None = None
     seconds: str | None = None
@@ -44,25 +48,37 @@ class LogOptions(BaseModel):
     times: Times = "auto"
     time_unit: TimeUnit | None = None
 
+    @field_validator("pattern", mode="before")
+    @classmethod
+    def _one_to_a_line(cls, given: Any) -> list[str]:
+        texts = given if isinstance(given, list | tuple) else [given or ""]
+        return [line.strip() for text in texts for line in str(text).splitlines() if line.strip()]
+
     @property
     def named(self) -> dict[Role, str]:
         return {role: choice for role in ROLES if (choice := getattr(self, role))}
 
-    def wants(self, name: str) -> bool:
-        """Tell whether a column may be of use, and so must be kept."""
-        is_named = any(name in (choice, *parts_of(choice)) for choice in self.named.values())
-        is_known = name in OWN_READINGS or layouts.shapes_the_table(name) or meaning_of(name)
-        return is_named or bool(is_known)
+    def wanted(self) -> Wanted:
+        """Make the test of whether a column may be of use, and so must be kept."""
+        named = {name for choice in self.named.values() for name in (choice, *parts_of(choice))}
+        known = {*named, *OWN_READINGS, *NAMED_COLUMNS, "value", "Value", "VALUE"}
+        return functools.cache(
+            lambda name: name in known or is_label(name) or bool(meaning_of(name))
+        )
 
 
-class LogDiagnosis(Diagnosis):
-    """The verdict on a log, and how it was read."""
+class RunDiagnosis(Diagnosis):
+    unit: Unit = Field(description="What each of `epochs` is.")
+    epochs: list[ReadEpoch]
+
+
+class LogDiagnosis(RunDiagnosis):
+    """The verdict on a log's runs, and how it was read. `epochs` are those of the worst run."""
 
     format: str
     columns: dict[str, str] = Field(description="The column that was used for each role.")
-    unit: Unit = Field(description="What each of `epochs` is.")
-    epochs: list[ReadEpoch]
-    available: list[str] = Field(exclude=True, repr=False)  # every column, to choose from
+    input: Account
+    available: list[str] = Field([], exclude=True, repr=False)  # every column, to choose from
 
 
 def diagnose_log(log: Any, **options: Any) -> LogDiagnosis:
@@ -72,124 +88,112 @@ def diagnose_log(log: Any, **options: Any) -> LogDiagnosis:
     except ValidationError as error:
         problem = error.errors()[0]
         raise LogError(f"{problem['loc'][0]}: {problem['msg']}") from None
+    if isinstance(log, bytes):
+        return _diagnose(read_table(log, chosen.wanted(), chosen.pattern), chosen)
     if not isinstance(log, str | os.PathLike):
-        read = read_table if isinstance(log, bytes) else records.from_object
-        return _diagnose(read(log, chosen.wants), chosen)
+        return _diagnose(records.from_object(log, chosen.wanted()), chosen)
     try:
-        return _diagnose(_read_path(Path(log), chosen), chosen)
+        return _diagnose(read_path(Path(log), chosen.wanted(), chosen.pattern), chosen)
     except OSError as error:
         raise LogError(f"{error.filename or log}: {error.strerror}") from None
     except LogError as error:
         raise LogError(f"{log}: {error}") from None
 
 
-def _read_path(path: Path, options: LogOptions) -> Table:
-    if not path.is_dir():
-        return read_table(_contents([path])[0], options.wants)
-    run, files, note = log_in(path)
-    contents = _contents(files)
-    if files[0].match(EVENTS):
-        names = (file.relative_to(run).as_posix() for file in files)
-        table = events.read(dict(zip(names, contents, strict=True)), options.wants)
-    else:
-        table = read_table(contents[0], options.wants)
-    table.notes.append(note)
-    return table
-
-
-def _contents(files: list[Path]) -> list[bytes]:
-    too_large = LogError(f"it is over {MAX_BYTES >> 20} MiB, which is the limit")
-    if sum(file.stat().st_size for file in files) > MAX_BYTES:
-        raise too_large
-    contents = []
-    for file in files:
-        with file.open("rb") as stream:  # a pipe has no size
-            contents.append(stream.read(MAX_BYTES + 1))
-    if sum(map(len, contents)) > MAX_BYTES:
-        raise too_large
-    return contents
-
-
 def _diagnose(table: Table, options: LogOptions) -> LogDiagnosis:
     try:
-        return _judge(table, options)
+        with np.errstate(all="ignore"):  # a log may hold any number
+            return _judge(table, options)
     except LogError as error:
+        if table.is_printed and (hint := _hint(account_for(table, np.zeros(len(table), bool)))):
+            error = LogError(f"{error}. {hint}")
         error.columns = table.names
-        raise
-
-
-def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
-    layouts.straighten(table)
-    columns = Columns(table, options.named)
-    with np.errstate(all="ignore"):  # a log may hold any number
-        values = {role: v for role in ROLES if (v := columns.values(role)) is not None}
-        gathering = Gathering(values)
-        entries, times, unit = entries_of(gathering, columns, options.times, options.time_unit)
-    try:
-        diagnosis, epochs = LoggedEpochs(epochs=entries, times=times).judge(unit)
+        raise error from None
     except ValidationError as error:
         problem = error.errors()[0]
         raise LogError(f"{problem['loc'][-1]}: {problem['msg']}") from None
+
+
+def _hint(account: Account) -> str:
+    if not account.pattern:
+        return ""
+    first = account.unused[0]
+    return f"Line {first.line:,} is {first.text!r}; start from --pattern {account.pattern!r}"
+
+
+def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
+    if options.pattern and table.is_printed and not len(table):
+        raise LogError("no line matches the pattern")
+    layouts.straighten(table)
+    columns = Columns(table, options.named)
+    values = {role: v for role in ROLES if (v := columns.values(role)) is not None}
+    account = account_for(table, np.any([values[r] > -np.inf for r in MEASURES if r in values], 0))
+    doubts: dict[Aspect, str] = {}
+    if columns.unsupervised:
+        doubts["learning"] = (
+            f"This looks like {columns.unsupervised}, whose loss need not fall. To judge one "
+            "that should, name it with --train-loss."
+        )
+    elif account.alarm:
+        doubts["learning"] = account.alarm
+    elif not columns.has_loss and options.train_loss != NO_COLUMN:
+        doubts["learning"] = f"{columns.why_no_loss()} {_hint(account)}".strip()
+    runs = runs_in(table, values)
+    found = _combined(runs, [_judge_run(run, columns, options, doubts) for run in runs])
+    found.notes[:0] = [*table.notes, *columns.notes]
+    writer = f" of {columns.writer.name}" if columns.writer.name else ""
+    return LogDiagnosis(
+        **dict(found),
+        format=table.format + ("" if " of " in table.format else writer),
+        columns=columns.used(),
+        input=account,
+        available=table.names,
+    )
+
+
+def _judge_run(
+    run: Run, columns: Columns, options: LogOptions, doubts: dict[Aspect, str]
+) -> RunDiagnosis:
+    gathering = Gathering(run)
+    entries, facts = entries_of(gathering, columns, options.times, options.time_unit)
+    facts = replace(facts, from_start=run.is_fresh, doubts={**facts.doubts, **doubts})
+    diagnosis, epochs = judge(LoggedEpochs(epochs=entries).epochs, facts)
     if gathering.unit == "window":
         for finding in diagnosis.findings:
             finding.message = _in_windows(finding.message)
         diagnosis.notes = [_in_windows(note) for note in diagnosis.notes]
-    diagnosis.notes[:0] = [*table.notes, *columns.notes, *gathering.notes]
-    return LogDiagnosis(
-        **dict(diagnosis),
-        format=table.format,
-        columns=columns.used(),
-        unit=gathering.unit,
-        epochs=epochs,
-        available=table.names,
-    )
+        diagnosis.unchecked = {key: _in_windows(why) for key, why in diagnosis.unchecked.items()}
+    diagnosis.notes[:0] = gathering.notes
+    return RunDiagnosis(**dict(diagnosis), unit=gathering.unit, epochs=epochs)
 
 
 def _in_windows(text: str) -> str:
     """Reword a message for a log that was judged in windows, and not in epochs."""
     text = re.sub(r"\ban epoch", "a window", text)
-    return text.replace("epoch", "window").replace("Epoch", "Window")
+    return (
+        text if "--pattern" in text else text.replace("epoch", "window").replace("Epoch", "Window")
+    )
 
 
-# What tools call their logs. Of a run that has several, the first is read.
-USUAL_NAMES = (
-    *("metrics.csv", "results.csv", "summary.csv", "eval_measurements.csv", "trainer_state.json"),
-    *(EVENTS, "log.txt"),
-)
-
-
-def log_in(folder: Path) -> tuple[Path, list[Path], str]:
-    """Find the log in a run's folder, or that of the newest run in a folder of runs.
-
-    Returns the run's folder, its log or its event files, and a note on which was chosen.
-    """
-    runs: dict[Path, list[Path]] = {}
-    for name in USUAL_NAMES:
-        found = defaultdict(list)
-        for depth in range(DEPTH + 1):
-            for file in sorted(filter(Path.is_file, folder.glob("*/" * depth + name))):
-                is_apart = name != EVENTS or file.parent == folder or file.parent in runs
-                is_part = not is_apart and _holds_part_of_a_run(file.parent)
-                found[file.parents[is_part]].append(file)
-        runs = found | runs
-    if not runs:
-        raise LogError(f"this folder has none of {listed(list(USUAL_NAMES), len(USUAL_NAMES))}")
-    run = folder if folder in runs else max(runs, key=lambda run: (_changed(runs[run]), run))
-    files = runs[run]
-    what = files[0].name if not files[0].match(EVENTS) else "the event files"
-    where = "" if run == folder else f" in {run.relative_to(folder).as_posix()}"
-    newest = f", the newest of {len(runs):,} runs" if where and len(runs) > 1 else ""
-    return run, files, f"Read from this folder: {what}{where}{newest}."
-
-
-def _holds_part_of_a_run(folder: Path) -> bool:
-    """Tell whether a folder holds only a part of a run's event files.
-
-    Keras writes to `validation`, for example, and `add_scalars` to folders such as `loss_val`.
-    """
-    ending = re.split(r"[\W_]", folder.name)[-1]
-    return bool(split_of(words_of(ending)) or any(folder.parent.glob(EVENTS)))
-
-
-def _changed(files: list[Path]) -> float:
-    return max(file.stat().st_mtime for file in files)
+def _combined(runs: list[Run], verdicts: list[RunDiagnosis]) -> RunDiagnosis:
+    """Join the verdicts on several runs. One that is too short counts only if it is the last."""
+    if len(runs) == 1:
+        return verdicts[0]
+    titles = [f"Run {number} of {len(runs)} ({run.name})" for number, run in enumerate(runs, 1)]
+    short = [n for n, v in enumerate(verdicts[:-1]) if not (v.findings or any(v.checked.values()))]
+    counted = [n for n in range(len(runs)) if n not in short]
+    counted.sort(key=lambda n: (verdicts[n].regression, verdicts[n].judged, n), reverse=True)
+    found = verdicts[counted[0]].model_copy(update={"findings": [], "unchecked": {}})
+    found.notes = [f"Each run was judged. {titles[counted[0]]} is shown.", *found.notes]
+    found.notes += [f"{titles[n]} is too short to judge." for n in short[:5]]
+    for n in counted:
+        for finding in verdicts[n].findings:
+            finding.message = f"{titles[n]}: {finding.message}"
+            finding.evidence |= {"run": n + 1} | ({} if n == counted[0] else {"shown": False})
+            found.findings.append(finding)
+        for aspect, why in verdicts[n].unchecked.items():
+            found.unchecked.setdefault(aspect, f"{titles[n]}: {why}")
+    found.notes = [n for n in found.notes if n not in verdicts[counted[0]].unchecked.values()]
+    found.checked = {aspect: aspect not in found.unchecked for aspect in found.checked}
+    found.judged = found.regression or all(verdicts[n].judged for n in counted)
+    return found

@@ -4,17 +4,15 @@ import math
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from app.findings.series import ENOUGH_EPOCHS, Floats, jitter
 from app.logs.cleaning import lost_from, repeats_note, surviving
 from app.logs.columns import MEASURES
-from app.logs.epochs import LARGEST_COUNT, MAX_EPOCHS
+from app.logs.epochs import MAX_EPOCHS
 from app.logs.names import Role
-from app.logs.table import LogError
+from app.logs.runs import Rows, Run
 
 Unit = Literal["epoch", "window"]
-Rows = NDArray[np.intp]
 
 WINDOWS, FEWEST_WINDOWS = 100, 8
 STEADY = 0.07  # the noise that a window's mean should have, as a share of it
@@ -31,14 +29,10 @@ class Gathering:
     since its step may be counted in another way, as in an event file.
     """
 
-    def __init__(self, columns: dict[Role, Floats]) -> None:
-        self.columns = {role: v for role, v in columns.items() if not np.isnan(v).all()}
+    def __init__(self, run: Run) -> None:
+        self.columns, self.rows = run.columns, run.rows  # those of the table's rows that are kept
         self.notes: list[str] = []
-        if not (measures := [role for role in MEASURES if role in self.columns]):
-            raise LogError("none of its losses, accuracies or times is a possible value")
-        self._leading = measures[0]
-        self.rows = np.arange(len(columns[self._leading]))  # the table's rows that are kept
-        self._settle_counts()
+        self.leading = next(role for role in MEASURES if role in self.columns)
         self._interleave()
         self.resumed = self._drop_repeats()
         self._align_steps()
@@ -47,29 +41,11 @@ class Gathering:
 
     @property
     def _main(self) -> Rows:
-        return np.flatnonzero(~np.isnan(self.columns[self._leading]))
+        return np.flatnonzero(~np.isnan(self.columns[self.leading]))
 
     def _select(self, rows: Any) -> None:
         self.columns = {role: values[rows] for role, values in self.columns.items()}
         self.rows = self.rows[rows]
-
-    def _settle_counts(self) -> None:
-        """Fill gaps in epochs and steps, put the oldest row first, and drop steps that restart."""
-        counts: tuple[Role, ...] = ("epoch", "step")
-        for role in counts:
-            if role in self.columns:
-                values = self.columns.pop(role)
-                values = np.where(values <= LARGEST_COUNT, values, np.nan).clip(0)
-                if not np.isnan(values).all():
-                    self.columns[role] = _filled(values)
-        for role in [role for role in counts if role in self.columns][:1]:
-            gains = np.diff(self.columns[role][self._main])
-            if (gains <= 0).all() and (gains < 0).sum() > 1:  # the newest row is first
-                self._select(slice(None, None, -1))
-        if "epoch" in self.columns and "step" in self.columns:
-            epochs, steps = (np.diff(self.columns[role][self._main]) for role in counts)
-            if 2 * (steps[epochs > 0] <= 0).sum() > (epochs > 0).sum():  # steps restart each epoch
-                del self.columns["step"]
 
     def _interleave(self) -> None:
         """Sort the rows by epoch or step, if the log lists all of one measure and then the next."""
@@ -79,7 +55,7 @@ class Gathering:
         at, others = position[main], np.delete(position, main)
         if (np.diff(at) >= 0).all() and ((at[0] < others) & (others < at[-1])).any():
             if "seconds" in self.columns and not np.isnan(self.columns["seconds"][main]).all():
-                self.columns["seconds"][np.isnan(self.columns[self._leading])] = np.nan
+                self.columns["seconds"][np.isnan(self.columns[self.leading])] = np.nan
             self._select(np.argsort(position, kind="stable"))
 
     def _drop_repeats(self) -> Rows:
@@ -96,6 +72,8 @@ class Gathering:
         if kept.all():
             return main[:0]
         self.notes.append(repeats_note(kept))
+        if np.isinf(self.columns[self.leading][main[~kept]]).any():
+            self.notes.append("Before a resume, the loss had stopped being finite.")
         owner = (np.searchsorted(main, np.arange(len(position)), "right") - 1).clip(0)
         rows = kept[owner]
         self._select(rows)
@@ -127,7 +105,7 @@ class Gathering:
         owner = np.searchsorted(main, np.arange(len(self.rows)), "right") - 1
         if steps is not None:
             following = (owner + 1).clip(max=len(main) - 1)
-            is_early = (steps == steps[main[following]]) & np.isnan(self.columns[self._leading])
+            is_early = (steps == steps[main[following]]) & np.isnan(self.columns[self.leading])
             owner = np.where(is_early & (steps != steps[main[owner.clip(0)]]), following, owner)
         is_scored = [
             ~np.isnan(self.columns[role][owner < 0]) for role in SCORES if role in self.columns
@@ -156,7 +134,10 @@ class Gathering:
     def _noise(self) -> float:
         """Estimate the training loss's noise from row to row, as a share of the loss."""
         losses = self.columns.get("train_loss", np.empty(0))
-        return jitter(np.log(losses[np.isfinite(losses) & (losses > 0)][:NOISE_ROWS]))
+        losses = losses[np.isfinite(losses) & (losses != 0)][:NOISE_ROWS]
+        if (losses < 0).any():
+            return jitter(losses) / float(np.abs(losses).mean())
+        return jitter(np.log(losses))
 
     @property
     def last_main_group(self) -> int:
@@ -169,18 +150,29 @@ class Gathering:
         lasts[self.group[rows]] = values[rows]
         return lasts
 
-    def total(self, values: Floats) -> Floats:
-        """Return the sum of each group's finite readings, or NaN."""
-        rows = np.isfinite(values)
-        counts = np.bincount(self.group[rows], minlength=len(self.numbers))
-        sums = np.bincount(self.group[rows], values[rows], len(self.numbers))
-        return np.where(counts > 0, sums, np.nan)
-
     def mean(self, values: Floats) -> Floats:
-        return self.total(values) / self.total(np.where(np.isfinite(values), 1.0, np.nan))
+        """Return the mean of each group's finite readings, or NaN."""
+        rows, size = np.isfinite(values), len(self.numbers)
+        groups = self.group[rows]
+        return np.bincount(groups, values[rows], size) / np.bincount(groups, minlength=size)
 
-    def readings(self) -> dict[str, Floats]:
-        """Return each group's measures, except its time. Infinity is a loss that was not finite."""
+    def stops(self) -> dict[Role, tuple[int, float]]:
+        """Find the measures that stop midway, each with its last group and the share left after."""
+        counts = [self.columns[role] for role in self.columns.keys() & {"epoch", "step"}]
+        is_new = np.any([np.diff(c, prepend=c[0]) > 0 for c in counts], axis=0) if counts else True
+        ticks, found = np.broadcast_to(is_new, len(self.rows)).cumsum(), {}
+        for role in (role for role in MEASURES if role in self.columns):
+            rows = np.flatnonzero(~np.isnan(self.columns[role]))
+            left, longest = ticks[-1] - ticks[rows[-1:]].sum(), np.diff(ticks[rows]).max(initial=1)
+            if len(rows) > 1 and left > 2 * longest:
+                found[role] = int(self.numbers[self.group[rows[-1]]]), left / ticks[-1]
+        return found
+
+    def readings(self, *, is_averaged: bool) -> dict[str, Floats]:
+        """Return each group's measures, except its time. Infinity is a loss that was not finite.
+
+        If the training loss `is_averaged` over the epoch so far, its last reading is the epoch's.
+        """
         found: dict[str, Floats] = {}
         for role in (*SCORES, "train_loss", "lr"):
             if (values := self.columns.get(role)) is None:
@@ -192,28 +184,19 @@ class Gathering:
                 measured = self.last(np.where(finite == 0, np.nan, finite))
                 found[role] = np.where(np.isnan(measured), self.last(finite), measured)
             else:
-                found[role] = self.mean(finite)
+                found[role] = (self.last if is_averaged and self.unit == "epoch" else self.mean)(
+                    finite
+                )
             if role.endswith("loss"):
                 found[role][self.group[lost]] = np.inf
         return found
 
     def first_loss(self) -> float | None:
         """Return the first logged loss, if the run exploded so soon that a mean would hide it."""
-        if self._leading != "train_loss":
+        if self.leading != "train_loss":
             return None
         losses, main = self.columns["train_loss"], self._main
         first = losses[main[self.group[main] == self.group[main[0]]]]
         factor = max(3.0, math.exp(min(4 * self._noise(), 3)))
         has_exploded = len(first) > 2 and 0 < factor * first[0] < np.median(first)
         return float(first[0]) if has_exploded else None
-
-
-def _filled(values: Floats) -> Floats:
-    """Give each row that lacks an epoch or a step that of the next row.
-
-    Some tools log the rate in a row of its own, before the epoch that it belongs to.
-    """
-    known = np.flatnonzero(~np.isnan(values))
-    following = np.searchsorted(known, np.arange(len(values))).clip(max=len(known) - 1)
-    filled: Floats = values[known[following]]
-    return filled

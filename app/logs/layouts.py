@@ -1,79 +1,52 @@
-"""Reshapes a table so that it holds one run, with one column for each measure."""
+"""Reshapes a table so that it has one column for each measure, and no footer."""
 
-from collections.abc import Sequence
-from typing import Any
+import numpy as np
 
-from app.logs.names import meaning_of, split_of, words_of
-from app.logs.table import Cells, Table, check_size
+from app.logs.names import KEY, SPLIT, role_of, split_of, words_of
+from app.logs.table import Table, check_size
 
-RUN = ("run", "run_id", "run_name", "job_id", "trial", "seed", "fold", "optimizer")
-SPLIT = ("split", "phase", "mode", "stage", "set", "subset", "dataset")
-KEY = ("metric", "key", "tag", "name", "variable", "metric_name")
-VALUE = "value"
 FOOTER_ROWS = 10
 
 
-def shapes_the_table(name: str) -> bool:
-    """Tell whether a column says which run, split or measure a row is of, or holds its value."""
-    return name.lower() in (*RUN, *SPLIT, *KEY, VALUE)
-
-
 def straighten(table: Table) -> None:
-    """Drop a footer, keep only the last run, and give each measure and split its own column."""
+    """Drop a footer, and give each measure and split its own column."""
     _drop_footer(table)
-    by_name = {name.lower(): name for name in table.cells}
-    for name in filter(None, map(by_name.get, RUN)):
-        _keep_last_run(table, name)
+    by_name = {name.lower(): name for name in table.values}
     key = next(filter(None, map(by_name.get, KEY)), None)
-    if key and VALUE in by_name:
-        _spread(table, table.cells[key], by_name[VALUE], "{label}")
+    if key and "value" in by_name:
+        _spread(table, key, by_name["value"], "{label}")
     for name in filter(None, map(by_name.get, SPLIT)):
-        labels = table.cells[name]
-        if any(split_of(words_of(label)) for label in set(map(str, labels))):
-            for measure in [n for n in table.cells if _lacks_split(n)]:
-                _spread(table, labels, measure, "{label}/{name}")
+        if any(split_of(words_of(label)) for label in table.labels.get(name, ())):
+            for measure in list(table.values):
+                is_measure = role_of(measure) in ("train_loss", "val_accuracy", "seconds")
+                if is_measure and not split_of(words_of(measure)):
+                    _spread(table, name, measure, "{label}/{name}")
             break
 
 
 def _drop_footer(table: Table) -> None:
     """Drop totals and remarks under a table, which have words where the epoch or step should be."""
-    counts = [n for n in table.cells if (m := meaning_of(n)) and m.role in ("epoch", "step")]
-    if table.lines is None or not counts:
+    name = next((name for name in table.values if role_of(name) in ("epoch", "step")), None)
+    if name not in table.texts or not table.text:
         return
-    cells, last = Cells(table), range(max(1, len(table) - FOOTER_ROWS), len(table))
-    worded = [row for row in last if cells.is_text(counts[0], row)]
-    is_numbered = [row for row in last if row not in worded and table.cells[counts[0]][row]]
-    if worded and worded[0] > max(is_numbered, default=0):
-        table.notes.append(f"The rows from {table.place(worded[0])} on were left out, as a footer.")
-        table.keep(range(worded[0]))
+    first = min(table.texts[name])
+    is_below = table.lines >= first
+    if is_below.sum() <= FOOTER_ROWS and np.isnan(table.values[name][is_below]).all():
+        table.notes.append(f"The rows from line {first:,} on were left out, as a footer.")
+        table.keep(~is_below)
+        for column, texts in table.texts.items():
+            table.texts[column] = {line: text for line, text in texts.items() if line < first}
 
 
-def _keep_last_run(table: Table, name: str) -> None:
-    labels = [str(label) for label in table.cells[name]]
-    runs = [label for label in dict.fromkeys(labels) if label.strip() not in ("", "None")]
-    if 1 < len(runs) <= len(labels) // 2:
-        table.keep([row for row, label in enumerate(labels) if label == runs[-1]])
-        table.notes.append(
-            f"The log has {len(runs):,} runs, by its column {name!r}. "
-            f"Only the last, {runs[-1][:60]!r}, was judged."
-        )
-
-
-def _lacks_split(name: str) -> bool:
-    meaning = meaning_of(name)
-    is_measure = meaning and meaning.role in ("train_loss", "val_accuracy", "seconds")
-    return bool(is_measure and not split_of(words_of(name)))
-
-
-def _spread(table: Table, labels: Sequence[Any], name: str, pattern: str) -> None:
-    """Replace a column with one for each label that its rows have."""
-    columns: dict[str, list[Any]] = {}
-    values = table.cells.pop(name)
-    for row, (label, value) in enumerate(zip(map(str, labels), values, strict=True)):
-        if label not in columns:
-            check_size(len(values), len(columns))
-            columns[label] = [None] * len(values)
-        columns[label][row] = value
-    spread = {pattern.format(label=label.strip(), name=name): c for label, c in columns.items()}
-    table.cells.update(spread)
-    table.names = [other for other in table.names if other != name] + list(spread)
+def _spread(table: Table, by: str, name: str, pattern: str) -> None:
+    """Replace a column with one for each label that its rows have in the column `by`."""
+    labels, values, texts = table.labels.get(by, {}), table.values.pop(name), table.texts.get(name)
+    check_size(columns=len(table.names) + len(labels), cells=len(table) * len(labels))
+    table.names.remove(name)
+    for label, code in labels.items():
+        own, rows = pattern.format(label=label, name=name), table.values[by] == code
+        table.values[own] = np.where(rows, values, np.nan)
+        table.names.append(own)
+        table.units |= {own: table.units[name]} if name in table.units else {}
+        if texts:
+            table.texts[own] = {n: texts[n] for n in np.intersect1d(list(texts), table.lines[rows])}

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Literal, NamedTuple
 
-from app.logs.table import SECONDS_IN
+from app.logs.cells import SECONDS_IN
 
 Role = Literal[
     "epoch",
@@ -28,8 +28,8 @@ SPLITS = {  # the first match wins, since "train/val_loss" is a validation loss
     "test": _words("test testing"),
     "train": _words("train training tr trn"),
 }
-LOSS = _words("loss losses nll xent crossentropy cost")
-OTHER_LOSS = _words("mse rmse mae ppl perplexity")  # used if no column is called a loss
+LOSS = _words("loss losses nll xent crossentropy")
+OTHER_LOSS = _words("mse rmse mae ppl perplexity cost")  # used if no column is called a loss
 ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
 OTHER_SCORE = _words("map50 map")  # an object detector's scores, used in place of an accuracy
 NOT_A_READING = _words(
@@ -38,20 +38,40 @@ NOT_A_READING = _words(
 # Words that add no doubt to the name of a loss or an accuracy.
 PLAIN = _words(
     "epoch avg average mean total metrics metric main categorical sparse binary percent pct "
-    "running value scalars data phases evidence"
+    "running value scalars data phases evidence so far current phase set"
 )
 PER_STEP = _words("step steps iter iters iteration iterations batch it minibatch")
 CLOCK = _words("timestamp walltime wall clock date datetime relative")
-TOTAL = _words("accumulated cumulative cum total elapsed since runtime") | CLOCK
-TIME = _words("time times duration took elapsed runtime timestamp walltime date datetime")
-ABOUT_TIME = _words("epoch train training per in this start submission taken process") | TOTAL
-ABOUT_COUNT = _words("global trainer train training current num number no nr idx index total data")
+TOTAL = _words("accumulated cumulative cum since runtime") | CLOCK
+MAYBE_TOTAL = _words("total elapsed")
+TIME = _words("time times duration took elapsed runtime timestamp walltime date datetime dt")
+ABOUT_TIME = _words(
+    "epoch train training per in this start submission taken process cost used spent"
+)
+ABOUT_COUNT = _words(
+    "global trainer train training current num number no nr idx index total data time"
+)
+# Columns that say which run, split or measure a row is of.
+RUN = ("run", "run_id", "run_name", "job_id", "trial", "seed", "fold", "optimizer")
+SPLIT = ("split", "phase", "mode", "stage", "set", "subset", "dataset")
+KEY = ("metric", "key", "tag", "name", "variable", "metric_name")
+# Names that show a run whose loss need not fall.
+UNSUPERVISED = {
+    "reinforcement learning": re.compile(
+        r"(?i)\b(rew|rewards?|episodes?|episodic|(policy|actor|critic) (gradient )?loss)\b"
+    ),
+    "a GAN": re.compile(
+        r"(?i)\b([dg] ?loss|loss [dg]|err ?[dg]|[dg] (a|gan|real)|disc(riminator)?)\b"
+    ),
+}
 WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|%")
 SPELLINGS = (
     (re.compile(r"mAP"), "map"),
     (re.compile(r"map[_@]0?\.5"), "map50"),
     (re.compile(r"(top|acc|prec)[-_@ ](\d)", re.IGNORECASE), r"\1\2"),
     (re.compile(r"(train|val|valid|test)(loss|acc)"), r"\1 \2"),
+    (re.compile(r"cross[-_ ]?entropy", re.IGNORECASE), " xent "),
+    (re.compile(r"(?i)time[-_ ]cost|cost[-_ ]time"), "time"),
     (re.compile(r"learning[-_ ]?rate", re.IGNORECASE), " lr "),
     (re.compile(r"^.* - "), ""),  # Weights & Biases leads each name with the run's
 )
@@ -85,17 +105,33 @@ def meaning_of(name: str) -> Meaning | None:
     if "lr" in words:
         return Meaning("lr", len(words - SPLITS["train"]))
     units = words.intersection(SECONDS_IN)
-    if words & TIME or (units and (len(words) > 1 or len(max(units)) > 1)):
-        if words - TIME - units - ABOUT_TIME - PER_STEP or _is_throughput(name):
+    if (words & TIME and "timesteps" not in words) or (
+        units and (len(words) > 1 or len(max(units)) > 1)
+    ):
+        if words - TIME - units - ABOUT_TIME - TOTAL - MAYBE_TOTAL - PER_STEP or _is_throughput(
+            name
+        ):
             return None
         # A time of training alone is better than one with evaluations in it, or the clock's.
         is_own = words & {"epoch", "train", "training", "submission"}
         return Meaning("seconds", 0 if is_own else 2 if words & CLOCK else 1)
     if words - ABOUT_COUNT in ({"epoch"}, {"epochs"}, {"ep"}):
         return Meaning("epoch", len(words))
-    if len(counted := words - ABOUT_COUNT) == 1 and counted <= PER_STEP | {"updates"}:
+    if len(counted := words - ABOUT_COUNT) == 1 and counted <= PER_STEP | {"updates", "timesteps"}:
         return Meaning("step", 0 if "global" in words else 1 + len(words) + ("batch" in words))
     return None
+
+
+def role_of(name: str) -> Role | None:
+    return meaning.role if (meaning := meaning_of(name)) else None
+
+
+def is_score(name: str) -> bool:
+    return (role_of(name) or "").endswith(("loss", "accuracy"))
+
+
+def is_label(name: str) -> bool:
+    return name.lower() in (*RUN, *SPLIT, *KEY)
 
 
 def _is_throughput(name: str) -> bool:

@@ -1,20 +1,18 @@
 """Validates and diagnoses a list of epochs, whether it was posted or read from a file."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Self
 
+import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from app.findings import LogFacts, diagnose
+from app.findings.series import column
 from app.logs import cleaning
-from app.logs.epochs import (
-    MAX_EPOCHS,
-    LoggedEpoch,
-    ReadEpoch,
-    Times,
-    separate_totals,
-    time_resolution,
-)
+from app.logs.epochs import MAX_EPOCHS, LoggedEpoch, ReadEpoch
+from app.logs.times import Times, time_groups
 from optbench.schema.findings import Diagnosis
 
 
@@ -26,7 +24,9 @@ class LoggedEpochs(BaseModel):
         max_length=MAX_EPOCHS,
         examples=[[{"seconds": seconds} for seconds in (7, 7, 9, 19, 34)]],
     )
-    times: Times = Field("auto", description="Whether `seconds` are each epoch's, or totals.")
+    times: Times = Field(
+        "auto", description="Whether `seconds` are each epoch's, totals or a step's."
+    )
 
     @model_validator(mode="after")
     def _number_epochs(self) -> Self:
@@ -42,29 +42,46 @@ class LoggedEpochs(BaseModel):
     def diagnose(self) -> Diagnosis:
         return self.judge()[0]
 
-    def judge(self, time_unit: float = 1.0) -> tuple[Diagnosis, list[ReadEpoch]]:
-        """Return the diagnosis, and the epochs as they were read.
-
-        `time_unit` is the length of the log's own unit of time, in seconds.
-        """
+    def judge(self) -> tuple[Diagnosis, list[ReadEpoch]]:
+        """Return the diagnosis, and the epochs as they were read."""
         notes: list[str] = []
         entries = cleaning.without_repeats(self.epochs, notes)
-        cleaning.clear_placeholders(entries, notes)
-        diverged = cleaning.has_diverged(entries, notes)
-        epochs = [cleaning.as_epoch(entry) for entry in entries]
-        resolution = time_resolution(epochs, time_unit)
-        separate_totals(epochs, self.times, notes)
-        facts = LogFacts(
-            rates={epoch.epoch: epoch.lr for epoch in epochs if epoch.lr is not None},
-            from_start=not epochs or epochs[0].epoch <= 1,
-            time_resolution=resolution,
+        is_job = any(e.phases or (e.evidence and e.evidence.cpu_seconds) for e in entries)
+        seconds, steps, numbers = (
+            column(getattr(entry, name) for entry in entries)
+            for name in ("seconds", "step", "epoch")
         )
-        diagnosis = diagnose(epochs, diverged=diverged, log=facts)
-        diagnosis.notes[:0] = notes
+        kind = "each" if is_job and self.times == "auto" else self.times
+        with np.errstate(all="ignore"):
+            timed = time_groups(seconds, steps, numbers, np.arange(len(entries)), kind)
+        for entry, took, count in zip(entries, timed.seconds, timed.steps, strict=True):
+            entry.seconds = float(took) if 0 <= took < np.inf else None
+            entry.steps = entry.steps or (round(count) if count >= 1 and not is_job else None)
+        why = timed.doubt and timed.doubt.replace("--times", "`times`")
+        facts = LogFacts(time_resolution=timed.resolution, doubts={"speed": why} if why else {})
+        diagnosis, epochs = judge(entries, facts)
+        diagnosis.notes[:0] = notes + [note.replace("--times", "`times`") for note in timed.notes]
         # A misspelt field must not pass for a healthy one.
-        if unknown := sorted({name for entry in self.epochs for name in entry.model_extra or ()}):
+        given = {name for entry in self.epochs for name in entry.model_extra or ()}
+        if unknown := sorted(given - ReadEpoch.model_fields.keys()):
             diagnosis.notes.append(
                 f"Ignored fields: {', '.join(repr(name[:40]) for name in unknown[:10])}. "
                 f"The known ones are {', '.join(LoggedEpoch.model_fields)}."
             )
         return diagnosis, epochs
+
+
+def judge(entries: Sequence[LoggedEpoch], facts: LogFacts) -> tuple[Diagnosis, list[ReadEpoch]]:
+    """Diagnose epochs that are in order, each with its own time."""
+    notes: list[str] = []
+    cleaning.clear_placeholders(entries, notes)
+    diverged = cleaning.has_diverged(entries, notes)
+    epochs = [cleaning.as_epoch(entry) for entry in entries]
+    facts = replace(
+        facts,
+        rates={epoch.epoch: epoch.lr for epoch in epochs if epoch.lr is not None},
+        from_start=facts.from_start and (not epochs or epochs[0].epoch <= 1),
+    )
+    diagnosis = diagnose(epochs, diverged=diverged, log=facts)
+    diagnosis.notes[:0] = notes
+    return diagnosis, epochs

@@ -1,42 +1,25 @@
-"""Holds a log's cells by column, whatever its format, and reads them as numbers."""
+"""Holds a log's cells as columns of numbers, whatever its format."""
 
-import re
-import unicodedata
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.findings.series import Floats
+from app.logs.cells import read_cell
+from app.logs.names import is_label
 from optbench.errors import OptbenchError
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
-MAX_CELLS = 50_000_000  # in the wanted columns; a sparse one counts at the log's full length
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "no log", "undefined", "."}
-SECONDS_IN = {
-    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
-    **dict.fromkeys(("us", "microseconds"), 1e-6),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86400.0),
-}
-# A number as torch, NumPy or a scheduler's list of rates prints it. "3/10" is epoch 3 of 10.
-WRAPPED = re.compile(
-    r"(?:tensor|np\.float\d+|array)\(\[?([^,)\]]+).*|\[([^,\]]+).*\]|(\d+) ?/ ?\d+"
-)
-# A whole number in groups of thousands, for each separator.
-GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
-# A duration or a time of day, such as "1 day, 2:03:04".
-CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
-AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?) ?([a-z]+) ?")  # a part of "1h 20min"
-DASHES = str.maketrans("−–—", "---")
-SAMPLE = 2000  # cells of each column, from which the decimal mark is guessed
+MAX_SHAPES = 50_000  # different sets of columns, among the rows
+MAX_CELLS = 20_000_000  # in the wanted columns; a sparse one counts at the log's full length
+LONGEST_LINE = 2000  # of printed text; the rest of a line is not read
+CHUNK = 100_000  # cells that are converted at once
+KEPT_TEXTS = 200  # of a column's cells that are not numbers
 
 # Tells from its name whether a column may be of use. The others are not kept, to save work.
 Wanted = Callable[[str], bool]
@@ -50,166 +33,142 @@ class LogError(OptbenchError, ValueError):
 
 @dataclass
 class Table:
-    format: str
-    names: list[str]  # of every column, wanted or not
-    cells: dict[str, Sequence[Any]]  # text, numbers, or None where there is nothing
-    lines: Sequence[int] | None = None  # each row's line in the file
-    delimiter: str = ""
+    """In `values`, NaN is an empty cell and infinity is any number that is not finite."""
+
+    format: str = ""
+    names: list[str] = field(default_factory=list)  # of every column, wanted or not
+    values: dict[str, Floats] = field(default_factory=dict)
+    lines: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, int))  # of each row
+    text: str = ""  # what `lines` counts in; if it is empty, they count records
+    is_printed: bool = False
+    texts: dict[str, dict[int, str]] = field(default_factory=dict)  # cells of text, by their line
+    labels: dict[str, dict[str, int]] = field(default_factory=dict)  # each label's code in `values`
+    units: dict[str, float] = field(default_factory=dict)  # of columns whose cells have their own
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(next(iter(self.cells.values()), ()))
+        return len(self.lines)
 
-    def place(self, row: int) -> str:
-        """Name a row for a message, by its line in the file if that is known."""
-        return f"row {row + 1:,}" if self.lines is None else f"line {self.lines[row]:,}"
+    def keep(self, rows: Any) -> None:
+        self.values = {name: values[rows] for name, values in self.values.items()}
+        self.lines = self.lines[rows]
 
-    def keep(self, rows: Sequence[int]) -> None:
-        self.cells = {name: [cells[row] for row in rows] for name, cells in self.cells.items()}
-        if self.lines is not None:
-            self.lines = [self.lines[row] for row in rows]
+    def numbers(self, name: str) -> Floats:
+        """Return a column, or say which of its cells is not a number."""
+        if texts := self.texts.get(name):
+            place = f"{'line' if self.text else 'row'} {min(texts):,}"
+            raise LogError(f"{place}: {texts[min(texts)]!r} in {name!r} is not a number")
+        return self.values[name]
+
+
+@dataclass
+class Shape:
+    """Holds the rows that have the same columns."""
+
+    names: Sequence[str]
+    kept: list[int]
+    lines: "array[int]" = field(default_factory=lambda: array("q"))
+    pending: list[Sequence[Any]] = field(default_factory=list)
+    chunks: list[Floats] = field(default_factory=list)
 
 
 class TableBuilder:
     """Builds a table from rows that may each have different columns."""
 
     def __init__(self, wanted: Wanted) -> None:
-        self._wanted = wanted
-        self._columns: dict[str, list[Any] | None] = {}
-        self._kept = 0
-        self.rows = 0
+        self.shapes: dict[tuple[str, ...], Shape] = {}
+        self._wanted, self._table = wanted, Table()
+        self._rows = self._cells = self._pending = 0
 
-    def add(self, name: str, value: Any) -> None:
-        """Set a cell of the current row."""
-        if name not in self._columns:
-            if len(self._columns) >= MAX_COLUMNS:
-                raise LogError(f"it has over {MAX_COLUMNS:,} columns, which is the limit")
-            self._columns[name] = [] if self._wanted(name) else None
-            self._kept += self._columns[name] is not None
-        if (cells := self._columns[name]) is None:
-            return
-        if len(cells) != self.rows:
-            del cells[self.rows :]
-            cells += [None] * (self.rows - len(cells))
-        cells.append(value)
+    def shape(self, names: tuple[str, ...]) -> Shape:
+        if (shape := self.shapes.get(names)) is None:
+            check_size(columns=len(names))
+            if len(self.shapes) >= MAX_SHAPES:
+                raise LogError(f"it has over {MAX_SHAPES:,} kinds of row, which is the limit")
+            kept = [index for index, name in enumerate(names) if self._wanted(name)]
+            shape = self.shapes[names] = Shape(names, kept)
+        return shape
 
-    def end_row(self) -> None:
-        self.rows += 1
-        check_size(self.rows, self._kept)
+    def add(self, shape: Shape, cells: Sequence[Any], line: int) -> None:
+        shape.lines.append(line)
+        shape.pending.append(cells)
+        self._pending += len(cells) + 1
+        if self._pending > CHUNK:
+            self.convert()
 
-    def table(self, format: str) -> Table:
-        kept = {name: cells for name, cells in self._columns.items() if cells is not None}
-        for cells in kept.values():
-            cells += [None] * (self.rows - len(cells))
-        return Table(format, list(self._columns), dict(kept))
+    def convert(self) -> None:
+        for shape in self.shapes.values():
+            if rows := shape.pending:
+                self._rows += len(rows)
+                self._cells += len(rows) * len(shape.kept)
+                check_size(self._rows, cells=self._cells)
+                lines = shape.lines[-len(rows) :]
+                read = [
+                    self._column(shape.names[i], [r[i] for r in rows], lines) for i in shape.kept
+                ]
+                shape.chunks.append(np.array(read).reshape(len(read), len(rows)))
+                shape.pending = []
+        self._pending = 0
+
+    def _column(self, name: str, cells: list[Any], lines: Sequence[int]) -> Floats:
+        table, values = self._table, np.full(len(cells), np.nan)
+        rows = [row for row, cell in enumerate(cells) if cell is not None and cell != ""]
+        given = cells if len(rows) == len(cells) else [cells[row] for row in rows]
+        if is_label(name):
+            codes = table.labels.setdefault(name, {})
+            values[rows] = [codes.setdefault(str(c).strip()[:200], len(codes)) for c in given]
+            return values
+        try:
+            values[rows] = np.nan_to_num(list(map(float, given)), False, np.inf, np.inf, np.inf)
+        except (OverflowError, TypeError, ValueError):
+            for row in rows:
+                try:
+                    values[row], unit = read_cell(cells[row])
+                except (OverflowError, ValueError):
+                    if len(texts := table.texts.setdefault(name, {})) < KEPT_TEXTS:
+                        texts[lines[row]] = str(cells[row])[:40]
+                else:
+                    if unit > table.units.get(name, 0):
+                        table.units[name] = unit
+        return np.where(np.isinf(values), np.inf, values)
+
+    def table(self, format: str, text: str = "") -> Table:
+        self.convert()
+        table, shapes = self._table, self.shapes.values()
+        table.format, table.text = format, text
+        table.names = list(dict.fromkeys(name for shape in shapes for name in shape.names))
+        table.lines = np.sort(np.concatenate([table.lines, *(shape.lines for shape in shapes)]))
+        kept = dict.fromkeys(shape.names[index] for shape in shapes for index in shape.kept)
+        check_size(columns=len(table.names), cells=len(table) * len(kept))
+        table.values = {name: np.full(len(table), np.nan) for name in kept}
+        for shape in filter(lambda shape: shape.chunks, shapes):
+            rows = np.searchsorted(table.lines, shape.lines)
+            for index, values in zip(shape.kept, np.hstack(shape.chunks), strict=True):
+                table.values[shape.names[index]][rows] = values
+            shape.chunks = []
+        return table
 
 
-def check_size(rows: int, columns: int = 1) -> None:
+def check_size(rows: int = 0, columns: int = 0, cells: int = 0) -> None:
     if rows > MAX_ROWS:
         raise LogError(f"it has over {MAX_ROWS:,} rows, which is the limit; keep every tenth row")
-    if rows * columns > MAX_CELLS:
+    if columns > MAX_COLUMNS:
+        raise LogError(f"it has over {MAX_COLUMNS:,} columns, which is the limit")
+    if cells > MAX_CELLS:
         raise LogError(f"its measures fill over {MAX_CELLS:,} cells, which is the limit")
 
 
-class Cells:
-    """Reads a table's cells as numbers: NaN if a cell is empty, infinity if it is not finite."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._decimal_mark = _decimal_mark(table)
-        self._read: dict[str, Floats] = {}
-        self.with_unit: set[str] = set()  # columns whose cells had a % or a unit of time
-
-    def numbers(self, name: str) -> Floats:
-        if name not in self._read:
-            self._read[name] = self._convert(name)
-        return self._read[name]
-
-    def _convert(self, name: str) -> Floats:
-        cells = self._table.cells[name]
-        present = [row for row, cell in enumerate(cells) if cell is not None and cell != ""]
-        given = cells if len(present) == len(cells) else [cells[row] for row in present]
-        try:
-            if self._decimal_mark == ",":
-                raise ValueError
-            values = np.fromiter(map(float, given), float, len(given))
-            values[np.isnan(values)] = np.inf
-        except (OverflowError, TypeError, ValueError):
-            values = np.array([self._number(name, row) for row in present], float)
-        column = np.full(len(cells), np.nan)
-        column[present] = np.where(np.isinf(values), np.inf, values)
-        return column
-
-    def is_text(self, name: str, row: int) -> bool:
-        try:
-            self._number(name, row)
-        except LogError:
-            return True
-        return False
-
-    def _number(self, name: str, row: int) -> float:
-        cell = self._table.cells[name][row]
-        text = (
-            unicodedata.normalize("NFKC", str(cell))
-            .translate(DASHES)
-            .strip()
-            .strip("'")
-            .strip()
-            .lower()
-        )
-        if text in MISSING or not text.strip("-:"):
-            return np.nan
-        if text in ("true", "false"):
-            return float(text == "true")
-        if wrapped := WRAPPED.fullmatch(text):
-            text = next(filter(None, wrapped.groups()))
-        try:
-            value = self._plain(text)
-        except ValueError:
-            try:
-                value = self._with_unit(text)
-            except (KeyError, OverflowError, ValueError):
-                raise LogError(
-                    f"{self._table.place(row)}: {str(cell)[:40]!r} in {name!r} is not a number"
-                ) from None
-            self.with_unit.add(name)
-        return value if np.isfinite(value) else np.inf
-
-    def _plain(self, text: str) -> float:
-        digits = text.replace(" ", "").replace("'", "").replace("’", "")
-        separator = "." if self._decimal_mark == "," else ","
-        whole = GROUPED[separator].match(digits)
-        if whole and not digits[whole.end() :][:1].isdigit():
-            digits = digits.replace(separator, "")
-        return float(digits.replace(self._decimal_mark, "."))
-
-    def _with_unit(self, text: str) -> float:
-        """Read a percentage as a fraction, and a duration or a date as seconds."""
-        if text.endswith("%"):
-            return self._plain(text[:-1]) / 100
-        if clock := CLOCK.fullmatch(text):
-            parts = (float((part or "0").replace(",", ".")) for part in clock.groups())
-            return sum(p * unit for p, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
-        if not AMOUNT.sub("", text):
-            return sum(self._plain(n) * SECONDS_IN[unit] for n, unit in AMOUNT.findall(text))
-        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC").replace("/", "-"))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def lines_of(text: str, start: int = 0) -> Iterator[str]:
+    """Yield a text's lines, without holding a copy of them all."""
+    while start < len(text):
+        end = text.find("\n", start + (1 << 16))
+        end = len(text) - text.endswith("\n") if end < 0 else end
+        yield from text[start:end].split("\n")
+        start = end + 1
 
 
-def _decimal_mark(table: Table) -> str:
-    """Guess the decimal mark from the whole table, since "1,234" alone could be read either way."""
-    cells = [cell for column in table.cells.values() for cell in _sample(column)]
-    marks = {".": 0, ",": 0}
-    for cell in cells:
-        mark = max(marks, key=cell.rfind)
-        if mark in cell and not GROUPED[mark].fullmatch(cell):
-            marks[mark] += 1
-    if marks[","] != marks["."]:
-        return max(marks, key=marks.__getitem__)
-    return "," if table.delimiter != "," and any("," in cell for cell in cells) else "."
-
-
-def _sample(column: Sequence[Any]) -> list[str]:
-    numerals = re.compile(r"[-+−]?[\d.,\s'’]+(e[-+]?\d+)?\s*%?", re.IGNORECASE)
-    texts = (cell.strip() for cell in islice(column, SAMPLE) if isinstance(cell, str))
-    return [text for text in texts if numerals.fullmatch(text)]
+def filled(values: Floats, *, forward: bool) -> Floats:
+    """Give each empty row the value before it if `forward`, and else the one after it."""
+    known, rows = np.flatnonzero(~np.isnan(values)), np.arange(len(values))
+    nearest = np.searchsorted(known, rows, "right") - 1 if forward else np.searchsorted(known, rows)
+    return values[known[nearest.clip(0, len(known) - 1)]] if len(known) else values

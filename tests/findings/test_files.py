@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import optbench
-from app.logs import files, table
+from app.logs import folders, table
 from optbench.cli import main
 from optbench.errors import OptbenchError
 from tests.findings.runs import job, step
@@ -197,7 +197,8 @@ def test_the_overall_held_out_score_is_chosen_even_if_logged_once(names, chosen)
 
 def test_a_table_without_a_loss_says_so():
     log = read(text("Wall time,Step,Value\n", lambda n, x, _, __, t: f"{1.7e9 + t},{n},{x}\n"))
-    assert "'Value'. Name one with --train-loss" in log.notes[0]
+    assert "'Value'. Name one with --train-loss" in log.unchecked["learning"]
+    assert not log.judged
 
 
 @pytest.mark.parametrize(
@@ -262,7 +263,7 @@ def test_what_cannot_be_read_names_its_cause(content, options, complaint):
 
 def test_a_file_past_a_limit_is_refused(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(folders.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="over 256 MiB"):
         optbench.diagnose(tmp_path / "huge.csv")
     with pytest.raises(ValueError, match="over 2,000,000 rows"):

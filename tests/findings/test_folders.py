@@ -81,6 +81,18 @@ def test_of_a_folder_of_runs_the_newest_is_read(tmp_path):
     assert losses(optbench.diagnose(tmp_path)) == [3, 2]
 
 
+def test_mlflows_folders_are_read(tmp_path):
+    for name, offset in ("train/loss", 0), ("val_loss", 1):
+        path = tmp_path / "1" / "run" / "metrics" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            "".join(f"{19 * 10**11 + 6000 * n} {9 - n + offset} {n}\n" for n in range(6))
+        )
+    log = optbench.diagnose(tmp_path)
+    assert losses(log) == [9, 8, 7, 6, 5, 4] and log.format == "MLflow"
+    assert (log.epochs[-1].val_loss, log.epochs[-1].seconds) == (5, 6)
+
+
 def test_a_folder_with_nothing_to_read_names_the_cause(tmp_path):
     with pytest.raises(ValueError, match="none of 'metrics"):
         optbench.diagnose(tmp_path)

@@ -139,8 +139,8 @@ def test_a_study_shows_its_trials_pairs_and_warnings(api):
     expected = [(trial["values"]["lr"], 1 - trial["val_accuracy"]) for trial in trials]
     assert sorted(zip(adam["x"], adam["y"], strict=True)) == sorted(expected)
     assert adam["marker"]["symbol"].count("circle-open") == 8
-    [band, _, line, _] = figure(api, path, "budget-chart")["data"]
-    assert (line["x"], band["fill"]) == ([1, 2, 3, 4], "toself") and line["y"][0] > line["y"][-1]
+    [line, _] = figure(api, path, "budget-chart")["data"]  # two seeds have no band
+    assert line["x"] == [1, 2, 3, 4] and line["y"][0] > line["y"][-1]
     by_choice = figure(api, f"{path}?searched=maximize", "tuning-chart")
     assert set(by_choice["data"][0]["x"]) == {"true", "false"}
 

@@ -1,9 +1,9 @@
-"""Reads the scalars of TensorBoard's event files, in the order in which they were written."""
+"""Reads the scalars of TensorBoard and of MLflow, in the order in which they were written."""
 
 import heapq
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from app.logs.table import LogError, Table, TableBuilder, Wanted
@@ -23,36 +23,46 @@ def read(files: Mapping[str, bytes], wanted: Wanted) -> Table:
 
     Each key of `files` is a path within the run's folder. Its folders become a prefix of its tags.
     """
-    builder = TableBuilder(wanted)
     notes: list[str] = []
     streams = [_scalars(content, path, notes) for path, content in files.items()]
-    row_step, row_time, row_tags = None, 0.0, set[str]()
-    writers: dict[str, list[str]] = defaultdict(list)  # each tag's files, earliest first
-
-    def end_row() -> None:
-        builder.add("step", row_step)
-        builder.add("wall time", row_time)
-        builder.end_row()
-        row_tags.clear()
-
-    for time, step, tag, value, path in heapq.merge(*streams, key=lambda scalar: scalar[0]):
-        if path in (earlier := writers[tag]) and path != earlier[-1]:
-            continue  # two processes log side by side, and the later one is followed
-        if row_tags and (step != row_step or tag in row_tags):
-            end_row()
-        if path not in earlier:
-            if earlier:
-                builder.add("evidence/resumed", True)
-            earlier.append(path)
-        row_step, row_time = step, time
-        row_tags.add(tag)
-        builder.add(tag, value)
-    if not row_tags:
-        raise LogError("it is a TensorBoard event file with no scalars")
-    end_row()
-    table = builder.table("TensorBoard")
+    table = _tabulate(streams, wanted, "TensorBoard")
     table.notes += notes
     return table
+
+
+def read_mlflow(files: Mapping[str, bytes], wanted: Wanted) -> Table:
+    """Merge the files of a run's `metrics` folder, whose lines are a time, a value and a step."""
+    streams = []
+    for path, content in files.items():
+        tag, lines = (
+            path.removeprefix("metrics/"),
+            filter(None, map(bytes.split, content.splitlines())),
+        )
+        try:
+            streams.append([(int(t) / 1e3, int(n), tag, float(v), "") for t, v, n, *_ in lines])
+        except (OverflowError, ValueError):
+            raise LogError(f"{path} is not a metric of MLflow") from None
+    return _tabulate(streams, wanted, "MLflow")
+
+
+def _tabulate(streams: Iterable[Iterable[Scalar]], wanted: Wanted, format: str) -> Table:
+    builder, count = TableBuilder(wanted), 0
+    row: dict[str, float] = {}
+    writers: dict[str, list[str]] = defaultdict(list)  # each tag's files, earliest first
+    for time, step, tag, value, path in heapq.merge(*streams, key=lambda scalar: scalar[:2]):
+        if path in (earlier := writers[tag]) and path != earlier[-1]:
+            continue  # two processes log side by side, and the later one is followed
+        if row and (step != row["step"] or tag in row):
+            builder.add(builder.shape(tuple(row)), list(row.values()), count := count + 1)
+            row = {}
+        if path not in earlier:
+            row |= {"evidence/resumed": True} if earlier else {}
+            earlier.append(path)
+        row[tag], row["step"], row["wall time"] = value, step, time
+    if not row:
+        raise LogError(f"it is a log of {format} with no scalars")
+    builder.add(builder.shape(tuple(row)), list(row.values()), count + 1)
+    return builder.table(format)
 
 
 def _scalars(content: bytes, path: str, notes: list[str]) -> Iterator[Scalar]:

@@ -1,59 +1,56 @@
 """Reads JSON: a record on each line, a list of records or of each measure, or a trainer's state."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
-from app.logs.table import LogError, Table, TableBuilder, Wanted, check_size
+from app.logs.formats.printed import split_stamp
+from app.logs.table import LogError, Table, TableBuilder, Wanted, lines_of
 
 MAX_DEPTH = 3
+OPENING = re.compile(r'\s*(?:\{\s*"|\[\s*[{\]])')
 
 
-def read(text: str, wanted: Wanted) -> Table:
+def read_document(text: str, wanted: Wanted) -> Table | None:
+    """Read the text if all of it is one JSON value."""
+    if not OPENING.match(text):
+        return None
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            return None
         problem = f"{error.msg} at line {error.lineno:,}, column {error.colno}"
     except (RecursionError, ValueError):
         problem = "it is nested too deeply, or has a number of thousands of digits"
     else:
         return from_object(document, wanted)
-    check_size(text.count("\n") - 1)
-    lines: list[int] = []
-    skipped: list[int] = []
-    table = _tabulate(_each_line(text, lines, skipped), wanted, "JSON lines")
-    if len(skipped) > len(lines) or not lines:
-        raise LogError(f"it is not valid JSON: {problem}")
-    if skipped:
-        more = f", and {len(skipped) - 1:,} more" if skipped[1:] else ""
-        table.notes.append(f"Left out, as not a JSON object: line {skipped[0]:,}{more}.")
-    table.lines = lines
-    return table
+    raise LogError(f"it is not valid JSON: {problem}")
 
 
-def _each_line(text: str, lines: list[int], skipped: list[int]) -> Iterator[Mapping[str, Any]]:
-    """Yield each line's record, after any time or level that a logger put before it.
+def read_lines(text: str, wanted: Wanted) -> Table:
+    return _tabulate(_each_line(text), wanted, "JSON lines", text)
 
-    The numbers of the lines are added to `lines` if they have a record, and else to `skipped`.
-    """
+
+def _each_line(text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each line's number and record, after any time or level that a logger put before it."""
     decode = json.JSONDecoder().raw_decode
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(lines_of(text), 1):
         try:
-            record, _ = decode(line[line.index("{") :])
+            record = decode(line[(start := line.index("{")) :])[0]
         except (RecursionError, ValueError):
-            if line.strip():
-                skipped.append(number)
-        else:
-            lines.append(number)
-            yield record
+            continue
+        stamp = split_stamp(line[:start])[0] if start else None
+        yield number, {"timestamp": stamp} | record if stamp else record
 
 
 def from_object(log: Any, wanted: Wanted) -> Table:
     """Make a table of parsed JSON or of Python's own: a list of records, or a mapping of lists."""
     if isinstance(log, Mapping):
         if isinstance(history := log.get("log_history"), list):
-            return _tabulate(history, wanted, "Hugging Face trainer state")
+            return _tabulate(enumerate(history, 1), wanted, "Hugging Face trainer state")
         if isinstance(log.get("columns"), list) and isinstance(log.get("data"), list):
             rows = (row for row in log["data"] if isinstance(row, list))
             log = [dict(zip(map(str, log["columns"]), row, strict=False)) for row in rows]
@@ -61,7 +58,7 @@ def from_object(log: Any, wanted: Wanted) -> Table:
             log = _rows_within(log)
     if not isinstance(log, list | tuple):
         raise LogError("it holds neither a list of records nor a list for each measure")
-    return _tabulate(log, wanted, "JSON")
+    return _tabulate(enumerate(log, 1), wanted, "JSON")
 
 
 def _rows_within(log: Mapping[str, Any]) -> list[Any]:
@@ -88,19 +85,22 @@ def _as_list(value: Any) -> list[Any] | None:
     return list(value) if isinstance(value, list | tuple | range) else None
 
 
-def _tabulate(records: Iterable[Any], wanted: Wanted, format: str) -> Table:
+def _tabulate(
+    records: Iterable[tuple[int, Any]], wanted: Wanted, format: str, text: str = ""
+) -> Table:
     builder = TableBuilder(wanted)
-    for record in records:
+    for number, record in records:
         if not isinstance(record, dict):
-            raise LogError(f"row {builder.rows + 1:,} is not an object with named values")
-        _add(builder, record, "", MAX_DEPTH)
-        builder.end_row()
-    return builder.table(format)
+            raise LogError(f"row {number:,} is not an object with named values")
+        if dict in map(type, record.values()):
+            record = dict(_flattened(record, "", MAX_DEPTH))
+        builder.add(builder.shape(tuple(map(str, record))), list(record.values()), number)
+    return builder.table(format, text)
 
 
-def _add(builder: TableBuilder, record: dict[Any, Any], prefix: str, depth: int) -> None:
+def _flattened(record: dict[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if not isinstance(value, dict):
-            builder.add(f"{prefix}{name}", value)
+            yield f"{prefix}{name}", value
         elif depth:
-            _add(builder, value, f"{prefix}{name}/", depth - 1)
+            yield from _flattened(value, f"{prefix}{name}/", depth - 1)

@@ -6,10 +6,10 @@ import { drawCharts } from "./charts.js";
 const input = document.getElementById("file");
 const drop = document.getElementById("drop");
 const result = document.getElementById("result");
+let file; // the chosen log
 let latest = 0; // the number of the newest request; the replies to older ones are dropped
 
 async function diagnose(options = []) {
-  const [file] = input.files;
   if (!file) return;
   const number = ++latest;
   result.setAttribute("aria-busy", "true");
@@ -31,7 +31,7 @@ async function answerFor(file, options) {
     headers: { "Content-Type": "application/octet-stream" },
     body: file,
   }).catch(() => {
-    throw new Error("The service cannot be reached, or the file has changed since it was chosen.");
+    throw new Error("The service cannot be reached, or the file has changed since it was chosen. Choose it again.");
   });
   if (response.status === 401) return signIn();
   const answer = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("result");
@@ -43,8 +43,27 @@ function notice(text) {
   return Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: text });
 }
 
-input.addEventListener("change", () => diagnose());
-result.addEventListener("change", ({ target }) => diagnose([...new FormData(target.form)].filter(([, value]) => value)));
+function choose(chosen) {
+  const form = chosen.name === file?.name && document.forms.columns; // the same log keeps its choices
+  file = chosen;
+  document.getElementById("chosen").textContent = file.name;
+  input.value = ""; // or choosing the same file again, after it has grown, would be no change
+  if (form) reread(form);
+  else diagnose();
+}
+
+function reread(form, changed) {
+  // Another pattern gives other columns.
+  const isKept = ([name, value]) => value && (changed !== "pattern" || name === "pattern");
+  diagnose([...new FormData(form)].filter(isKept));
+}
+
+input.addEventListener("change", () => input.files.length && choose(input.files[0]));
+result.addEventListener("change", ({ target }) => reread(target.form, target.name));
+result.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (!result.hasAttribute("aria-busy")) reread(event.target);
+});
 
 // Anywhere on the page, since a browser would otherwise leave it to open the file.
 document.addEventListener("dragover", (event) => {
@@ -55,7 +74,5 @@ document.addEventListener("dragleave", () => drop.classList.remove("over"));
 document.addEventListener("drop", (event) => {
   event.preventDefault();
   drop.classList.remove("over");
-  if (!event.dataTransfer.files.length) return;
-  input.files = event.dataTransfer.files;
-  diagnose();
+  if (event.dataTransfer.files.length) choose(event.dataTransfer.files[0]);
 });

@@ -17,6 +17,13 @@ def _column(meaning: str) -> Any:
 def diagnose(
     context: typer.Context,
     path: Annotated[str, o.identifier("A log, a run's folder, or - for stdin.", "PATH")],
+    pattern: Annotated[
+        list[str] | None,
+        o.option(
+            "A printed line, as in 'iter {step}: J={train_loss}'. {} skips text. Repeatable.",
+            metavar="PATTERN",
+        ),
+    ] = None,
     epoch: Annotated[str | None, _column("the epoch")] = None,
     step: Annotated[str | None, _column("the steps so far")] = None,
     seconds: Annotated[str | None, _column("the time")] = None,
@@ -27,8 +34,8 @@ def diagnose(
     test_accuracy: Annotated[str | None, _column("the test accuracy")] = None,
     lr: Annotated[str | None, _column("the learning rate")] = None,
     times: Annotated[
-        Literal["auto", "each", "total"],
-        o.name("each, if a time is its row's own, or total; told from the log by default."),
+        Literal["auto", "each", "total", "step"],
+        o.name("each for a row's own time, total, or step; told from the log by default."),
     ] = "auto",
     time_unit: Annotated[
         Literal["ms", "s", "min", "h"] | None,
@@ -37,7 +44,7 @@ def diagnose(
     gate: Annotated[
         bool,
         o.option(
-            "Exit with 3 for a regression, and 5 if the log could not be judged.",
+            "Exit with 3 for a regression, and 5 if losses or times went unchecked.",
             "--fail-on-regression",
         ),
     ] = False,
@@ -48,7 +55,7 @@ def diagnose(
     \b
       optbench diagnose runs/detect/train/results.csv
 
-    It reads CSV, TSV, JSON, JSON lines, console output and TensorBoard's event files,
+    It reads CSV, TSV, JSON, JSON lines, console output, TensorBoard's and MLflow's files,
     and finds the columns by their names. A COLUMN may be several joined by +, or none.
     """
     from optbench.cli import exits, terminal

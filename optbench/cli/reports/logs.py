@@ -1,6 +1,7 @@
 """Another tool's log: how it was read, its curves and its findings."""
 
 import math
+from shlex import quote
 
 import numpy as np
 
@@ -23,8 +24,11 @@ def show_log(path: str, results: Json) -> None:
     terminal.say(f"{path}: {results['format']}, {length}", "bold")
     terminal.say()
     terminal.show_table(Table("", texts("Read as", "Column"), list(results["columns"].items())))
+    _show_account(results["input"])
     marks: dict[str | None, dict[int, int]] = {_first(results, LEARNING): {}}
     for number, finding in enumerate(results["findings"], 1):
+        if not finding["evidence"].get("shown", True):
+            continue  # it is of another run
         fields = {"slowdown": ("seconds",), "overfitting": HELD_OUT}.get(finding["kind"], LEARNING)
         marks.setdefault(_first(results, fields), {})[number] = finding["first_epoch"]
     marks.setdefault(_first(results, ("seconds",)), {})
@@ -33,6 +37,16 @@ def show_log(path: str, results: Json) -> None:
             _show_curve(results, field, marked)
     show_findings(results, numbered=True)
     terminal.say(*verdict_of(results))
+
+
+def _show_account(account: Json) -> None:
+    terminal.say()
+    terminal.say(f"Used {account['used']:,} of {wording.count(account['total'], account['unit'])}.")
+    for each in account["unused"]:
+        lines = wording.count(each["count"], "line")
+        terminal.say(f"Not used, {lines} like line {each['line']:,}: {each['text']}", "dim")
+    if account["pattern"]:
+        terminal.say(f"To read the first, start from --pattern {quote(account['pattern'])}", "dim")
 
 
 def _first(results: Json, fields: tuple[str, ...]) -> str | None:

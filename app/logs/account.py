@@ -1,0 +1,67 @@
+"""Accounts for a log: how much of it was used, and which lines look like data and were not."""
+
+import re
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from app.logs.cells import NOT_FINITE
+from app.logs.formats.patterns import suggest
+from app.logs.table import Table, lines_of
+
+SHOWN, LONGEST, MOST_KINDS = 5, 300, 10_000
+FRACTION = re.compile(r"(?<![\w.:])\d+\.\d+(?![\d.])|\b(?:nan|inf)\b", re.IGNORECASE)
+ABOUT_A_LOSS = re.compile(r"loss(?![ _]?scal)", re.IGNORECASE)
+LOST_LOSS = re.compile(rf"loss(?:\W{{1,20}}| is | became )(?:{NOT_FINITE})|\bnan loss", re.I)
+DIGITS = str.maketrans("", "", "0123456789 -")
+
+
+class Unused(BaseModel):
+    line: int
+    text: str
+    count: int = Field(description="The lines like it, which differ only in their numbers.")
+
+
+class Account(BaseModel):
+    unit: str = Field(description="What is counted: a line or a row.")
+    total: int
+    used: int = Field(description="Those that gave a loss, an accuracy or a time.")
+    unused: list[Unused] = Field(description="The commonest lines like data that were not used.")
+    pattern: str | None = Field(description="A pattern to start from, for the first of those.")
+    alarm: str | None = Field(None, exclude=True)  # an unused line says that the loss was lost
+
+
+def account_for(table: Table, is_used: NDArray[np.bool_]) -> Account:
+    """Account for a table, given which of its rows were used."""
+    used = table.lines[is_used]
+    if not table.text:
+        return Account(unit="row", total=len(table), used=len(used), unused=[], pattern=None)
+    total = table.text.count("\n") + (not table.text.endswith("\n"))
+    is_left = np.ones(total + 1, bool)
+    is_left[used], alarm = False, None
+    first, last = (
+        (used[0], used[-1]) if len(used) and table.is_printed else (0, used.max(initial=0))
+    )
+    counts: Counter[str] = Counter()
+    firsts: dict[str, tuple[int, str]] = {}
+    lefts = is_left.tolist()
+    for number, line in enumerate(lines_of(table.text), 1):
+        if lefts[number] and FRACTION.search(line := line[:LONGEST]):
+            if number < first and not ABOUT_A_LOSS.search(line):
+                continue  # a setting
+            kind = line.translate(DIGITS)
+            if kind in firsts or len(firsts) < MOST_KINDS:
+                counts[kind] += 1
+                firsts.setdefault(kind, (number, line.strip()))
+            if not alarm and number > last > 0 and LOST_LOSS.search(line):
+                alarm = f"Line {number:,} was not read, and says {line.strip()!r}."
+    # A line that comes once is a setting or a remark, unless it is all that there is.
+    kinds = [kind for kind, count in counts.most_common() if count > 2 or not last]
+    kinds.sort(key=lambda kind: not ABOUT_A_LOSS.search(kind) or counts[kind] < 3)
+    unused = [Unused(line=firsts[k][0], text=firsts[k][1], count=counts[k]) for k in kinds[:SHOWN]]
+    pattern = suggest(unused[0].text) if unused and table.is_printed else None
+    return Account(
+        unit="line", total=total, used=len(used), unused=unused, pattern=pattern, alarm=alarm
+    )

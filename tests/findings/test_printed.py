@@ -1,0 +1,212 @@
+"""Printed logs: the known writers, the general reader, and users' patterns."""
+
+import io
+from contextlib import redirect_stdout
+
+import numpy as np
+import pytest
+
+import optbench
+from optbench.cli import main
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+LOSSES = [round(0.5 + 4 / (n + 1), 3) for n in range(12)]
+SECONDS = [20] * 6 + [60] * 6
+# Each has a run of 12 epochs or of 12 logged steps, which becomes three times slower.
+WRITERS = {
+    "nanoGPT": "step {k}: train loss 9.0, val loss {v}\niter {k}: loss {x}, time {ms}.0ms, mfu 3.1%",
+    "modded-nanogpt": "step:{k}/9 train_loss:{x} train_time:{t}000ms step_avg:9.1ms\n"
+    "step:{k}/9 val_loss:{v} train_time:{t}000ms step_avg:9.1ms",
+    "llm.c's console": "step {n:4}/99 | loss {x} (+nanz)| norm 2.5 | lr 6.00e-04 | {ms}.00 ms\n"
+    "val loss {v}",
+    "Megatron": " iteration {k:8}/  900 | elapsed time per iteration (ms): {ms}.0 | learning rate: "
+    "1.0E-04 | lm loss: {x:E} | loss scale: 1.0 |\n"
+    " validation loss at iteration {k} | lm loss value: {v:E} | lm loss PPL: 9.1E+00 |",
+    "torchtitan": "[rank0]:[titan] 2030-01-02 {clock},508 - root - INFO - \x1b[31mstep: {k:2}  "
+    "loss:  {x}  grad_norm: 2.6  memory: 6.91GiB(37.51%)  tps: 10,050  mfu: 13.99%\n"
+    "[titan] 2030-01-02 {clock},908 - root - INFO - validate step: {k:2}  loss:  {v}  tps: 9",
+    "mmengine": "01/02 {clock} - mmengine - INFO - Epoch(train)  [{n}][ 50/50]  lr: 1.0e-03  eta: "
+    "0:06:49  time: {s}.0  data_time: 0.007  memory: 392  loss: {x}  loss_cls: 9.0\n"
+    "01/02 {clock} - mmengine - INFO - Epoch(val) [{n}][9/9]  loss: {v}  data_time: 0.1  time: 7.0",
+    "detectron2": "[01/02 {clock}] d2.utils.events INFO:  eta: 1:45:29  iter: {k}  total_loss: {x}"
+    "  loss_cls: 9.0  time: 0.6793  data_time: 0.0724  lr: 0.004  max_mem: 11811M",
+    "fairseq": "| epoch {n:03} | loss {x} | nll_loss 9.0 | wps 128 | num_updates {k} | lr 0.002 | "
+    "wall {t} | train_wall 1\n| epoch {n:03} | valid on 'valid' subset | loss {v} | nll_loss 9.0",
+    "nnU-Net": "2030-01-02 {clock}.91: Epoch {n}\n2030-01-02 {clock}.92: train_loss {x}\n"
+    "val_loss {v}\nPseudo dice [0.83]\nEpoch time: {s}.0 s",
+    "YOLOX": "2030-01-02 {clock}.327 | INFO | trainer:after_iter:246 - epoch: {n}/300, iter: 10/47, "
+    "iter_time: {s}.0s, data_time: 0.0s, total_loss: {x}, iou_loss: 1.1, lr: 2.5e-05",
+    "torchvision": "Epoch: [{n}]  [ 10/50]  eta: 0:01:02  lr: 0.1  loss: {x} (9.0)  acc1: 3.1 (2.0)"
+    "  time: {s}.0  data: 0.1\nTest:  [ 0/9]  eta: 0:00:03  loss: 8.0 (8.0)  time: 0.3",
+    "tqdm": "Epoch {n}: 100%|███| 5/5 [{minutes}<00:00,  ?it/s, loss={x}]\n"
+    "Validating:  50%|█  | 1/2 [00:09<00:09,  9.00s/it, loss={v}]",
+    "a time below": "Epoch {n}/12: train_loss={x} val_loss={v}\nEpoch {n} finished in {s}.0s",
+    "a time above": "Epoch: {n:02} | Epoch Time: {long}\n\tTrain Loss: {x}\n\t Val. Loss: {v}",
+    "a bare time": "[{n}/12]  Train/Val loss {x}/{v}  ({s}.0s)\nKept the weights of epoch 1",
+    "timestamps": "2030-01-02 {clock},123 INFO Epoch {n} loss={x}\nValidation\nloss: {v}",
+    "averages": "Train: [{n}/12]\tloss 9.0 ({x})\tdt: {ms}ms\nValidate: \tLoss 9.0 ({v})",
+    "a count after the name": "Average loss at step {k}: {x}, elapsed {t}s",
+    "boxes": "-----------\n| loss | {x} |\n| step | {k} |\n| time_elapsed | {t} |\n-----------",
+    "json": '[2030-01-02 {clock},000][INFO] - {{"epoch": {n}, "train_loss": "{x}"}}\nSaved.',
+}  # fmt: skip
+PREAMBLE = "epoch: 100\nval_loss = 0\nval_loss = 0\n" + "option = 1, 0.5\n" * 1500
+
+
+def printed(line, losses=LOSSES):
+    lines = []
+    for n, (x, s, t) in enumerate(zip(losses, SECONDS, np.cumsum(SECONDS), strict=True), 1):
+        times = {"clock": f"10:{t // 60:02}:{t % 60:02}", "minutes": f"{s // 60:02}:{s % 60:02}"}
+        times |= {"s": s, "t": t, "ms": 1000 * s, "long": f"{s // 60}m {s % 60}s"}
+        lines.append(line.format(n=n, k=10 * n, x=x, v=LOSSES[n - 1] + 1, **times))
+    return "\n".join(lines) + "\n"
+
+
+def read(text, **options):
+    return optbench.diagnose(text.encode(), **options)
+
+
+def column(log, name):
+    return [getattr(epoch, name) for epoch in log.epochs]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_layout_gives_its_losses_and_its_slowdown(name):
+    line = WRITERS[name]
+    log = read((PREAMBLE if "{v" in line and "val loss" not in line[-14:] else "") + printed(line))
+    assert column(log, "train_loss") == pytest.approx(LOSSES)
+    if "{v" in line:
+        assert column(log, "val_loss") == pytest.approx([loss + 1 for loss in LOSSES])
+    [finding] = log.findings
+    assert (finding.kind, finding.first_epoch) == ("slowdown", 7)
+    assert finding.evidence["ratio"] == pytest.approx(3) and all(log.checked.values())
+
+
+@pytest.mark.parametrize(
+    "line", ["s:{k} trl:{x} lr:0.01\ns:{k} tel:{v}", "{k} train {x}\n{k} val {v}"]
+)
+def test_a_log_without_times_passes_but_is_not_green(line, tmp_path, capsys):
+    (path := tmp_path / "main.log").write_text(printed(line))
+    log = optbench.diagnose(path)
+    assert column(log, "train_loss") == LOSSES and log.epochs[0].val_loss == LOSSES[0] + 1
+    assert log.checked == {"learning": True, "speed": False}
+    assert main(["diagnose", str(path), "--fail-on-regression"]) == 0
+    shown = capsys.readouterr().out
+    assert "Speed: not checked" in shown and "No regression" not in shown
+
+
+@pytest.mark.parametrize(
+    "lost",
+    ["-nan", "      nan", "NaN", "-nan(ind)", "1.#INF", "Infinity", "-inf", "tensor(nan, d=0)"],
+)
+@pytest.mark.parametrize("line", ["Epoch {n} | loss: {x}", "{n}\t{x}"])
+def test_every_spelling_of_nan_is_divergence(line, lost):
+    [finding] = read("epoch\tloss\n" + printed(line, LOSSES[:8] + [lost] * 4)).findings
+    assert (finding.kind, finding.first_epoch) == ("divergence", 9)
+
+
+def test_a_loss_that_vanishes_or_is_lost_in_a_remark_does_not_pass():
+    text = printed(WRITERS["Megatron"].partition("\n")[0])
+    lines = [line.replace("lm loss", "x") for line in text.splitlines(keepends=True)]
+    log = read("".join(text.splitlines(keepends=True)[:6] + lines[6:]), seconds="none")
+    assert not log.judged and "stops at window 6" in log.unchecked["learning"]
+    log = read(printed("Epoch {n} loss {x}") + "Loss is nan, stopping training\n")
+    assert not log.judged and "Line 13" in log.unchecked["learning"]
+
+
+def test_each_stage_is_judged_whatever_it_calls_its_loss():
+    first = printed("step {n} | loss: {x}", LOSSES[:6] + ["nan"] * 6)
+    log = read(first + printed("Step {n} | Training loss: {x}"))
+    [finding] = log.findings
+    assert finding.kind == "divergence" and finding.message.startswith("Run 1 of 2")
+    assert log.input.used == log.input.total == 24
+
+
+def test_steps_that_restart_in_epochs_without_numbers_are_one_run():
+    losses = iter(np.geomspace(2, 0.1, 40))
+    log = read("".join(f"batch {n} loss {next(losses):.3f}\n" for _ in range(8) for n in range(5)))
+    assert (log.unit, len(log.epochs), log.findings) == ("epoch", 8, [])
+
+
+def test_unused_lines_are_shown_with_a_pattern_that_reads_them():
+    text = printed("iter {k}: loss {x}\n[eval] {k} -> J {v}")
+    log = read(text)
+    [unused] = log.input.unused
+    assert (log.input.used, unused.line, unused.count) == (12, 2, 12)
+    assert column(read(text, pattern=log.input.pattern), "train_loss")[0] == LOSSES[0] + 1
+
+
+def test_patterns_name_the_fields_and_keep_units(tmp_path):
+    text = printed("#{k:4} J={x} took={ms}ms\n#{k:4} [any text] H={v}")
+    with pytest.raises(ValueError, match=r"start from --pattern '#\{step\} J=\{train_loss\}"):
+        read(text, seconds="none")
+    patterns = ["#{step} J={train_loss:.3f} took={seconds}ms", "#{step}{}H={val_loss}"]
+    log = read(text, pattern=patterns)
+    assert column(log, "seconds") == SECONDS and log.epochs[0].val_loss == LOSSES[0] + 1
+    (path := tmp_path / "log").write_text(text)
+    options = ["--pattern", patterns[0], "--pattern", patterns[1], "--fail-on-regression"]
+    assert main(["diagnose", str(path), *options]) == 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "complaint"),
+    [
+        ("J={train_loss", "is wrong"),
+        ("J={lost}", "names no measure"),
+        ("{loss}" * 100, "at most 500"),
+        (["{loss}"] * 21, "at most 20"),
+        ("{}1" * 100 + "{loss}!", "no line matches"),  # with backtracking, this would never end
+    ],
+)
+def test_a_bad_pattern_is_refused(pattern, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        read("1 " * 900, pattern=pattern)
+
+
+@pytest.mark.parametrize("other", ["reward", "D_loss"])
+def test_a_loss_that_need_not_fall_is_judged_only_if_it_is_named(other):
+    text = printed(f"step {{k}} loss {{x}} {other} 1.5", LOSSES[::-1])
+    log = read(text)
+    assert not log.regression and not log.judged and "need not fall" in log.unchecked["learning"]
+    assert read(text, train_loss="loss").regression
+
+
+def test_keras_times_short_epochs_by_the_step():
+    line = "Epoch {n}/12\n10/10 ━━━ 1s {s}ms/step - loss: {x}"
+    assert read(printed(line)).findings[0].evidence["seconds_after"] == 0.6
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightnings_progress_bar_reads_as_its_own_metrics_do(tmp_path):
+    import lightning
+    import torch
+    from lightning.pytorch.callbacks import TQDMProgressBar
+
+    class Line(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.tensor(0.0))
+
+        def loss(self, batch, name):
+            loss = (self.weight - batch).square().mean()
+            self.log(name, loss, prog_bar=True, on_step=False, on_epoch=True)
+            return loss
+
+        def training_step(self, batch):
+            return self.loss(batch, "train_loss")
+
+        def validation_step(self, batch):
+            self.loss(batch + 1, "val_loss")
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.02)
+
+    batches = torch.utils.data.DataLoader(torch.full((4,), 3.0))
+    logger = lightning.pytorch.loggers.CSVLogger(tmp_path)
+    options = {"callbacks": TQDMProgressBar(), "enable_checkpointing": False, "logger": logger}
+    with redirect_stdout(io.StringIO()) as console:
+        lightning.Trainer(max_epochs=6, accelerator="cpu", **options).fit(Line(), batches, batches)
+    log, saved = read(console.getvalue(), seconds="none"), optbench.diagnose(logger.log_dir)
+    for name in "train_loss", "val_loss":
+        assert column(log, name) == pytest.approx(column(saved, name), rel=0.01)
+    assert all(column(read(console.getvalue()), "seconds")) and log.checked["learning"]
