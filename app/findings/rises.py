@@ -152,7 +152,7 @@ def _restart(curves: Curves, start: int, best: float) -> str | None:
     part = max(1, len(since) // 3)
     regained = median(since[:part]) - median(since[-part:])
     # A long cycle begins level, so little is won back in its first epochs.
-    expected = height / 8 * min(1, 2 * len(since) / start) ** 2
+    expected = height / 8 * min(1.25, 2 * len(since) / start) ** 2
     noise = max(jitter(loss.values[start:]), jitter(loss.values[:start][-10:]))
     if is_mild and regained > max(expected, 3 * noise / np.sqrt(part)):
         return "it has been falling steadily since"

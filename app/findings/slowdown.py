@@ -63,7 +63,7 @@ def _starts_short(timings: Timings) -> bool:
         return False
     following = median(seconds[1:4]) if len(seconds) > 10 else seconds[1:].min()
     following = min(following, seconds[1] - (seconds[3] - seconds[1]) / 2)  # it may begin a climb
-    return bool(seconds[0] < (0.85 if len(seconds) > 10 else 0.55) * following)
+    return bool(seconds[0] < (0.88 if len(seconds) > 10 else 0.55) * following)
 
 
 def _by_phase(timings: Timings, leaking: bool) -> Report:

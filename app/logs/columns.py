@@ -124,10 +124,13 @@ class Columns:
                 and counts
                 and np.isnan(self.table.values[name := min(counts)]).all()
             ):
-                self.blank |= {} if self.table.texts.get(name) else {role: name}
+                self.blank |= (
+                    {} if self.table.is_printed or name in self.table.texts else {role: name}
+                )
             return []
         least = min(doubts.values())
         best = [name for name, doubt in doubts.items() if doubt == least]
+        best.sort(key=lambda name: not ENOUGH_EPOCHS <= counts[name] < most / 2)  # summaries first
         if role.endswith("loss") and any("box" in words_of(name) for name in best):
             return list(doubts)  # an object detector logs only the parts of its loss
         later = self._follow_renaming(best[0], role, fitting)
@@ -169,10 +172,13 @@ class Columns:
             if role in MEASURES:
                 self.notes.append(f"{name!r} was left out: {error}.")
             return 0
-        # Only a small "cost" is a loss. A large one may be seconds, or money.
-        is_other = "cost" in words_of(name) and role != "seconds" and (values > 50).mean() > 0.5
-        is_other |= role == "seconds" and not (values > 0).any()
-        return 0 if is_other else int((values > -np.inf).sum())
+        values = values[values > -np.inf]
+        if role == "seconds":
+            return len(values) if values.any() else 0
+        if "cost" in words_of(name) and len(values):  # a large, level one is seconds or money
+            early, late = (np.median(values[part]) for part in (slice(5), slice(-5, None)))
+            return 0 if early > 50 and 0.8 * early < late < 5 * early else len(values)
+        return len(values)
 
     def _as_share(self, role: Role, values: Floats) -> Floats:
         """Convert accuracies to fractions, if they are percentages."""

@@ -24,7 +24,9 @@ def _words(text: str) -> frozenset[str]:
 
 
 SPLITS = {  # the first match wins, since "train/val_loss" is a validation loss
-    "val": _words("val valid validation validate eval evaluation dev holdout"),
+    "val": _words(
+        "val valid validation validate validating eval evaluation evaluating dev holdout"
+    ),
     "test": _words("test testing"),
     "train": _words("train training tr trn"),
 }
@@ -33,7 +35,8 @@ OTHER_LOSS = _words("mse rmse mae ppl perplexity cost")  # used if no column is 
 ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
 OTHER_SCORE = _words("map50 map")  # an object detector's scores, used in place of an accuracy
 NOT_A_READING = _words(
-    "best min max std var scale scaler weight coef grad norm top5 acc5 prec5 top3 k time delta"
+    "best min max std var scale scaler weight coef grad norm top5 acc5 prec5 top3 k time delta "
+    "weights alpha beta gamma lambda type num"
 )
 # Words that add no doubt to the name of a loss or an accuracy.
 PLAIN = _words(

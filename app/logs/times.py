@@ -114,6 +114,8 @@ def time_groups(
         gains[(gains < 0) | np.isnan(work)] = np.nan
         spans = np.diff(counted, prepend=counted[0] - 1) if has_one_each else 1
         timed.seconds, timed.steps = (add_up(v / spans + 0 * gains) for v in (gains, work))
+        if not (has_one_each or in_windows):  # it lacks the work between epochs
+            timed.steps[groups[0]] = np.nan
         _even_out(timed, in_windows)
         timed.notes.append(_totals_note(timed.seconds, kind == "auto" and not words & TOTAL))
     elif found == "step" or in_windows:
@@ -151,12 +153,12 @@ def _resolution(times: Floats, unit: float) -> float:
 def _even_out(timed: Timed, in_windows: bool) -> None:
     """Join groups that are too brief to time to the next, and give windows the same steps."""
     rows = np.flatnonzero(timed.steps > 0)
+    seconds, steps = timed.seconds[rows], timed.steps[rows]
+    timed.seconds[:], timed.steps[:] = np.nan, np.nan
     if not len(rows):
         return
-    seconds, steps = timed.seconds[rows], timed.steps[rows]
     usual = np.sort(steps)[np.searchsorted(np.sort(steps).cumsum(), steps.sum() / 2)]
     shortest, brief = min(10 * timed.resolution, seconds.sum() / 8), seconds.sum() / len(rows) / 10
-    timed.seconds[:], timed.steps[:] = np.nan, np.nan
     took, done, joined, timed_steps = 0.0, 0.0, 0, []
     for row, own_seconds, own_steps in zip(rows, seconds, steps, strict=True):
         took, done, joined = took + own_seconds, done + own_steps, joined + 1

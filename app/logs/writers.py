@@ -72,7 +72,7 @@ WRITERS = (
         "total_loss:{}lr: {lr}\nmap_5095: {val_accuracy}\n" + COCO,
     ),
     Writer(
-        "Ultralytics", r"\d+/\d+ +[\d.]+G(?: +[\d.]+){5}: +\d+%",
+        "Ultralytics", r"\d/\d+ +[\d.]+G(?: +[\d.]+){5}: +\d+%",
         """{epoch}/{}G {box_loss} {second_loss} {third_loss} {}: 100%{}[{epoch_time}<
         {epoch}/{}G {box_loss} {second_loss} {third_loss} {}: 100%
         all {images} {objects} {precision} {recall} {metrics/mAP50}""",

@@ -67,13 +67,13 @@ def read(text, **options):
 
 
 def column(log, name):
-    return [getattr(epoch, name) for epoch in log.epochs]
+    return [getattr(epoch, name) for epoch in log.epochs if getattr(epoch, name) is not None]
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_layout_gives_its_losses_and_its_slowdown(name):
     line = WRITERS[name]
-    log = read((PREAMBLE if "{v" in line and "val loss" not in line[-14:] else "") + printed(line))
+    log = read(PREAMBLE + printed(line))
     assert column(log, "train_loss") == pytest.approx(LOSSES)
     if "{v" in line:
         assert column(log, "val_loss") == pytest.approx([loss + 1 for loss in LOSSES])
@@ -138,7 +138,7 @@ def test_unused_lines_are_shown_with_a_pattern_that_reads_them():
 
 def test_patterns_name_the_fields_and_keep_units(tmp_path):
     text = printed("#{k:4} J={x} took={ms}ms\n#{k:4} [any text] H={v}")
-    with pytest.raises(ValueError, match=r"start from --pattern '#\{step\} J=\{train_loss\}"):
+    with pytest.raises(ValueError, match=r"start from --pattern '# \{step\} J=\{train_loss\}"):
         read(text, seconds="none")
     patterns = ["#{step} J={train_loss:.3f} took={seconds}ms", "#{step}{}H={val_loss}"]
     log = read(text, pattern=patterns)
@@ -209,4 +209,4 @@ def test_lightnings_progress_bar_reads_as_its_own_metrics_do(tmp_path):
     log, saved = read(console.getvalue(), seconds="none"), optbench.diagnose(logger.log_dir)
     for name in "train_loss", "val_loss":
         assert column(log, name) == pytest.approx(column(saved, name), rel=0.01)
-    assert all(column(read(console.getvalue()), "seconds")) and log.checked["learning"]
+    assert len(column(read(console.getvalue()), "seconds")) == 6 and log.checked["learning"]

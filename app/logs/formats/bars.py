@@ -79,7 +79,7 @@ def read_keras(text: str, wanted: Wanted) -> Table:
     # Whole seconds are coarser than whole milliseconds a step, if an epoch has few steps.
     last = next(reversed(closing.values()))[2] if closing else ""
     whole, each = SECONDS.search(last), PER_STEP.search(last)
-    is_by_step = total and whole and each and int(each[1]) > int(whole[1]) and int(whole[1]) < 10
+    is_by_step = total and whole and each and 0 < int(whole[1]) < min(10, int(each[1]))
     for number, epoch, line, steps in closing.values():
         row = {"epoch": epoch, **dict(MEASURE.findall(line))}
         if is_by_step and (each := re.search(r"(\d{1,9}[mu]?s)/step", line)):

@@ -88,6 +88,8 @@ def _find_header(
 
 def _is_numeric(row: Sequence[str]) -> bool:
     cells = [cell for cell in map(str.strip, row[:200]) if cell]
+    if any(cell.endswith(":") for cell in cells):
+        return False  # it names its own number
     return 4 * sum(bool(NUMERAL.fullmatch(cell)) for cell in cells) >= len(cells) > 0
 
 

@@ -30,7 +30,9 @@ NAME = re.compile(
     re.IGNORECASE,
 )
 LEVEL = re.compile(r"^.*\b(?:INFO|DEBUG|WARNING|CRITICAL)\b")
-COUNTER = re.compile(r"(?:^|.*[ .])(?:(epoch|ep)|step|iter|iteration|it|batch)-?$", re.IGNORECASE)
+COUNTER = re.compile(
+    r"(?:^|.*[ .])(?:(epoch|ep)|step|iter|iteration|it|batch|update)-?$", re.IGNORECASE
+)
 HEADING = re.compile(r"(?:(?:start|begin|train|run|current|end|of|for|now|finish)\w* )*ep", re.I)
 TOOK = re.compile(r"(?:^|.* )(?:in|took|takes|cost|costs|used|spent)$", re.IGNORECASE)
 AVERAGE = re.compile(r"\s*\(\s*(?:avg:? ?)?")  # between a batch's value and the average so far
@@ -177,9 +179,9 @@ def finish(table: Table) -> Table:
     for name in table.values.keys() & {"epoch", "step"}:
         counts = table.values[name]
         is_known = ~np.isnan(counts)
-        if name == "epoch" or not (is_known & trains).any():
-            is_below = trains & (trains.argmax() < is_known.argmax())
-            above = filled(counts, forward=True)
-            table.values[name] = np.where(is_below, filled(counts, forward=False), above)
+        is_apart = name == "epoch" or not (is_known & trains).any()
+        is_below = trains & (is_apart and trains.argmax() < is_known.argmax())
+        above = filled(counts, forward=True)
+        table.values[name] = np.where(is_below, filled(counts, forward=False), above)
     table.keep(is_measured)
     return table
