@@ -6,7 +6,7 @@ import numpy as np
 
 from app.findings import dead, rises
 from app.findings.baseline import Baseline, compare
-from app.findings.curves import Curves, LogFacts
+from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts
 from app.findings.guessing_report import no_better_than_guessing
 from app.findings.series import ENOUGH_EPOCHS, Floats, best_climb, column, last_stretch
 from app.findings.slowdown import slowdown
@@ -77,10 +77,11 @@ def diagnose(
         "speed": any(epoch.seconds is not None for epoch in epochs),
     }
     is_open = any(is_logged[aspect] or aspect in log.doubts for aspect in unchecked)
+    is_short = len(epochs) < ENOUGH_EPOCHS
     return Diagnosis(
         findings=[item for item in report if isinstance(item, Finding)],
         regression=regression,
-        judged=regression or not (is_open or len(unchecked) == len(reports)),
+        judged=regression or not (is_open or is_short or len(unchecked) == len(reports)),
         checked={aspect: aspect not in unchecked for aspect in reports},
         unchecked=unchecked,
         notes=[str(item) for item in report if isinstance(item, str)],
@@ -119,9 +120,10 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
             yield found
             if isinstance(found, Finding):
                 return
-    if (count := len(curves.loss.epochs)) < ENOUGH_EPOCHS:
+    if (count := len(curves.loss.epochs)) <= LASTING_EPOCHS:
+        name = curves.loss_name if count else "training loss"
         yield Unchecked(
-            f"Learning takes {ENOUGH_EPOCHS} epochs with a loss to judge; this has {count}."
+            f"Learning takes {LASTING_EPOCHS + 1} epochs with a {name} to judge; this has {count}."
         )
 
 

@@ -130,7 +130,7 @@ class Columns:
             return []
         least = min(doubts.values())
         best = [name for name, doubt in doubts.items() if doubt == least]
-        best.sort(key=lambda name: not ENOUGH_EPOCHS <= counts[name] < most / 2)  # summaries first
+        best.sort(key=lambda name: not ENOUGH_EPOCHS <= counts[name] <= most / 2)  # summaries first
         if role.endswith("loss") and any("box" in words_of(name) for name in best):
             return list(doubts)  # an object detector logs only the parts of its loss
         later = self._follow_renaming(best[0], role, fitting)
@@ -197,6 +197,8 @@ class Columns:
     def _why_nothing(self) -> str:
         if not len(self.table) and self.table.values and not self.table.is_printed:
             return "it has a header, but no rows"
+        if self.notes:  # a column was left out, as text
+            return self.notes[0].rstrip(".")
         if self.blank:
             return f"it has no numbers in {listed(list(self.blank.values()))}"
         return (

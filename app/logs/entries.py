@@ -27,7 +27,6 @@ OWN_READINGS = {
     },
 }
 DAY = SECONDS_IN["day"]
-SPREADSHEET_DAYS = (40_000, 60_000)  # the years 2009 to 2064
 # Seconds between groups, below which timestamps show only how fast the rows were written.
 SHORTEST_CLOCKED = 0.1
 
@@ -89,9 +88,6 @@ def _unit_of(name: str, times: Floats) -> float:
     for unit in ("ms", "us", "ns"):
         if UNIX_SECONDS < first * SECONDS_IN[unit] < 4 * UNIX_SECONDS:
             return SECONDS_IN[unit]
-    is_date = words_of(name) & {"timestamp", "date", "datetime"}
-    if is_date and SPREADSHEET_DAYS[0] < first <= np.nanmax(times) < SPREADSHEET_DAYS[1]:
-        return DAY
     return 1.0
 
 

@@ -119,7 +119,8 @@ class TableBuilder:
             values[rows] = [codes.setdefault(str(c).strip()[:200], len(codes)) for c in given]
             return values
         try:
-            values[rows] = np.nan_to_num(list(map(float, given)), False, np.inf, np.inf, np.inf)
+            plain = np.fromiter(map(float, given), float, len(given))
+            values[rows] = np.where(np.isnan(plain), np.inf, plain)
         except (OverflowError, TypeError, ValueError):
             for row in rows:
                 try:

@@ -122,7 +122,7 @@ def time_groups(
         # A row's time may be that of one step or of all since the row before. The steadier fits.
         spreads = [np.log(v[v > 0]).std() if (v > 0).any() else 0 for v in (times, times / work)]
         covered = np.ones_like(work) if found == "step" else work
-        if found == "each" and spreads[0] <= spreads[1]:
+        if found == "each" and spreads[0] <= spreads[1] + 0.05:
             covered = np.full_like(work, np.nan_to_num(median(work), nan=1.0))
         usual = np.nan_to_num(median(add_up(work)), nan=1.0)
         if found == "step" and steps is None:

@@ -41,8 +41,8 @@ import resource, optbench
 from optbench.errors import OptbenchError
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-places = ["epoch,loss\\n1,@x\\n2,@x", "Epoch 1 loss: @x\\nEpoch 2 loss: @", "@", '{"loss": "@"}\\n' * 2,
-          "Epoch 1/2\\n1s - loss: 1 @", "loss,@\\n1,2", "s:1 trl:@"]
+places = ["epoch,loss\\n1,@x\\n2,@x", "Epoch 1 loss: @x\\nEpoch 2 loss: @", "@",
+          '{"loss": "@"}\\n' * 2, "Epoch 1/2\\n1s - loss: 1 @", "loss,@\\n1,2", "s:1 trl:@"]
 for piece in "1", " ", "1,", "1 m", "a ", "loss ", "━", "[", "1:", "- ", "\\n", "1%|":
     for place in places:
         try:

@@ -15,7 +15,7 @@ LOSSES = [round(0.5 + 4 / (n + 1), 3) for n in range(12)]
 SECONDS = [20] * 6 + [60] * 6
 # Each has a run of 12 epochs or of 12 logged steps, which becomes three times slower.
 WRITERS = {
-    "nanoGPT": "step {k}: train loss 9.0, val loss {v}\niter {k}: loss {x}, time {ms}.0ms, mfu 3.1%",
+    "nanoGPT": "step {k}: train loss 9.0, val loss {v}\niter {k}: loss {x}, time {ms}.0ms",
     "modded-nanogpt": "step:{k}/9 train_loss:{x} train_time:{t}000ms step_avg:9.1ms\n"
     "step:{k}/9 val_loss:{v} train_time:{t}000ms step_avg:9.1ms",
     "llm.c's console": "step {n:4}/99 | loss {x} (+nanz)| norm 2.5 | lr 6.00e-04 | {ms}.00 ms\n"
@@ -35,7 +35,7 @@ WRITERS = {
     "wall {t} | train_wall 1\n| epoch {n:03} | valid on 'valid' subset | loss {v} | nll_loss 9.0",
     "nnU-Net": "2030-01-02 {clock}.91: Epoch {n}\n2030-01-02 {clock}.92: train_loss {x}\n"
     "val_loss {v}\nPseudo dice [0.83]\nEpoch time: {s}.0 s",
-    "YOLOX": "2030-01-02 {clock}.327 | INFO | trainer:after_iter:246 - epoch: {n}/300, iter: 10/47, "
+    "YOLOX": "2030-01-02 {clock}.327 | INFO | trainer:after_iter:246 - epoch: {n}/30, iter: 10/47, "
     "iter_time: {s}.0s, data_time: 0.0s, total_loss: {x}, iou_loss: 1.1, lr: 2.5e-05",
     "torchvision": "Epoch: [{n}]  [ 10/50]  eta: 0:01:02  lr: 0.1  loss: {x} (9.0)  acc1: 3.1 (2.0)"
     "  time: {s}.0  data: 0.1\nTest:  [ 0/9]  eta: 0:00:03  loss: 8.0 (8.0)  time: 0.3",

@@ -49,8 +49,10 @@ def test_a_grown_file_is_read_again_and_messages_name_the_controls(site, open_pa
     assert not page.locator("#findings .badge.good").count()
 
     path.write_text(path.read_text() + "iter 9: J=nan\niter 10: J=nan\n")
+    with page.expect_file_chooser() as chooser:
+        page.click("#file")
     assert page.locator("#file").input_value() == ""  # so the same file counts as a change
-    page.set_input_files("#file", path)
+    chooser.value.set_files(path)
     expect(page.locator("#findings .badge")).to_have_text("regression")
 
 

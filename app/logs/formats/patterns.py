@@ -10,7 +10,7 @@ from string import Formatter
 
 from app.logs.cells import NUMBER, SECONDS_IN
 from app.logs.formats.printed import NUMBERS, finish, split_stamp
-from app.logs.names import meaning_of
+from app.logs.names import role_of, split_of, words_of
 from app.logs.table import LONGEST_LINE, LogError, Table, TableBuilder, Wanted, lines_of
 
 MAX_PATTERNS, LONGEST_PATTERN = 20, 500
@@ -75,10 +75,10 @@ def read(text: str, patterns: Sequence[str], wanted: Wanted, format: str) -> Tab
 def suggest(line: str) -> str:
     """Write a pattern for a line. It guesses that the first fraction is the loss."""
     parts = NUMBERS.split(split_stamp(line[:300])[1].strip())
-    fields, pattern = ["step", "train_loss"], ""
+    pattern = ""
     for lead, number in zip(parts[::2], parts[1::2], strict=False):
-        meaning = meaning_of(re.split(r"[,|]", lead)[-1])
-        name: str = meaning.role if meaning else "step" if number.isdigit() else "train_loss"
-        name = "" if name in pattern or not (meaning or name in fields) else name
+        words = re.split(r"[,|\]]", lead)[-1]
+        guess = "step" if number.isdigit() else f"{split_of(words_of(words)) or 'train'}_loss"
+        name = "" if f"{{{(role := role_of(words) or guess)}}}" in pattern else role
         pattern += lead.replace("{", "{{").replace("}", "}}") + f"{{{name}}}"
     return re.sub(r"\s+", " ", pattern)

@@ -46,8 +46,6 @@ function notice(text) {
 function choose(chosen) {
   const form = chosen.name === file?.name && document.forms.columns; // the same log keeps its choices
   file = chosen;
-  document.getElementById("chosen").textContent = file.name;
-  input.value = ""; // or choosing the same file again, after it has grown, would be no change
   if (form) reread(form);
   else diagnose();
 }
@@ -58,6 +56,8 @@ function reread(form, changed) {
   diagnose([...new FormData(form)].filter(isKept));
 }
 
+// Otherwise, choosing the same file again after it has grown would be no change.
+input.addEventListener("click", () => (input.value = ""));
 input.addEventListener("change", () => input.files.length && choose(input.files[0]));
 result.addEventListener("change", ({ target }) => reread(target.form, target.name));
 result.addEventListener("submit", (event) => {
@@ -74,5 +74,7 @@ document.addEventListener("dragleave", () => drop.classList.remove("over"));
 document.addEventListener("drop", (event) => {
   event.preventDefault();
   drop.classList.remove("over");
-  if (event.dataTransfer.files.length) choose(event.dataTransfer.files[0]);
+  if (!event.dataTransfer.files.length) return;
+  input.files = event.dataTransfer.files;
+  choose(input.files[0]);
 });
