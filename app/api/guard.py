@@ -16,15 +16,17 @@ from app.service import CurrentService
 from app.settings import Settings
 from optbench.schema.fields import Request as RequestBody
 from optbench.schema.fields import Text
+from optbench.schema.transfer import MAX_FILE_BYTES, MEDIA_TYPE
 
 MAX_BODY_BYTES = 1 << 20
 MAX_LOG_BYTES = 16 << 20
 JSON = "application/json"
-# The size limit and content type of paths that take logs. Another site's form can send neither
-# type.
+# The size limit and content type of paths that take files. Another site's form can send none of
+# these types.
 BODIES = {
     "/diagnose": (MAX_LOG_BYTES, JSON),
     "/ui/diagnose": (MAX_UPLOAD_BYTES, "application/octet-stream"),
+    "/studies/import": (MAX_FILE_BYTES, MEDIA_TYPE),
 }
 COOKIE = "optbench_session"
 OPEN_PATHS = ("/health", "/login", "/logout")

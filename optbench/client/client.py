@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from optbench.client.job import Job
@@ -11,8 +12,8 @@ from optbench.client.session import Options, Session
 from optbench.client.showing import Rows
 from optbench.client.study import Study
 from optbench.client.work import path_of
-from optbench.errors import RefusedError, UnsendableError
-from optbench.views.wording import Json
+from optbench.errors import FileError, RefusedError, UnsendableError
+from optbench.views.wording import Json, listed
 
 if TYPE_CHECKING:
     from optbench.client.study_file import StudyFile
@@ -139,6 +140,34 @@ class Client:
     ) -> str:
         with self._session.connected() as connection:
             return connection.export("/leaderboard", **wanted, format=format).decode()
+
+    def export_study(
+        self,
+        id: str | int,
+        output: str | PathLike[str],
+        format: Literal["optbench", "tensorboard"] = "optbench",
+    ) -> Path:
+        """Write a study as one file for `import_study`, or its runs as event files in a folder."""
+        from optbench.client import transfer
+
+        if format not in transfer.WRITERS:
+            raise UnsendableError(f"the format is optbench or tensorboard, and not {format!r}")
+        path = Path(output).expanduser()
+        with self._session.connected() as connection:
+            transfer.WRITERS[format](connection, path_of("studies", id), path)
+        return path
+
+    def import_study(self, *files: str | PathLike[str]) -> Study:
+        """Import an exported study, or shards of one. A file that is there already adds nothing."""
+        from optbench.client.transfer import import_file
+
+        with self._session.connected() as connection:
+            found = [import_file(connection, Path(file).expanduser()) for file in files]
+        if len(ids := list(dict.fromkeys(each["study_id"] for each in found))) != 1:
+            notes = dict.fromkeys(each["note"] for each in found if each["note"])
+            made = f"these files are not of one study: they went into studies {listed(ids)}."
+            raise FileError(" ".join([made, *notes]) if ids else "name a file to import")
+        return self.study(ids[0])
 
     def catalog(self) -> Json:
         """List the optimizers, data sets and models, with their defaults."""

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 import httpx
 
@@ -24,6 +24,7 @@ from optbench.views.wording import Json
 Result = TypeVar("Result")
 DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT = httpx.Timeout(60, connect=5)  # an idle event stream sends a comment every 15 s
+FILE_TIMEOUT = httpx.Timeout(3600, connect=5)  # a file is checked or written before any answer
 PROBE_SECONDS = 5
 RETRY_SECONDS = 0.5
 SUBMIT_TRIES = 5
@@ -93,10 +94,17 @@ class Connection:
             pass
 
     def export(self, path: str, **query: Any) -> bytes:
-        with self._open("GET", path, params=_given(query)) as response:
+        return b"".join(self.download(path, params=_given(query)))
+
+    def download(self, path: str, **request: Any) -> Iterator[bytes]:
+        with self._open("GET", path, **request) as response:
             if "attachment" not in response.headers.get("content-disposition", ""):
                 raise self._not_optbench(response)
-            return response.read()
+            yield from response.iter_bytes()
+
+    def upload(self, path: str, file: IO[bytes], media_type: str) -> Json:
+        headers = {"Content-Type": media_type}
+        return self._json("POST", path, content=file, headers=headers, timeout=FILE_TIMEOUT)
 
     def submit(self, path: str, body: Json, key: str | None) -> Json:
         """Post a request with an Idempotency-Key, and post it again if its reply is lost."""
