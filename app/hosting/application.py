@@ -8,7 +8,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.api import events, guard, jobs, leaderboard, results, status, studies
+from app.api import events, guard, jobs, leaderboard, results, status, studies, transfer
 from app.api.errors import RESPONSES, add_error_handlers
 from app.jobs.janitor import Janitor
 from app.service import Service
@@ -33,7 +33,7 @@ def create_app(service: Service) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
-    for module in (jobs, results, events, studies, leaderboard, status, guard):
+    for module in (jobs, results, events, studies, transfer, leaderboard, status, guard):
         app.include_router(module.router, responses=RESPONSES)
     add_dashboard(app)
     add_error_handlers(app)

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import uvicorn
 
@@ -55,8 +56,8 @@ def serve(host: str, port: int, workers: int | None) -> None:
 class TemporaryService:
     """A service on a free loopback port, with the same database as `optbench serve`."""
 
-    def __init__(self, url: str, slots: list[Slot]) -> None:
-        self.url, self._slots = url, slots
+    def __init__(self, url: str, slots: list[Slot], backend: Service) -> None:
+        self.url, self._slots, self.backend = url, slots, backend
         self.device = "cuda" if any(slot.device != "cpu" for slot in self._slots) else "cpu"
 
     def registered_here(self) -> set[str]:
@@ -82,10 +83,11 @@ def temporary_service(workers: int | None = None) -> Iterator[TemporaryService]:
     listener = _listen("127.0.0.1", 0, settings)
     slots = local_workers(workers, settings.cache)
     server = _server(settings, slots)
+    app: Any = server.config.app
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:
-        yield TemporaryService(_url(listener), slots)
+        yield TemporaryService(_url(listener), slots, app.state.service)
     finally:
         server.should_exit = True
         thread.join()

@@ -31,9 +31,9 @@ class Progress:
 
     def update(self, work: Json, waiting: str | None) -> None:
         news = f"Waiting: {waiting}" if waiting else failure_of(work)
-        self._show(describe_start(work), news, bars_of(work))
+        self.show(describe_start(work), news, bars_of(work))
 
-    def _show(self, title: str, news: str | None, shown: list[Bar]) -> None:
+    def show(self, title: str, news: str | None, shown: list[Bar]) -> None:
         raise NotImplementedError
 
 
@@ -42,7 +42,7 @@ class LoggedProgress(Progress):
         self._console, self._has_begun, self._step = console, False, 0
         self._news: str | None = None
 
-    def _show(self, title: str, news: str | None, shown: list[Bar]) -> None:
+    def show(self, title: str, news: str | None, shown: list[Bar]) -> None:
         if not self._has_begun:
             self._tell(title, "bold")
         if news and news != self._news:
@@ -98,7 +98,7 @@ class NotebookProgress(Progress):
     def __init__(self, ipython: Any) -> None:
         self._output, self._html = ipython.display.DisplayHandle(), ""
 
-    def _show(self, title: str, news: str | None, shown: list[Bar]) -> None:
+    def show(self, title: str, news: str | None, shown: list[Bar]) -> None:
         if (html := bars_html([title, news or ""], shown)) != self._html:
             send = self._output.update if self._html else self._output.display
             send({"text/html": html, "text/plain": printable(title)}, raw=True)
