@@ -9,7 +9,7 @@ from pathlib import Path
 from optbench import hosting
 from optbench.cli import terminal
 from optbench.cli.comparing import Start
-from optbench.cli.exits import CommandError, ExitCode
+from optbench.cli.exits import CommandError, ExitCode, UsageError
 from optbench.client.client import Client
 from optbench.client.connection import Connection
 from optbench.client.progress import progress_for_here
@@ -40,6 +40,19 @@ class ShardFile:
             raise FileError(f"something else is writing {self._path}; give each shard its own file")
         self._client.export_study(self._study.id, self._path)
         self._saved = state
+
+
+def run_and_report(start: Start, text: str, path: Path, workers: int | None, as_json: bool) -> None:
+    try:
+        shard = Shard.read(text)
+    except ValueError as error:
+        raise UsageError(f"--shard: {error}") from None
+    found = run_shard(start, shard, path.expanduser(), workers)
+    if as_json:
+        terminal.show_json(found)
+    else:
+        jobs = count(found["jobs"], "job")
+        terminal.say(f"Shard {shard} is finished: {path} has its {jobs}, for `optbench import`.")
 
 
 def run_shard(start: Start, shard: Shard, path: Path, workers: int | None) -> Json:
