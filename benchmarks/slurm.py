@@ -117,7 +117,9 @@ def main():
     assert not differing, {name: (whole[name], joined[name]) for name in differing}
     print("Times and ids aside, the joined study equals the whole one in every field:")
     for entry in whole["entries"]:
-        print(entry["rank"], entry["name"], entry["val_accuracy"]["mean"], entry["val_loss"]["mean"])
+        print(
+            entry["rank"], entry["name"], entry["val_accuracy"]["mean"], entry["val_loss"]["mean"]
+        )
 
 
 if __name__ == "__main__":

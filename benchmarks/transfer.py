@@ -1,6 +1,6 @@
 """Times the export and import of a study through a real service, and watches that service's memory.
 
-    python -m benchmarks.transfer [--postgresql] [JOBSxEPOCHS ...]
+python -m benchmarks.transfer [--postgresql] [JOBSxEPOCHS ...]
 """
 
 import gzip
@@ -54,7 +54,9 @@ def measure(cluster, service, *arguments):
     process = psutil.Process(service.pid)
     before, began = process.memory_info().rss, time.perf_counter()
     Path(f"/proc/{service.pid}/clear_refs").write_text("5")  # resets the peak
-    subprocess.run([OPTBENCH, *map(str, arguments)], env=cluster.env, capture_output=True, check=True)
+    subprocess.run(
+        [OPTBENCH, *map(str, arguments)], env=cluster.env, capture_output=True, check=True
+    )
     seconds, status = time.perf_counter() - began, Path(f"/proc/{service.pid}/status").read_text()
     peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
     return f"{seconds:.1f} s, {(peak - before) / 1e6:.0f} MB"
@@ -68,7 +70,9 @@ def main(arguments):
         for size in sizes:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             made, copy = write_file(home, *map(int, size.split("x"))), home / "copy.optbench"
-            with Cluster(home, database_url=postgres.new_database() if postgres else None) as cluster:
+            with Cluster(
+                home, database_url=postgres.new_database() if postgres else None
+            ) as cluster:
                 service = cluster.serve(workers=0)
                 time.sleep(2.5)  # until it has imported SciPy
                 commands = ("import", made), ("export", 1, "-o", copy), ("studies", 1, "--json")

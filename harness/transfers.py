@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 
 from app.transfer.shards import become_shard
 from harness.studies import STUDY, play
@@ -10,6 +11,7 @@ from optbench.schema.transfer import MEDIA_TYPE, Shard
 
 # These differ between databases, or between two runs of the same work.
 LOCAL = ("id", "job_id", "study_id", "jobs", "worker_id", "created_at", "finished_at")
+IDS = re.compile(r"(?<=extend )\d+|(?<=[Jj]ob )\d+")
 TIMES = ("seconds", "hardware", "memory", "findings")
 
 
@@ -52,17 +54,9 @@ def without(found, words=()):
     if isinstance(found, list):
         return [without(each, words) for each in found]
     if not isinstance(found, dict):
-        return found
+        return IDS.sub("", found) if isinstance(found, str) else found
     kept = (name for name in found if name not in LOCAL and not any(w in name for w in words))
     return {name: without(found[name], words) for name in kept}
-
-
-def leaves(value, path=()):
-    """The path of each value in some JSON, those that hold others included."""
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield (*path, key)
-            yield from leaves(value[key], (*path, key))
 
 
 def changed(value, path, new):

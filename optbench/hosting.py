@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 if TYPE_CHECKING:
     from app.hosting.local_workers import LocalWorkers
     from app.hosting.server import TemporaryService
+    from app.transfer.scratch import ScratchService
     from workers.foreground import Foreground
 
 Service: TypeAlias = "TemporaryService"
@@ -29,6 +30,14 @@ def temporary_service(workers: int | None) -> Iterator[Service]:
     from app.hosting import server
 
     with server.temporary_service(workers) as service:
+        yield service
+
+
+@contextmanager
+def scratch_service(workers: int | None) -> Iterator["ScratchService"]:
+    from app.transfer import scratch
+
+    with scratch.scratch_service(workers) as service:
         yield service
 
 

@@ -122,7 +122,9 @@ class Staged:
         if not self._run:
             return
         job, row = self._run.job, self._run.row()
-        stamp = Stamp(job.entry, job.rung, job.trial, job.spec.seed, job.created_at, job.finished_at)
+        stamp = Stamp(
+            job.entry, job.rung, job.trial, job.spec.seed, job.created_at, job.finished_at
+        )
         place = stamp if job.search is None else (job.search, *stamp[:4])
         require(stamp not in self.marks and place not in self._places, "a job is listed twice")
         self._places.add(place)

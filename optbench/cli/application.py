@@ -9,18 +9,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from optbench.cli.commands import compare, debugging, hosting, jobs, logs, overview
+from optbench.cli.commands import compare, debugging, hosting, jobs, logs, overview, transfer
 from optbench.cli.exits import CommandError, ExitCode, explain
 from optbench.cli.options import option, with_generated_options
 from optbench.errors import OptbenchError
 from optbench.views.wording import printable
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command
+    command.__name__.removesuffix("_"): command
     for command in (
         *(compare.compare, jobs.submit, jobs.results, overview.leaderboard, jobs.jobs),
         *(compare.studies, compare.extend, jobs.cancel, jobs.delete, overview.catalog),
-        *(overview.workers, compare.report, logs.diagnose),
+        *(overview.workers, compare.report, transfer.export, transfer.import_, logs.diagnose),
         *(debugging.run, debugging.log, debugging.trace),
         *(hosting.serve, hosting.worker, hosting.doctor, hosting.migrate, hosting.bench),
     )

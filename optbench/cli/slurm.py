@@ -77,7 +77,9 @@ class ShardTask:
 
         if self._count_saved() > self._had:
             return DelayedSubmission(self)
-        raise RuntimeError("no job ended within the time limit; raise it, as in --slurm time=8:00:00")
+        raise RuntimeError(
+            "no job ended within the time limit; raise it, as in --slurm time=8:00:00"
+        )
 
     def _count_saved(self) -> int:
         header = read_header(self._path)

@@ -58,7 +58,9 @@ def test_tensorboard_reads_each_run(api, service, run, tmp_path):
 
 
 def test_slurm_options_are_those_of_sbatch():
-    options = Options("partition=a,b:gres=gpu:a100:1:time=1-2:00:00:mem_gb=8:exclusive=true:shards=2")
+    options = Options(
+        "partition=a,b:gres=gpu:a100:1:time=1-2:00:00:mem_gb=8:exclusive=true:shards=2"
+    )
     given = {"partition": "a,b", "gres": "gpu:a100:1", "time": "1-2:00:00", "mem": "8G"}
     assert (options.sbatch, options.shards) == (given | {"exclusive": True, "requeue": True}, 2)
     for text in "nodes=2", "array=1-9", "shards=0", "gpu", "comment=a\nreboot":

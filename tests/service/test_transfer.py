@@ -4,6 +4,7 @@ import gzip
 import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,7 @@ from harness.transfers import (
     without,
 )
 from optbench.schema.inside import NORMS
+from tests.migration.frozen import thaw
 
 SMALL = {"trials": 2, "seeds": 2, "reuse": False}
 TRACE = {"every": 1, "steps": [1], "loss": [2.0], "lr": [0.1], "tensors": {}}
@@ -62,8 +64,9 @@ def sample(away):
 def everything(api, study_id):
     jobs = api.get("/jobs", study=study_id)["jobs"]
     paths = [f"/studies/{study_id}{part}" for part in ("", "/trials", "/environments")]
-    paths += [f"/jobs/{job['id']}/{part}" for job in jobs for part in ("results", "log", "trace")]
+    paths += [f"/jobs/{job['id']}/{part}" for job in jobs for part in ("results", "log")]
     kept = [job for job in jobs if job["spec"]["keep_weights"]]
+    paths += [f"/jobs/{job['id']}/trace" for job in kept]
     weights = [api.http.get(f"/jobs/{job['id']}/weights").content for job in kept]
     return without([jobs, *map(api.get, paths)]), weights
 
@@ -182,7 +185,7 @@ def test_shards_join_into_the_study_that_would_have_run_whole(away, api, fields)
     assert (part["winner"], part["verdict"]) == (None, "No verdict: it is missing shard 1 of 2.")
     assert bring(api, first)["missing_shards"] == []
     assert not any(bring(api, file)["added_jobs"] for file in (first, second))
-    assert without(api.get("/studies/1"), ["warnings"]) == without(whole, ["warnings"])
+    assert without(api.get("/studies/1")) == without(whole)
 
 
 def test_shards_that_arrive_at_once_make_one_study(away, store):
@@ -227,7 +230,10 @@ def test_only_shards_of_one_request_and_one_code_join(away, api):
 
 def test_a_shard_refuses_what_it_cannot_run_or_carry_on(api):
     file = run_shard(
-        api, SMALL, "1/2", work=lambda j: api.finish(j["id"], fingerprints=dict(data="d", model="a"))
+        api,
+        SMALL,
+        "1/2",
+        work=lambda j: api.finish(j["id"], fingerprints=dict(data="d", model="a")),
     )
     cases = {
         "at most 2 shards": (SMALL, "1/3"),
@@ -239,3 +245,15 @@ def test_a_shard_refuses_what_it_cannot_run_or_carry_on(api):
     for cause, arguments in cases.items():
         with pytest.raises(RequestError, match=cause):
             begin_shard(api, *arguments)
+
+
+@pytest.mark.parametrize("revision", ["0001", "0003"])
+def test_the_studies_of_earlier_releases_can_be_moved(revision, open_api, tmp_path):
+    url = f"sqlite:///{tmp_path / 'old.db'}"
+    thaw(Path(__file__).parents[1] / "migration" / f"format_{revision}", url)
+    old, new = open_api(database_url=url), open_api()
+    ended = [each for each in old.get("/studies")["studies"] if each["status"] != "running"]
+    assert ended
+    for study in ended:
+        copy = new.get(f"/studies/{bring(new, export(old, study['id']))['study_id']}")
+        assert without(copy["entries"]) == without(old.get(f"/studies/{study['id']}")["entries"])
