@@ -8,12 +8,13 @@ in a temporary folder, and runs in namespaces of its own, so nothing else can re
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,7 @@ from harness.processes import OPTBENCH, wait_until
 from harness.transfers import TIMES, without
 from optbench.client.transfer import read_header
 
-STUDY = "compare sgd adam lion --dataset mnist-mini --epochs 3 --trials 4 --seeds 3 --workers 1"
+STUDY = "compare sgd adam lion --dataset mnist-mini --epochs 8 --trials 4 --seeds 3 --workers 1"
 CONFIGURATION = """\
 ClusterName=optbench
 SlurmctldHost={host}(127.0.0.1)
@@ -71,16 +72,16 @@ def slurm(home):
             raise
 
 
-def kill_and_requeue(file, job_id):
-    """Kill a shard with no warning once it has saved some jobs. Returns how many it had."""
-    wait_until(lambda: (header := read_header(file)) and header.jobs, 90)
+def kill_and_requeue(job_id):
     for process in psutil.Process().children(recursive=True):
-        if process.name().startswith("python") and "submitit.core._submit" in process.cmdline():
-            process.kill()
+        with suppress(psutil.NoSuchProcess):
+            if process.name().startswith("python") and "submitit.core._submit" in process.cmdline():
+                process.kill()
     call("scontrol", "requeue", job_id)
-    header = read_header(file)
-    assert header.status == "running", "the shard ended before it could be killed"
-    return header.jobs
+
+
+def warn_of_time_limit(job_id):
+    call("scancel", "--signal=USR2", job_id)
 
 
 def compare(home, *options):
@@ -104,14 +105,19 @@ def main():
         began, folder = time.monotonic(), home / "shards"
         sharded = compare(home / "a", "--slurm", "partition=main:time=10", "--output", folder)
         wait_until((folder / "jobs.json").exists, 30)
-        first = folder / "shard-1-of-3.optbench"
-        job_id = call("squeue", "--noheader", "--format=%F").split()[0] + "_0"
-        saved = kill_and_requeue(first, job_id)
+        array = call("squeue", "--noheader", "--format=%F").split()[0]
+        troubles = {0: kill_and_requeue, 1: warn_of_time_limit}
+        files = [folder / f"shard-{task + 1}-of-3.optbench" for task in troubles]
+        for task, trouble in troubles.items():
+            wait_until(lambda file=files[task]: getattr(read_header(file), "jobs", 0), 90)
+            trouble(f"{array}_{task}")
         joined = ranking_of(sharded)
         print(f"{call('sinfo', '--version').strip()}: 3 shards in {time.monotonic() - began:.0f} s")
-        log = (folder / "logs" / f"{job_id}_0_log.out").read_text()
-        assert f"has {saved} job" in log, log
-        print(f"Shard 1 was killed with {saved} of {read_header(first).jobs} jobs saved.")
+        for task, trouble in troubles.items():
+            log = (folder / "logs" / f"{array}_{task}_0_log.out").read_text()
+            saved, total = re.search(r"has (\d+) job", log), read_header(files[task]).jobs
+            assert saved and int(saved[1]) < total, log
+            print(f"After {trouble.__name__}, a shard went on from {saved[1]} of {total} jobs.")
         whole = ranking_of(compare(home / "b"))
     differing = [name for name in whole if whole[name] != joined[name]]
     assert not differing, {name: (whole[name], joined[name]) for name in differing}

@@ -20,7 +20,7 @@ router = APIRouter(prefix="/studies", tags=["studies"])
 
 @router.post("/import", openapi_extra={"requestBody": FILE | {"required": True}})
 async def import_study(request: Request, service: CurrentService) -> Imported:
-    """Import an exported study or a shard. Shards join into one study, and a repeat adds nothing."""
+    """Import an exported study or a shard. Shards join, and a repeat adds nothing."""
     with tempfile.TemporaryFile() as file:
         async for chunk in request.stream():
             file.write(chunk)

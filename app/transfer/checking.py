@@ -41,7 +41,7 @@ def is_divisible(plan: StudyPlan) -> bool:
 
 def check_plan(request: StudyRequest, plan: StudyPlan) -> None:
     problems = len(overlays_of(request)) or 1
-    variants = len(set(request.precisions or [None]))
+    variants = len(set(request.precisions or [request.precision]))
     require(len(plan.entries) <= MAX_STUDY_ENTRIES, "the plan has too many entries")
     places = sorted((entry.problem, entry.contender, entry.variant) for entry in plan.entries)
     sizes = problems, len(request.optimizers), variants
@@ -133,7 +133,7 @@ def check_trace(part: dict[str, Any], tensors: list[str] | None) -> list[str] | 
     """Check one epoch's part of a trace against the `tensors` so far, and return them."""
     trace = Trace.model_validate({"every": 1} | part, strict=True, extra="forbid")
     series = [getattr(each, name) for each in (trace, *trace.tensors.values()) for name in NORMS]
-    lengths = set(map(len, [trace.steps, trace.loss, trace.lr, *series]))
+    lengths = {len(trace.steps), *map(len, [trace.loss, trace.lr, *series])}
     is_whole = len(lengths) == 1 and (trace.steps or not trace.tensors)
     require(is_whole and trace.every >= 1, "its trace lacks values")
     if not trace.steps:

@@ -68,8 +68,8 @@ def shard_of(plan: StudyPlan) -> int | None:
 
 def wanted_of(request: StudyRequest) -> str:
     """Hash a request without the fields in which the shards of one study may differ."""
-    whole = StudyRequest(**request.stored() | {"device": "any", "priority": 0, "reuse": True})
-    return request_key(whole)
+    alike = {"device": "any", "priority": 0, "reuse": True}
+    return request_key(StudyRequest.model_validate(request.stored() | alike))
 
 
 def planned_of(plan: StudyPlan) -> str:

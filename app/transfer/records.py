@@ -55,7 +55,8 @@ def _field(column: sa.Column[Any]) -> tuple[Any, Any]:
 
 def _job_record() -> Any:
     fields: dict[str, Any] = {column.name: _field(column) for column in CARRIED}
-    return create_model("JobRecord", **fields | dict.fromkeys(FLAGS, (bool, False)))
+    fields |= dict.fromkeys(FLAGS, (bool, False))
+    return create_model("JobRecord", **fields)
 
 
 JobRecord = _job_record()

@@ -101,7 +101,8 @@ class Staged:
         self.marks: dict[Stamp, Mark] = {}
         self.problems: dict[str, Problem] = {}  # by their boards' keys
         self.jobs, self.epochs, self.logs, self.weights = (
-            Spool(files.enter_context(tempfile.TemporaryFile())) for _ in range(4)
+            Spool(files.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+            for _ in range(4)
         )
         self._places: set[object] = set()
         self._run: Run | None = None

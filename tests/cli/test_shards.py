@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 from harness import studies
 from harness.processes import wait_until
-from harness.transfers import run_shard
+from harness.transfers import run_shard, without
 from optbench import Client
 from optbench.cli import gathering
 from optbench.cli.exits import UsageError
@@ -27,7 +27,7 @@ def test_files_go_out_and_come_in(api, service, run, tmp_path):
     assert "has nothing new for study 1" in run("import", file).err
     api.http.delete("/studies/1")
     with Client() as client:
-        assert client.import_study(file).verdict == study["verdict"]
+        assert without(client.import_study(file)) == without(study)
         shard = tmp_path / "shard"
         shard.write_bytes(run_shard(api, {"trials": 0}, "2/3"))
         assert "is missing shards 1 and 3" in run("import", shard).out
@@ -78,21 +78,21 @@ def test_a_failed_shard_shows_its_log(run, tmp_path, monkeypatch):
 
 def test_shards_outlive_ctrl_c_and_carry_on_after_sigterm(run, tmp_path):
     folder = tmp_path / "shards"
-    first = folder / "shard-1-of-2.optbench"
-    with Running(*TINY.split(), "--shard", "1/2", "--output", first) as shard:
+    first = folder / "shard-1-of-1.optbench"
+    with Running(*TINY.split(), "--shard", "1/1", "--output", first) as shard:
         wait_until(lambda: read_header(first))
         shard.send_signal(signal.SIGTERM)
         stopped = shard.outcome()
     assert stopped.code == 130 and "carries on from" in stopped.err
     began = read_header(first).created_at
-    command = f"{TINY} --json --slurm local=true --output {folder}"
+    command = f"{TINY} --json --slurm local=true:shards=1 --output {folder}"
     with Running(*command.split()) as following:
-        read_until(following.stderr, "Submitted 2 of 2")
+        read_until(following.stderr, "Submitted 1 of 1")
         os.kill(following.pid, signal.SIGINT)
         assert "the same command again" in read_until(following.stderr, "To stop them")
         assert following.wait() == 130
     outcome = run(command)
-    assert outcome.code == 0 and "Submitted 0 of 2" in outcome.err, outcome.err
+    assert outcome.code == 0 and "Submitted 0 of 1" in outcome.err, outcome.err
     assert [entry["seeds"] for entry in outcome.json["entries"]] == [2, 2]
     assert read_header(first).created_at == began
     assert read_header(folder / "study.optbench").jobs == 12

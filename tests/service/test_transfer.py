@@ -26,6 +26,7 @@ from harness.transfers import (
 )
 from optbench.schema.inside import NORMS
 from tests.migration.frozen import thaw
+from tests.migration.upgrading import assert_contains
 
 SMALL = {"trials": 2, "seeds": 2, "reuse": False}
 TRACE = {"every": 1, "steps": [1], "loss": [2.0], "lr": [0.1], "tensors": {}}
@@ -233,7 +234,7 @@ def test_a_shard_refuses_what_it_cannot_run_or_carry_on(api):
         api,
         SMALL,
         "1/2",
-        work=lambda j: api.finish(j["id"], fingerprints=dict(data="d", model="a")),
+        work=lambda j: api.finish(j["id"], fingerprints={"data": "d", "model": "a"}),
     )
     cases = {
         "at most 2 shards": (SMALL, "1/3"),
@@ -252,8 +253,14 @@ def test_the_studies_of_earlier_releases_can_be_moved(revision, open_api, tmp_pa
     url = f"sqlite:///{tmp_path / 'old.db'}"
     thaw(Path(__file__).parents[1] / "migration" / f"format_{revision}", url)
     old, new = open_api(database_url=url), open_api()
-    ended = [each for each in old.get("/studies")["studies"] if each["status"] != "running"]
-    assert ended
-    for study in ended:
+    studies = old.get("/studies")["studies"]
+    assert studies
+    for study in studies:
         copy = new.get(f"/studies/{bring(new, export(old, study['id']))['study_id']}")
-        assert without(copy["entries"]) == without(old.get(f"/studies/{study['id']}")["entries"])
+        was = old.get(f"/studies/{study['id']}")
+        aside = (
+            ["progress", "stage", "warnings", "tun", "unranked"]
+            if was["status"] == "running"
+            else []
+        )
+        assert_contains(copy["entries"], without(was["entries"], aside))

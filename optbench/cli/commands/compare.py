@@ -21,6 +21,17 @@ def compare(
     scoring: o.Scoring,
     workers: Workers = None,
     resume: Annotated[int | None, o.option("Carry on with this study.", metavar="ID")] = None,
+    shard: Annotated[
+        str | None, o.option("Run only this share of the seeds, into --output.", metavar="K/N")
+    ] = None,
+    slurm: Annotated[
+        str | None,
+        o.option("Run it as shards on Slurm, as in partition=gpu:time=60.", metavar="OPTIONS"),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        o.option("The shard's file, or the folder for Slurm's.", "--output", "-o", metavar="PATH"),
+    ] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Tune several optimizers fairly, and rank them.
@@ -35,8 +46,14 @@ def compare(
     from optbench.cli import comparing
     from optbench.cli.requests import check_dataset
 
+    if shard is not None and (slurm is not None or not output):
+        raise UsageError("--shard needs --output FILE, and cannot go with --slurm")
+    if (is_divided := shard is not None or slurm is not None) and idempotency_key:
+        raise UsageError("shards need no --idempotency-key: the same command carries on with them")
+    if output and not is_divided:
+        raise UsageError("--output goes with --shard or --slurm; see also `optbench export`")
     if resume is not None:
-        if request or config or idempotency_key:
+        if request or config or idempotency_key or is_divided:
             raise UsageError("--resume takes only --workers, --json and the options that rank")
         start = comparing.resuming(resume, scoring)
     elif config or "optimizers" in request:
@@ -45,7 +62,16 @@ def compare(
         start = comparing.submitting(request, config, idempotency_key, scoring)
     else:
         raise UsageError("name the optimizers, as in `optbench compare sgd adam --dataset mnist`")
-    comparing.run_comparison(start, workers, as_json)
+    if slurm is not None:
+        from optbench.cli.gathering import run_on_slurm
+
+        run_on_slurm(start, slurm, output, workers, scoring, as_json)
+    elif shard is not None and output:
+        from optbench.cli.shards import run_and_report
+
+        run_and_report(start, shard, output, workers, as_json)
+    else:
+        comparing.run_comparison(start, workers, as_json)
 
 
 def extend(
