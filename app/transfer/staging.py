@@ -183,12 +183,11 @@ class Run:
         job, summary, board_key = self.job, None, None
         spec, environment = job.spec, job.environment
         checking.check_run(job, self._epochs, has_weights=bool(self._parts))
-        is_seed = job.search is not None and job.rung is None
         if job.status in RAN:
             stored = cast(Row, SimpleNamespace(id=0, **dict(job)))
             diverged = job.status == "diverged"
             summary = sum_up(stored, spec, environment, self._epochs, job.diagnosis, diverged)
-        elif job.own_fault and environment and (job.is_on_board or is_seed):
+        elif job.own_fault and environment and job.is_on_board:
             require(job.started_at, "the job never began")
             summary = summarise_failure(0, spec, environment, job.search_key)
         if job.is_on_board:

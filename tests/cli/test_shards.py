@@ -30,6 +30,7 @@ def test_files_go_out_and_come_in(api, service, run, tmp_path):
         assert without(client.import_study(file)) == without(study)
         shard = tmp_path / "shard"
         shard.write_bytes(run_shard(api, {"trials": 0}, "2/3"))
+        api.http.delete("/studies/3")
         assert "is missing shards 1 and 3" in run("import", shard).out
         with pytest.raises(FileError, match="not of one study"):
             client.import_study(file, shard)

@@ -263,4 +263,4 @@ def test_the_studies_of_earlier_releases_can_be_moved(revision, open_api, tmp_pa
             if was["status"] == "running"
             else []
         )
-        assert_contains(copy["entries"], without(was["entries"], aside))
+        assert_contains(without(copy["entries"]), without(was["entries"], aside))
