@@ -161,6 +161,7 @@ class Study(StudyTable, StudyHeader):
     spread: int = Field(description="The trials of a search's first round.")
     looks: int = Field(description="How often it has been tested: once, and again as it grew.")
     error_rate: float = Field(description="This look's share of the 5%, for all pairs together.")
+    missing_shards: list[int] = Field([], description="Those that are still to be imported.")
     verdict: str
     winner: str | None = Field(description="The entry that the verdict says wins.")
     warnings: list[str]

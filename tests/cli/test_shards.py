@@ -18,7 +18,7 @@ from optbench.errors import FileError
 from tests.cli.support import Running, read_until
 
 TINY = "compare sgd adam --dataset mnist-mini --model logreg --epochs 1 --train-size 256"
-TINY += " --implementation torch-loop --trials 2 --seeds 2 --workers 1 --device cpu"
+TINY += " --trials 2 --seeds 2 --workers 1 --device cpu"
 
 
 def test_files_go_out_and_come_in(api, service, run, tmp_path):

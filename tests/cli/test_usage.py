@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,8 @@ from optbench.schema.study import StudyRequest
 from tests.cli.support import stand_in
 
 CLIENT_CALLS = [
+    f"export 1 --output {Path(tempfile.gettempdir(), 'never.optbench')}",
+    f"import {__file__}",
     "log 1",
     "trace 1",
     *("submit adam --dataset mnist", "compare adam --dataset mnist", "results 1", "leaderboard"),
@@ -74,6 +78,9 @@ def test_every_field_has_an_option(command, model):
         ("compare adam:lr=0,001..0,1 --dataset mnist", "lr=0,001..0,1: write 0.001, with a point"),
         ("submit adam --dataset mnist --lr 0,05", "write 0.05, with a point"),
         ("compare --resume 1 --seed 0", "--resume takes only"),
+        ("compare adam --dataset mnist --shard 3/2 --output x", "K from 1 to N"),
+        ("compare adam --dataset mnist --shard 1/2", "needs --output"),
+        ("compare adam --dataset mnist --output x", "goes with --shard"),
         ("results one", "integer"),
         ("results 1 --format xml", "'csv'"),
         ("leaderboard --json --format csv", "either"),

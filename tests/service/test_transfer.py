@@ -184,6 +184,7 @@ def test_shards_join_into_the_study_that_would_have_run_whole(away, api, fields)
     assert bring(api, second)["missing_shards"] == [1]
     part = api.get("/studies/1")
     assert (part["winner"], part["verdict"]) == (None, "No verdict: it is missing shard 1 of 2.")
+    assert part["missing_shards"] == [1] and part["verdict"] in api.http.get("/ui/studies/1").text
     assert bring(api, first)["missing_shards"] == []
     assert not any(bring(api, file)["added_jobs"] for file in (first, second))
     assert without(api.get("/studies/1")) == without(whole)

@@ -142,6 +142,7 @@ def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
         spread=plan.spread,
         looks=plan.looks,
         error_rate=alpha,
+        missing_shards=plan.shards.missing if plan.shards else [],
         verdict=verdict.sentence,
         winner=verdict.winner,
         warnings=[
