@@ -21,10 +21,12 @@ from optim.rules import (
     adamw,
     adan,
     ademamix,
+    adopt,
     ftml,
     ftrl,
     lamb,
     lion,
+    mars,
     muon,
     nadam,
     radam,
@@ -98,3 +100,9 @@ class ScheduleFreeAdamW(
 
 @dataclass
 class SOAP(soap.SOAP, _TakesParams): ...
+
+@dataclass
+class MARS(mars.MARS, _TakesParams): ...
+
+@dataclass
+class ADOPT(adopt.ADOPT, _TakesParams): ...

@@ -13,6 +13,7 @@ ROWS = {
     "circle": ("adam", "sgd", "nadam", "lamb", "ftml", "signum", "muon"),
     "square": ("adagrad", "radam", "nesterov", "rmsprop", "adamw", "lion", "momentum"),
     "diamond": ("ftrl", "adadelta", "signsgd", "adamax", "soap", "ademamix", "adan"),
+    "triangle-up": ("mars", "adopt", "prodigy", "normuon", "adafactor"),
 }
 OTHER_SHAPES = ("triangle-up", "triangle-down", "cross", "hourglass", "bowtie")
 # Lengths of ink and gap, in pixels.

@@ -39,6 +39,8 @@ PEERS = {
         "LAMB": Peer("Lamb", f"{ADAM} bias_correction always_adapt", {"max_grad_norm": None}),
         "Lion": Peer("Lion", "lr betas weight_decay"),
         "Adan": Peer("Adan", f"{ADAM} no_prox"),
+        "MARS": Peer("Mars", f"{ADAM} gamma mars_type optimize_1d lr_1d_factor betas_1d"),
+        "ADOPT": Peer("Adopt", f"{ADAM} clip_exp"),
     },
     "schedulefree": {
         "ScheduleFreeAdamW": Peer("AdamWScheduleFree", f"{ADAM} warmup_steps r weight_lr_power"),
@@ -51,6 +53,8 @@ PEERS = {
         "Adan": Peer("Adan", ADAM),
         "AdEMAMix": Peer("AdEMAMix", f"{ADAM} alpha t_alpha_beta3", {"weight_decouple": True}),
         "ScheduleFreeAdamW": Peer("ScheduleFreeAdamW", f"{ADAM} warmup_steps"),
+        "MARS": Peer("MARS", f"{ADAM} gamma mars_type optimize_1d"),
+        "ADOPT": Peer("ADOPT", ADAM),
         "SOAP": Peer("SOAP", f"{ADAM} {SOAP}"),
     },
     "bitsandbytes": {

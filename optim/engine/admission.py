@@ -36,7 +36,8 @@ def admitted(rule: type[Rule]) -> type[Rule]:
 
 def state_names(rule: type[Rule]) -> set[str]:
     """Name the state that a rule keeps at its defaults, or with any one setting changed."""
-    programs = [trace_at(rule, case) for case in _cases(rule) if _is_allowed(rule, case)]
+    cases = [case for case in _cases(rule) if _is_allowed(rule, case)]
+    programs = [trace_at(rule, case, is_matrix) for case in cases for is_matrix in (True, False)]
     return {name for program in programs for name in program.state_names}
 
 

@@ -37,17 +37,19 @@ def converted(
     for own, group in zip(optimizer.param_groups, saved["param_groups"], strict=True):
         settings = optimizer.defaults | group
         try:
-            program = trace_at(rule, settings | {"state_bits": 32})
+            programs = [trace_at(rule, settings | {"state_bits": 32}, m) for m in (False, True)]
         except (RuleError, TypeError) as error:
             raise refusal(f"its hyperparameters do not fit ({error})") from error
         # apex and timm keep one count for the whole group.
         kept = {name for key in group["params"] for name in states.get(key, ())}
-        moved = {name: group[name] for name in (group.keys() - own - kept) & {*program.counters}}
+        counters = {name for program in programs for name in program.counters}
+        moved = {name: group[name] for name in (group.keys() - own - kept) & counters}
         for key, param in zip(group["params"], own["params"], strict=True):
             held = {name: value for name, value in states.get(key, {}).items() if value is not None}
             if not held:
                 continue
             state = states[key] = moved | states[key]
+            program = programs[param.ndim >= 2]
             needed = [*program.state_names, *rule.matrix_state(tuple(param.shape), settings)]
             for name in needed:
                 if name not in program.counters:

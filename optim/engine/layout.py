@@ -44,10 +44,10 @@ def arrange(
         variant = variants[group]
         if groups[group].get("state_bits") == 8 and sharding.is_piece(param):
             variant = with_option(rule, variant, "state_bits", 16)  # scales cannot be resharded
-        program = program_for(variant, DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
-        passes = sum(not stage.only_logs for stage in program.stages)
-        if passes > 1 or groups[group].get("max_grad_norm") is not None:
-            _check_whole(rule, param)
+        traced = partial(program_for, variant, DTYPE_NAMES[param.dtype], DTYPE_NAMES[grad_dtype])
+        program = traced(param.ndim >= 2)
+        if sharding.is_flat_shard(param):
+            _check_element_wise(rule, {traced(True), traced(False)}, groups[group])
         backend = backends.choose(param)
         member = Member(index, group, param, state[param])
         _prepare_state(member, program, backend, rule, groups[group])
@@ -110,8 +110,10 @@ def _check(rule: type[Rule], param: Tensor, grad_dtype: torch.dtype) -> None:
             raise RuntimeError("a parameter's elements share memory: clone() it after expand()")
 
 
-def _check_whole(rule: type[Rule], param: Tensor) -> None:
-    if sharding.is_flat_shard(param):
+def _check_element_wise(rule: type[Rule], programs: set[Program], group: Mapping[str, Any]) -> None:
+    """Refuse a step that is not one pass, and the same pass for matrices and vectors."""
+    passes = sum(not stage.only_logs for program in programs for stage in program.stages)
+    if passes > 1 or group.get("max_grad_norm") is not None:
         raise RuntimeError(
             f"{rule.__name__} with these options needs whole tensors, which the first FSDP hides: "
             "use fully_shard(), or the model's clip_grad_norm_() in place of max_grad_norm"

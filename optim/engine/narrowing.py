@@ -93,6 +93,9 @@ class Algebra:
             return _sum(parts[1:], [numbers[0]])
         if op == "mul" and numbers[1] is not None:
             return _sum(parts[:1], [numbers[1]])
+        if op == "mul" and len(parts[1]) > 1 and (ratio := _ratio(*parts)):  # as in 0.1 * x * x
+            [once] = self._factor(args[1], "sum", parts[1:])
+            return {once * 2: ratio}
         if op == "mul":  # sums are not multiplied out, or a square would not show as one
             [(left, a)], [(right, b)] = (
                 (part if len(part) == 1 else self._factor(arg, "sum", [part])).items()
@@ -152,6 +155,12 @@ class Algebra:
             )
 
         return sum(abs(share) * kept(product) for product, share in self.terms(value).items())
+
+
+def _ratio(a: Terms, b: Terms) -> float | None:
+    """Return the number that turns the sum `b` into `a`, if there is one."""
+    ratios = [a[product] / b[product] for product in b] if a.keys() == b.keys() else []
+    return ratios[0] if ratios and np.allclose(ratios, ratios[0], atol=0) else None
 
 
 def _sum(parts: Sequence[Terms], weights: Sequence[float]) -> Terms:

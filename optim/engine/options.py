@@ -12,6 +12,7 @@ from optim.rules.values import Value
 
 Variant: TypeAlias = tuple[Hashable, ...]
 NUMBER = float  # in a variant, this stands for any number
+MACHINE_EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
 
 
 def defaults_of(rule: type[Rule]) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def usual_numbers(rule: type[Rule], variant: Variant) -> list[float]:
     return numbers
 
 
-def symbolic(rule: type[Rule], variant: Variant) -> tuple[Any, int]:
+def symbolic(rule: type[Rule], variant: Variant, is_matrix: bool, dtype: str) -> tuple[Any, int]:
     """Make the rule with a symbol for each run-time number, in `split`'s order, and count them."""
     positions = itertools.count()
 
@@ -80,4 +81,5 @@ def symbolic(rule: type[Rule], variant: Variant) -> tuple[Any, int]:
 
     instance = rule()
     vars(instance).update(zip(defaults_of(rule), map(fill, variant), strict=True))
+    vars(instance).update(weight_is_matrix=is_matrix, machine_eps=MACHINE_EPS[dtype])
     return instance, next(positions)

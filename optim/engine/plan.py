@@ -179,7 +179,8 @@ class Plan:
         for member in members:
             numbers = {"option": self.numbers[member.group], "signal": self.signals}
             evaluate = Evaluator(bundle.program.dtype, member, groups[member.group], numbers)
-            tracing.show(self.rule, self.variants[member.group], bundle.program, evaluate)
+            variant, is_matrix = self.variants[member.group], member.param.ndim >= 2
+            tracing.show(self.rule, variant, bundle.program, is_matrix, evaluate)
 
     def _gradient_squares(self) -> Tensor:
         parts = [bundle.gradient_squares() for bundle in self.bundles]

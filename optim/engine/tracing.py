@@ -38,17 +38,19 @@ def real_tensors() -> Iterator[None]:
         yield
 
 
-def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str) -> Program:
-    """Trace a rule for one variant and these types. Equal programs are returned as one object."""
-    options, option_count = symbolic(rule, variant)
+def trace(
+    rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str, is_matrix: bool = True
+) -> Program:
+    """Trace a rule for one variant and kind of weight. Equal programs are the same object."""
     dtype = "float64" if weight_dtype == "float64" else "float32"
+    options, option_count = symbolic(rule, variant, is_matrix, dtype)
     buffers = {"weight": weight_dtype, "grad": grad_dtype}
     buffers |= {"master": dtype} if weight_dtype in HALF_TYPES else {}
     w, g, squares = _inputs(options, weight_dtype)
     measure = passes.write_stage({}, {0: squares}, {}, {})
 
     with _silenced() if shows_values.get() else nullcontext():
-        narrow = _narrowable(rule, variant) if options.state_bits != 32 else {}
+        narrow = _narrowable(options, variant) if options.state_bits != 32 else {}
         packed = narrow if options.state_bits == 8 else {}
         new_weight, state, logged = _settled_update(options, w, g, packed)
     moments = {name: value for name, value in state.items() if value.per_element}
@@ -75,16 +77,20 @@ def trace(rule: type[Rule], variant: Variant, weight_dtype: str, grad_dtype: str
     return _programs.setdefault(repr(program), program)
 
 
-def trace_at(rule: type[Rule], settings: dict[str, object]) -> Program:
+def trace_at(rule: type[Rule], settings: dict[str, object], is_matrix: bool = True) -> Program:
     """Trace a rule in float32, to find its mistakes before there are parameters."""
-    return trace(rule, split(rule, settings)[0], "float32", "float32")
+    return trace(rule, split(rule, settings)[0], "float32", "float32", is_matrix)
 
 
 def show(
-    rule: type[Rule], variant: Variant, program: Program, evaluate: Callable[[Value], object]
+    rule: type[Rule],
+    variant: Variant,
+    program: Program,
+    is_matrix: bool,
+    evaluate: Callable[[Value], object],
 ) -> None:
     """Call `update` for its prints and breakpoints, on symbols that `evaluate` gives values to."""
-    options, _ = symbolic(rule, variant)
+    options, _ = symbolic(rule, variant, is_matrix, program.dtype)
     w, g, _ = _inputs(options, program.buffers["weight"])
     unpacked = {name: packing.unpacked(name, kind) for name, kind in program.packed.items()}
     with _setting(evaluator, evaluate), _setting(logbook.traced, []):
@@ -110,10 +116,10 @@ def _inputs(options: Rule, weight_dtype: str) -> tuple[Value, Value, Value]:
     return w, g, squares
 
 
-def _narrowable(rule: type[Rule], variant: Variant) -> dict[str, str]:
+def _narrowable(options: Rule, variant: Variant) -> dict[str, str]:
     from optim.engine.narrowing import narrowable  # which imports NumPy
 
-    options, _ = symbolic(rule, variant)
+    rule = type(options)
     new_weight, state, _ = _settled_update(options, load("weight"), load("grad"), {})
     moments = {name: value for name, value in state.items() if value.per_element}
     return narrowable(new_weight, moments, rule.weight_copies, usual_numbers(rule, variant))

@@ -84,6 +84,10 @@ class Rule:
         "state_bits",
     )
 
+    # `update` may read these. They are set for the weights that it is being traced for.
+    weight_is_matrix: ClassVar[bool] = True  # it has two or more dimensions
+    machine_eps: ClassVar[float] = 2.0**-23  # the gap above 1 in the precision of its arithmetic
+
     _optimizer_class: ClassVar[Any]  # once `optim.fuse` has made it
     __hash__: ClassVar[Any] = object.__hash__  # tells mypy that rule classes can be cache keys
 

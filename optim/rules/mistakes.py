@@ -20,8 +20,8 @@ NOT_A_NUMBER = (
     f"Write it with {FUNCTIONS}"
 )
 SHAPE = (
-    "one kernel serves every shape. Write SIZE, ROWS or COLUMNS, from optim.rules, or give such "
-    "tensors a parameter group with other settings"
+    "one kernel serves every shape. Write SIZE, ROWS or COLUMNS, from optim.rules, or "
+    "`if self.weight_is_matrix:`, or give such tensors a parameter group with other settings"
 )
 UNSEEN = "<a symbol: `optbench run` shows its values>"
 OUR_FOLDER = Path(__file__).parents[1]

@@ -37,6 +37,10 @@ def reference(name, params, **keywords):
         return timm.optim.Lamb(params, **ours | keywords)
     if name in ("Lion", "Adan"):
         return getattr(timm.optim, name)(params, **keywords, foreach=False)
+    if name == "MARS":
+        return timm.optim.Mars(params, **keywords)
+    if name == "ADOPT":
+        return timm.optim.Adopt(params, **{"clip_exp": 0.25} | keywords, foreach=False)
     return getattr(equations, name)(params, keywords)
 
 

@@ -74,7 +74,7 @@ def test_a_spread_model_steps_as_the_whole_one(tmp_path):
     torch.multiprocessing.spawn(compare_all, (tmp_path / "store",), nprocs=2)
 
 
-@pytest.mark.parametrize(("name", "keywords"), CASES[:3], ids=str)
+@pytest.mark.parametrize(("name", "keywords"), [*CASES[:3], ("MARS", {})], ids=str)
 def test_a_flat_shard_is_refused_where_it_would_give_another_step(name, keywords):
     from torch.distributed.fsdp import FlatParameter
 

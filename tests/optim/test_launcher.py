@@ -77,7 +77,7 @@ def test_a_rule_launches_with_wide_loads_and_no_doubles(turn, name, driver):
     optimizer.step()
     assert driver.launches == first  # though these skip Triton's search for the kernel
 
-    passes = {"SGD": 2, "LAMB": 2, "Muon": 2, "SOAP": 3}.get(name, 1)
+    passes = {"SGD": 2, "LAMB": 2, "MARS": 2, "Muon": 2, "SOAP": 3}.get(name, 1)
     grids = [(launch["name"], launch["grid"]) for launch in first]
     assert grids == [("prepare", (2, 1, 1)), ("sweep", (3, 1, 1))] * passes
     for sweep in (launch["ptx"] for launch in first[1::2]):

@@ -50,6 +50,8 @@ def compare(ours, theirs):
         ("AdamW", "AdamWLegacy", {}),
         ("Lion", "Lion", {}),
         ("Adan", "Adan", {}),
+        ("MARS", "Mars", {}),
+        ("ADOPT", "Adopt", {"clip_exp": 0.25}),
         ("LAMB", "Lamb", {"always_adapt": True, "max_grad_norm": None}),
     ],
 )
@@ -79,6 +81,24 @@ def test_cautious_keeps_the_moves_that_go_downhill_and_scales_them_up(name, devi
 def test_adan_with_decay_before_the_step(device):
     keywords = COMMON | {"no_prox": True, "betas": (0.5, 0.6, 0.7)}
     follow(optim.Adan(parameters(device), **keywords), lambda p: timm.optim.Adan(p, **keywords), 3)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"mars_type": "lion", "gamma": 0.5, "lr_1d_factor": 0.3, "betas_1d": (0.5, 0.6)},
+        {"optimize_1d": True, "gamma": 0.5},
+    ],
+)
+def test_mars_on_matrices_and_vectors_as_in_timm(keywords, device):
+    ours = optim.MARS(parameters(device, (5, 7), (1, 1), (9,)), **COMMON, **keywords)
+    follow(ours, lambda params: timm.optim.Mars(params, **COMMON, **keywords), 4)
+
+
+def test_adopt_unclipped_and_with_decoupled_decay_as_in_timm(device):
+    keywords = COMMON | {"clip_exp": None, "eps": 0.1}
+    ours = optim.ADOPT(parameters(device), **keywords, decoupled_weight_decay=True)
+    follow(ours, lambda params: timm.optim.Adopt(params, **keywords, decoupled=True), 4)
 
 
 @pytest.mark.parametrize("warmup", [None, 4])

@@ -47,6 +47,7 @@ def test_what_the_built_in_rules_leave_wide():
         "Adadelta": {"acc_delta"},
         "Adagrad": {"sum"},
         "AdEMAMix": {"exp_avg_slow"},
+        "ADOPT": {"exp_avg_sq"},
         "FTML": {"d", "v", "z"},
         "FTRL": {"n", "z"},
         "ScheduleFreeAdamW": {"z"},
