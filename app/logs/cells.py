@@ -21,7 +21,8 @@ NOT_FINITE = r"[-+]?(?:\.?(?:nan(?:\(\w{1,9}\))?|inf(?:inity)?)(?!\w)|1\.#[a-z]\
 DECIMAL = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
 # A number in a printed line. The last unit of a duration such as "1m 23s" is not part of it.
 NUMBER = (
-    rf"(?>{NOT_FINITE}|\d+(?::\d\d){{1,2}}(?:\.\d+)?|\d{{1,3}}(?:,\d{{3}})+(?![\d]|\.\d+,\d)(?:\.\d+)?"
+    rf"(?>{NOT_FINITE}|\d+(?::\d\d){{1,2}}(?:\.\d+)?"
+    rf"|\d{{1,3}}(?:,\d{{3}})+(?![\d]|\.\d+,\d)(?:\.\d+)?"
     rf"|(?:\d+ ?(?:h|m|min) ?(?=\d[\d.]* ?(?:m|min|s|sec)\b|\d+ ?m))*{DECIMAL})"
 )
 # A number as torch, NumPy or a scheduler's list of rates prints it. "3/10" is epoch 3 of 10.

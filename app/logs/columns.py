@@ -51,7 +51,9 @@ class Columns:
         taken = {name for names in self.names.values() for name in names}
         meanings = {name: meaning_of(name) for name in table.values if name not in taken}
         for role in ROLES:
-            fitting = {name: m for name, m in meanings.items() if m and m.role == role}
+            fitting = {
+                name: m for name, m in meanings.items() if m and m.role == role and m.has_split
+            }
             if role in self.writer.columns:
                 listed_names = enumerate(self.writer.columns[role])
                 fitting = {name: Meaning(role, n) for n, name in listed_names if name in meanings}
@@ -64,10 +66,16 @@ class Columns:
         spaced = re.sub(r"[_/.-]", " ", "\n".join(table.names))
         kinds = (kind for kind, sign in UNSUPERVISED.items() if sign.search(spaced))
         self.unsupervised = None if "train_loss" in named else next(kinds, None)
+        unsure = [name for name, meaning in meanings.items() if meaning and not meaning.has_split]
+        self._note_unused(unsure, "val_accuracy", "test_accuracy")
         bare = [name for name in table.names if name.lower() in ("val", "valid", "test")]
-        if bare and not self.names.keys() & {"val_loss", "test_loss"} and bare[0] not in taken:
+        self._note_unused([name for name in bare if name not in taken], "val_loss", "test_loss")
+
+    def _note_unused(self, names: list[str], role: Role, other: Role) -> None:
+        if names and not self.names.keys() & {role, other}:
+            what, option = role.replace("val_", "validation "), option_of(role)
             self.notes.append(
-                f"{bare[0]!r} was not used. If it is a loss, name it with --val-loss."
+                f"{names[0]!r} was not used. If it is a {what}, name it with {option}."
             )
 
     def _has_a_duration(self) -> bool:
@@ -110,23 +118,15 @@ class Columns:
                 counts[name] = self._count(name, role)
                 if counts[name] >= ENOUGH_EPOCHS:
                     limit = min(limit, fitting[name].doubt + RIVAL_DOUBT)
-        if any(count and fitting[name].has_split for name, count in counts.items()):
-            counts = {name: count for name, count in counts.items() if fitting[name].has_split}
-        # Prefer columns with several values, as a trainer's closing summary adds ones with just
-        # one.
+        # A trainer's closing summary adds columns with just one value.
         enough = 2 if role == "seconds" and len(self.table) > 1 else 1
         most = max(counts.values(), default=0)
         enough = max(enough, ENOUGH_EPOCHS if most > 20 and role == "train_loss" else min(2, most))
         doubts = {name: fitting[name].doubt for name, count in counts.items() if count >= enough}
         if not doubts:
-            if (
-                role in MEASURES
-                and counts
-                and np.isnan(self.table.values[name := min(counts)]).all()
-            ):
-                self.blank |= (
-                    {} if self.table.is_printed or name in self.table.texts else {role: name}
-                )
+            empty = [name for name in counts if np.isnan(self.table.values[name]).all()]
+            if role in MEASURES and empty and not (self.table.is_printed or self.table.texts):
+                self.blank[role] = empty[0]
             return []
         least = min(doubts.values())
         best = [name for name, doubt in doubts.items() if doubt == least]
@@ -141,11 +141,6 @@ class Columns:
             self.notes.append(
                 f"The column for {role} is ambiguous: {best[0]!r} was used, and not "
                 f"{listed(rivals)}. Name another with {option_of(role)}."
-            )
-        elif not fitting[best[0]].has_split:
-            self.notes.append(
-                f"{best[0]!r} does not say which data it is of, and was taken for {role}. "
-                f"Name another with {option_of(role)}, or {NO_COLUMN}."
             )
         return best[:1]
 

@@ -30,8 +30,8 @@ SPLITS = {  # the first match wins, since "train/val_loss" is a validation loss
     "test": _words("test testing"),
     "train": _words("train training tr trn"),
 }
-LOSS = _words("loss losses nll xent crossentropy")
-OTHER_LOSS = _words("mse rmse mae ppl perplexity cost")  # used if no column is called a loss
+LOSS = _words("loss losses nll logloss xent crossentropy")
+OTHER_LOSS = _words("mse rmse mae ppl perplexity bpb cost")  # used if no column is called a loss
 ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
 OTHER_SCORE = _words("map50 map")  # an object detector's scores, used in place of an accuracy
 NOT_A_READING = _words(
@@ -83,7 +83,7 @@ SPELLINGS = (
 class Meaning(NamedTuple):
     role: Role
     doubt: float  # of two columns for one role, the one with less doubt is chosen
-    has_split: bool = True
+    has_split: bool = True  # false for an accuracy that may be of the training data
 
 
 @functools.lru_cache(maxsize=4096)
@@ -154,7 +154,7 @@ def _reading(words: frozenset[str], split: str | None) -> Meaning | None:
     if split not in roles:
         return None
     has_split = split is not None or "metrics" in words  # Ultralytics means validation by it
-    return Meaning(roles[split], doubt + (0 if has_split else 5), has_split)
+    return Meaning(roles[split], doubt, has_split)
 
 
 def time_unit(name: str) -> float:

@@ -73,8 +73,8 @@ WRITERS = (
     ),
     Writer(
         "Ultralytics", r"\d/\d+ +[\d.]+G(?: +[\d.]+){5}: +\d+%",
-        """{epoch}/{}G {box_loss} {second_loss} {third_loss} {}: 100%{}[{epoch_time}<
-        {epoch}/{}G {box_loss} {second_loss} {third_loss} {}: 100%
+        """{epoch}/{of} {memory}G{}: 100%{}[{epoch_time}<
+        {epoch}/{of} {memory}G {box_loss} {second_loss} {third_loss} {}: 100%
         all {images} {objects} {precision} {recall} {metrics/mAP50}""",
     ),
     Writer(
@@ -87,9 +87,12 @@ WRITERS = (
     ),
     Writer("PyTorch's tutorial", r"\[\d+, +\d+\] loss: ", "[{epoch}, {step}] loss: {train_loss}"),
     Writer("modded-nanogpt", r"^step_avg$", columns={"seconds": ("train_time",)}, times="total"),
-    Writer("torchtitan", r"^mfu$"),
+    Writer("torchtitan", r"^[tw]ps$(?s:.*)^mfu$"),
     Writer("Ultralytics", r"^train/box_loss$", times="total"),
-    Writer("fastai", r"^epoch\ntrain_loss\nvalid_loss\n", times="each"),
+    Writer(
+        "fastai", r"^epoch\ntrain_loss\nvalid_loss\n",
+        columns={"val_accuracy": ("accuracy", "valid_acc", "valid_accuracy")}, times="each",
+    ),
     Writer(
         "fairseq", r"^(train_)?wps$",
         columns={
@@ -103,7 +106,11 @@ WRITERS = (
         "detectron2", r"^iteration$(?s:.*)^total_loss$",
         columns={"val_accuracy": ("bbox/AP", "segm/AP"), "seconds": ("time",)}, times="step",
     ),
-    Writer("mmengine", r"^data_time$(?s:.*)^time$|^memory\ndata_time$", times="step"),
+    Writer(
+        "mmengine", r"^data_time$(?s:.*)^memory$|^memory\ndata_time$",
+        columns={"val_accuracy": ("accuracy/top1", "coco/bbox_mAP", "val/accuracy_top-1")},
+        times="step",
+    ),
 )  # fmt: skip
 UNKNOWN = Writer("", "")
 NAMED_COLUMNS = {name for each in WRITERS for names in each.columns.values() for name in names}

@@ -39,6 +39,10 @@ WRITERS = {
     "iter_time: {s}.0s, data_time: 0.0s, total_loss: {x}, iou_loss: 1.1, lr: 2.5e-05",
     "torchvision": "Epoch: [{n}]  [ 10/50]  eta: 0:01:02  lr: 0.1  loss: {x} (9.0)  acc1: 3.1 (2.0)"
     "  time: {s}.0  data: 0.1\nTest:  [ 0/9]  eta: 0:00:03  loss: 8.0 (8.0)  time: 0.3",
+    "timm": "Train: {n} [  50/50 (100%)]  Loss: 9.0 ({x})  Time: {s}.0s, 99.0/s  LR: 1.0e-03\n"
+    "Test: [   9/9]  Time: 0.1 (0.2)  Loss:  9.0 ({v})",
+    "Ultralytics": "  Epoch  GPU_mem  box_loss  cls_loss  dfl_loss  Instances  Size\n"
+    "  {n}/12  2.5G  {x}  0.0  0.0  40  640: 100%|███| 8/8 [{minutes}<00:00,  2.1it/s]",
     "tqdm": "Epoch {n}: 100%|███| 5/5 [{minutes}<00:00,  ?it/s, loss={x}]\n"
     "Validating:  50%|█  | 1/2 [00:09<00:09,  9.00s/it, loss={v}]",
     "a time below": "Epoch {n}/12: train_loss={x} val_loss={v}\nEpoch {n} finished in {s}.0s",

@@ -100,7 +100,10 @@ def _plan(texts: tuple[str, ...], heading: str | None) -> Plan:
         found = NAME.search(LEVEL.sub("", lead)[-120:].replace("\t", " "))
         name = " ".join(found[1].split()) if found else held if lead.strip() in (":", "=") else ""
         held = ""
-        if not (found and split_of(frozenset([name.lower()]))):  # "val=0.5" is a reading
+        is_bare = split_of(frozenset([name.lower()]))
+        if is_bare and not index and re.match(r" *\[ *$", texts[1]):
+            name = "epoch"  # as in "Train: 3 [10/50]"
+        if not (is_bare and index and "[" not in lead[-3:]):  # a later "val=0.5" is a reading
             split = split_of(frozenset(re.findall(r"[\w/]+", lead.lower()))) or split
         opening = opening if index else split
         if last in plan and role_of(last) not in (None, "epoch", "step"):
