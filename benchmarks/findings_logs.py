@@ -1,4 +1,4 @@
-"""How long `optbench diagnose` takes, as a whole process, on each format and size of log.
+"""The time and memory of `optbench diagnose`, as a whole process, on each format and size of log.
 
 python -m benchmarks.findings_logs [--rows N ...]
 """
@@ -10,15 +10,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 
+Log = bytes | dict[str, bytes]  # a file, or the files of a folder
 COMMAND = [
     sys.executable,
     "-c",
-    "import sys, optbench.cli; sys.exit(optbench.cli.main())",
+    "import sys, optbench.cli; code = optbench.cli.main(); "
+    "print(open('/proc/self/status').read()); sys.exit(code)",
     "diagnose",
 ]
 
@@ -53,13 +55,34 @@ def as_events(count: int) -> bytes:
     return b"".join(struct.pack("<QI", len(event), 0) + event + bytes(4) for event in events)
 
 
-def seconds_for(content: bytes) -> float:
+def filling(write: Callable[[int], bytes], size: int = 60_000_000) -> bytes:
+    return write(size * 100_000 // len(write(100_000)) * 97 // 100)
+
+
+AT_THE_LIMITS: dict[str, Callable[[], Log]] = {
+    "two cells of 20,000 digits": lambda: b"epoch,loss\n" + (b"1," + b"1" * 20_000 + b"x\n") * 2,
+    "20,000 columns": lambda: b"loss" + b",c" * 20_000 + (b"\n1" + b",1" * 20_000) * 3,
+    "3,000,000 rows": lambda: b"loss\n" + b"1\n" * 3_000_000,
+    "60 MB of CSV": lambda: filling(as_csv),
+    "60 MB of JSON lines": lambda: filling(as_json_lines),
+    "60 MB of printed lines": lambda: filling(as_printed),
+    "500 run folders": lambda: {f"{n}/metrics.csv": as_csv(100) for n in range(500)},
+    "5,000 run folders": lambda: {f"{n}/metrics.csv": as_csv(100) for n in range(5000)},
+}
+
+
+def measure(log: Log) -> tuple[float, float, str]:
+    """Return the command's seconds, its peak memory in MB, and whether it read the log."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "log"
-        path.write_bytes(content)
+        for name, content in (log if isinstance(log, dict) else {"": log}).items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(content)
         start = time.perf_counter()
-        subprocess.run([*COMMAND, path], check=True, capture_output=True)
-        return time.perf_counter() - start
+        ended = subprocess.run([*COMMAND, path], capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - start
+    peak = int(ended.stdout.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return seconds, peak, {0: "read", 2: "refused"}[ended.returncode]
 
 
 def main() -> None:
@@ -70,7 +93,10 @@ def main() -> None:
     print("|---" * (len(counts) + 1) + "|")
     writers = {"CSV": as_csv, "JSON lines": as_json_lines, "TensorBoard": as_events}
     for name, write in (writers | {"printed lines": as_printed}).items():
-        print(f"| {name} |", *(f"{seconds_for(write(count)):.2f} |" for count in counts))
+        print(f"| {name} |", *(f"{measure(write(count))[0]:.2f} |" for count in counts))
+    print("\n| log | seconds | peak MB | it is |\n|---|---|---|---|")
+    for name, make in AT_THE_LIMITS.items():
+        print("| {} | {:.2f} | {:.0f} | {} |".format(name, *measure(make())))
 
 
 if __name__ == "__main__":

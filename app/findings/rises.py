@@ -4,10 +4,11 @@ import numpy as np
 
 from app.findings.curves import LASTING_EPOCHS, Curves
 from app.findings.series import ENOUGH_EPOCHS, Floats, Series, despike, jitter, last_stretch, median
-from app.findings.wording import apart, figure
+from app.findings.wording import Unchecked, apart, figure
 from optbench.schema.findings import Finding
 
 REGULARISE = "weight decay or more data"
+FALLING = "has been falling steadily since"
 
 
 def _lasting_rise(values: Floats, margin: float) -> tuple[int, float, float] | None:
@@ -67,6 +68,8 @@ def loss_regression(curves: Curves) -> Finding | str | None:
         return None
     rose = f"The {curves.loss_name} rose in epoch {loss.epochs[start]}"
     if not curves.environment and now < curves.start and (why := _restart(curves, start, best)):
+        if why == FALLING:  # a loss that leapt for any other reason may fall as well
+            return Unchecked(f"{rose}, and {why}. Only the rate shows whether that was planned.")
         return f"{rose}, but {why}, so that was taken for a cycle of the schedule."
     now_text, best_text = apart(now, best)
     what = f"{rose} and stayed up: {now_text} against {best_text} at its best"
@@ -155,7 +158,7 @@ def _restart(curves: Curves, start: int, best: float) -> str | None:
     expected = height / 8 * min(1.25, 2 * len(since) / start) ** 2
     noise = max(jitter(loss.values[start:]), jitter(loss.values[:start][-10:]))
     if is_mild and regained > max(expected, 3 * noise / np.sqrt(part)):
-        return "it has been falling steadily since"
+        return FALLING
     return None
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ SHOWN, LONGEST, MOST_KINDS = 5, 300, 10_000
 FRACTION = re.compile(r"(?<![\w.:])\d+\.\d+(?![\d.])|\b(?:nan|inf)\b", re.IGNORECASE)
 ABOUT_A_LOSS = re.compile(r"loss(?![ _]?scal)", re.IGNORECASE)
 LOST_LOSS = re.compile(rf"loss(?:\W{{1,20}}| is | became )(?:{NOT_FINITE})|\bnan loss", re.I)
+COUNT = re.compile(r"\b(epoch|ep|step|iter|iteration|it)\W{0,12}(\d{1,12})", re.IGNORECASE)
 DIGITS = str.maketrans("", "", "0123456789 -")
 
 
@@ -30,7 +32,7 @@ class Account(BaseModel):
     used: int = Field(description="Those that gave a loss, an accuracy or a time.")
     unused: list[Unused] = Field(description="The commonest lines like data that were not used.")
     pattern: str | None = Field(description="A pattern to start from, for the first of those.")
-    alarm: str | None = Field(None, exclude=True)  # an unused line says that the loss was lost
+    alarm: str | None = Field(None, exclude=True)  # why unused lines put learning in doubt
 
 
 def account_for(table: Table, is_used: NDArray[np.bool_]) -> Account:
@@ -49,7 +51,7 @@ def account_for(table: Table, is_used: NDArray[np.bool_]) -> Account:
     lefts = is_left.tolist()
     for number, line in enumerate(lines_of(table.text), 1):
         if lefts[number] and FRACTION.search(line := line[:LONGEST]):
-            if number < first and not ABOUT_A_LOSS.search(line):
+            if number < first and not (ABOUT_A_LOSS.search(line) or COUNT.match(line)):
                 continue  # a setting
             kind = line.translate(DIGITS)
             if kind in firsts or len(firsts) < MOST_KINDS:
@@ -62,6 +64,24 @@ def account_for(table: Table, is_used: NDArray[np.bool_]) -> Account:
     kinds.sort(key=lambda kind: not ABOUT_A_LOSS.search(kind) or counts[kind] < 3)
     unused = [Unused(line=firsts[k][0], text=firsts[k][1], count=counts[k]) for k in kinds[:SHOWN]]
     pattern = suggest(unused[0].text) if unused and table.is_printed else None
+    alarm = alarm or (_goes_on(table.text, last) if table.is_printed and last else None)
     return Account(
         unit="line", total=total, used=len(used), unused=unused, pattern=pattern, alarm=alarm
     )
+
+
+def _goes_on(text: str, last: int) -> str | None:
+    """Say so if the count of the `last` used line goes on below it, in lines of a new kind."""
+    lines = (line[:LONGEST] for line in islice(lines_of(text), last - 1, None))
+    if not (count := COUNT.search(next(lines, ""))):
+        return None
+    later: dict[str, tuple[int, str]] = {}
+    for number, line in enumerate(islice(lines, MOST_KINDS), last + 1):
+        if (found := COUNT.search(line)) and found[1] == count[1] and int(found[2]) > int(count[2]):
+            later.setdefault(found[2], (number, line))
+    earlier = islice(lines_of(text), max(0, last - MOST_KINDS), last) if len(later) > 1 else ()
+    known = {line[:LONGEST].translate(DIGITS) for line in earlier}
+    new = [(number, line) for number, line in later.values() if line.translate(DIGITS) not in known]
+    if len(new) < 2:
+        return None
+    return f"Training goes on in lines that were not read, from line {new[0][0]:,}: {new[0][1]!r}."

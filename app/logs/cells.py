@@ -17,7 +17,10 @@ SECONDS_IN = {
     **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
 # As Python, C's printf, Microsoft's C, YAML, R and spreadsheets write it.
-NOT_FINITE = r"[-+]?(?:\.?(?:nan(?:\(\w{1,9}\))?|inf(?:inity)?)(?!\w)|1\.#[a-z]\w*|∞)|#num!|#div/0!"
+NOT_FINITE = (
+    r"[-+]?(?:\.?(?:[qs]?nan[qf]?(?:\(\w{1,9}\))?|inf(?:inity|f)?)(?!\w)|1\.#[a-z]\w*|∞)"
+    r"|#num!|#div/0!"
+)
 DECIMAL = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
 # A number in a printed line. The last unit of a duration such as "1m 23s" is not part of it.
 NUMBER = (
@@ -27,7 +30,7 @@ NUMBER = (
 )
 # A number as torch, NumPy or a scheduler's list of rates prints it. "3/10" is epoch 3 of 10.
 WRAPPED = re.compile(
-    r"(?:tensor|np\.float\d+|array)\(\[?([^,)\]]+).*|\[([^,\]]+).*\]|(\d+) ?/ ?\d+"
+    r"(?:(?:tf\.)?tensor|np\.float\d+|array)\(\[?([^,)\]]+).*|\[([^,\]]+).*\]|(\d+) ?/ ?\d+"
 )
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(?!\d)")
 # A duration or a time of day, such as "1 day, 2:03:04".

@@ -22,8 +22,6 @@ def surviving(positions: Floats) -> NDArray[np.bool_]:
 
 def repeats_note(kept: NDArray[np.bool_]) -> str:
     dropped = len(kept) - int(kept.sum())
-    if not kept[0] and kept[kept.argmax() :].all() and dropped > 1:
-        return "The log starts again from its beginning, so only its last run was judged."
     rows = "1 row was" if dropped == 1 else f"{dropped:,} rows were"
     return f"{rows} logged again, as after a resume, and only the later reading was kept."
 

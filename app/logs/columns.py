@@ -1,7 +1,6 @@
 """Chooses the column for each role, such as the training loss, and notes any close rivals."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import get_args
@@ -9,7 +8,7 @@ from typing import get_args
 import numpy as np
 
 from app.findings.series import ENOUGH_EPOCHS, Floats
-from app.logs.names import OTHER_SCORE, UNSUPERVISED, Meaning, Role, meaning_of, words_of
+from app.logs.names import OTHER_SCORE, Meaning, Role, meaning_of, unsupervised_kind, words_of
 from app.logs.table import LogError, Table
 from app.logs.writers import writer_of
 
@@ -63,9 +62,7 @@ class Columns:
         is_counted = self.names.keys() & {"epoch", "step"} or named or self.has_loss
         if not self.names.keys() & set(MEASURES) or not (is_counted or self._has_a_duration()):
             raise LogError(self._why_nothing())
-        spaced = re.sub(r"[_/.-]", " ", "\n".join(table.names))
-        kinds = (kind for kind, sign in UNSUPERVISED.items() if sign.search(spaced))
-        self.unsupervised = None if "train_loss" in named else next(kinds, None)
+        self.unsupervised = None if "train_loss" in named else unsupervised_kind(table.names)
         unsure = [name for name, meaning in meanings.items() if meaning and not meaning.has_split]
         self._note_unused(unsure, "val_accuracy", "test_accuracy")
         bare = [name for name in table.names if name.lower() in ("val", "valid", "test")]

@@ -19,7 +19,7 @@ from app.logs.folders import read_path
 from app.logs.formats import read_table, records
 from app.logs.gathering import Gathering, Unit
 from app.logs.names import Role, is_label, meaning_of
-from app.logs.posted import LoggedEpochs, judge
+from app.logs.posted import LoggedEpochs, combined, judge
 from app.logs.runs import Run, runs_in
 from app.logs.table import LogError, Table, Wanted
 from app.logs.times import Times
@@ -139,7 +139,9 @@ def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
     elif not columns.has_loss and options.train_loss != NO_COLUMN:
         doubts["learning"] = f"{columns.why_no_loss()} {_hint(account)}".strip()
     runs = runs_in(table, values)
-    found = _combined(runs, [_judge_run(run, columns, options, doubts) for run in runs])
+    found = combined(
+        [r.name for r in runs], [_judge_run(r, columns, options, doubts) for r in runs]
+    )
     found.notes[:0] = [*table.notes, *columns.notes]
     writer = f" of {columns.writer.name}" if columns.writer.name else ""
     return LogDiagnosis(
@@ -156,7 +158,7 @@ def _judge_run(
 ) -> RunDiagnosis:
     gathering = Gathering(run)
     entries, facts = entries_of(gathering, columns, options.times, options.time_unit)
-    facts = replace(facts, from_start=run.is_fresh, doubts={**facts.doubts, **doubts})
+    facts = replace(facts, from_start=run.is_fresh, doubts={**doubts, **facts.doubts})
     diagnosis, epochs = judge(LoggedEpochs(epochs=entries).epochs, facts)
     if gathering.unit == "window":
         for finding in diagnosis.findings:
@@ -173,27 +175,3 @@ def _in_windows(text: str) -> str:
     return (
         text if "--pattern" in text else text.replace("epoch", "window").replace("Epoch", "Window")
     )
-
-
-def _combined(runs: list[Run], verdicts: list[RunDiagnosis]) -> RunDiagnosis:
-    """Join the verdicts on several runs. One that is too short counts only if it is the last."""
-    if len(runs) == 1:
-        return verdicts[0]
-    titles = [f"Run {number} of {len(runs)} ({run.name})" for number, run in enumerate(runs, 1)]
-    short = [n for n, v in enumerate(verdicts[:-1]) if not (v.findings or any(v.checked.values()))]
-    counted = [n for n in range(len(runs)) if n not in short]
-    counted.sort(key=lambda n: (verdicts[n].regression, verdicts[n].judged, n), reverse=True)
-    found = verdicts[counted[0]].model_copy(update={"findings": [], "unchecked": {}})
-    found.notes = [f"Each run was judged. {titles[counted[0]]} is shown.", *found.notes]
-    found.notes += [f"{titles[n]} is too short to judge." for n in short[:5]]
-    for n in counted:
-        for finding in verdicts[n].findings:
-            finding.message = f"{titles[n]}: {finding.message}"
-            finding.evidence |= {"run": n + 1} | ({} if n == counted[0] else {"shown": False})
-            found.findings.append(finding)
-        for aspect, why in verdicts[n].unchecked.items():
-            found.unchecked.setdefault(aspect, f"{titles[n]}: {why}")
-    found.notes = [n for n in found.notes if n not in verdicts[counted[0]].unchecked.values()]
-    found.checked = {aspect: aspect not in found.unchecked for aspect in found.checked}
-    found.judged = found.regression or all(verdicts[n].judged for n in counted)
-    return found

@@ -25,7 +25,7 @@ def _words(text: str) -> frozenset[str]:
 
 SPLITS = {  # the first match wins, since "train/val_loss" is a validation loss
     "val": _words(
-        "val valid validation validate validating eval evaluation evaluating dev holdout"
+        "val vali valid validation validate validating eval evaluation evaluating dev holdout"
     ),
     "test": _words("test testing"),
     "train": _words("train training tr trn"),
@@ -36,7 +36,7 @@ ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
 OTHER_SCORE = _words("map50 map")  # an object detector's scores, used in place of an accuracy
 NOT_A_READING = _words(
     "best min max std var scale scaler weight coef grad norm top5 acc5 prec5 top3 k time delta "
-    "weights alpha beta gamma lambda type num"
+    "weights alpha beta gamma lambda type num kl kld"
 )
 # Words that add no doubt to the name of a loss or an accuracy.
 PLAIN = _words(
@@ -61,10 +61,12 @@ KEY = ("metric", "key", "tag", "name", "variable", "metric_name")
 # Names that show a run whose loss need not fall.
 UNSUPERVISED = {
     "reinforcement learning": re.compile(
-        r"(?i)\b(rew|rewards?|episodes?|episodic|(policy|actor|critic) (gradient )?loss)\b"
+        r"\b(rew|rewards?(?! (accuracies|chosen|rejected|margins))|episodes?|episodic"
+        r"|(avg|mean|average|eval) returns?|(policy|actor|critic|value|td) (gradient )?loss)\b"
     ),
     "a GAN": re.compile(
-        r"(?i)\b([dg] ?loss|loss [dg]|err ?[dg]|[dg] (a|gan|real)|disc(riminator)?)\b"
+        r"\b(?<![23] )(([dg]|dis) ?loss|loss ([dg]|dis)|err ?[dg]|[dg] (a|gan|real)"
+        r"|disc(riminator)?)\b"
     ),
 }
 WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|%")
@@ -92,6 +94,11 @@ def words_of(name: str) -> frozenset[str]:
     for pattern, spelling in SPELLINGS:
         name = pattern.sub(spelling, name)
     return frozenset(word.lower() for word in WORD.findall(name))
+
+
+def unsupervised_kind(names: list[str]) -> str | None:
+    spaced = "\n".join(" ".join(WORD.findall(name[:200])) for name in names).lower()
+    return next((kind for kind, sign in UNSUPERVISED.items() if sign.search(spaced)), None)
 
 
 def split_of(words: frozenset[str]) -> str | None:

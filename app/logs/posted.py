@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
@@ -12,8 +12,11 @@ from app.findings import LogFacts, diagnose
 from app.findings.series import column
 from app.logs import cleaning
 from app.logs.epochs import MAX_EPOCHS, LoggedEpoch, ReadEpoch
+from app.logs.runs import MAX_RUNS, starts_of
 from app.logs.times import Times, time_groups
 from optbench.schema.findings import Diagnosis
+
+Verdict = TypeVar("Verdict", bound=Diagnosis)
 
 
 class LoggedEpochs(BaseModel):
@@ -37,13 +40,19 @@ class LoggedEpochs(BaseModel):
             numbers.append(entry.epoch)
         if len(numbers) > 2 and all(later < earlier for earlier, later in pairwise(numbers)):
             raise ValueError(f"epoch numbers must increase, but {numbers[1]} follows {numbers[0]}")
+        if len(starts_of(column(numbers))) > MAX_RUNS:
+            raise ValueError(f"the epochs hold over {MAX_RUNS} runs, which is the limit")
         return self
 
     def diagnose(self) -> Diagnosis:
-        return self.judge()[0]
+        """Judge each run. Another begins wherever the epochs go back to their start."""
+        starts = starts_of(column(entry.epoch for entry in self.epochs))
+        parts = (self.epochs[start:end] for start, end in pairwise([*starts, None]))
+        verdicts = [self.model_copy(update={"epochs": part}).judge()[0] for part in parts]
+        return combined([f"from row {start + 1:,}" for start in starts], verdicts)
 
     def judge(self) -> tuple[Diagnosis, list[ReadEpoch]]:
-        """Return the diagnosis, and the epochs as they were read."""
+        """Return the diagnosis of one run, and its epochs as they were read."""
         notes: list[str] = []
         entries = cleaning.without_repeats(self.epochs, notes)
         is_job = any(e.phases or (e.evidence and e.evidence.cpu_seconds) for e in entries)
@@ -85,3 +94,27 @@ def judge(entries: Sequence[LoggedEpoch], facts: LogFacts) -> tuple[Diagnosis, l
     diagnosis = diagnose(epochs, diverged=diverged, log=facts)
     diagnosis.notes[:0] = notes
     return diagnosis, epochs
+
+
+def combined(runs: list[str], verdicts: list[Verdict]) -> Verdict:
+    """Join the verdicts on named runs. One that is too short counts only if it is the last."""
+    if len(runs) == 1:
+        return verdicts[0]
+    titles = [f"Run {number} of {len(runs)} ({run})" for number, run in enumerate(runs, 1)]
+    short = [n for n, v in enumerate(verdicts[:-1]) if not (v.findings or any(v.checked.values()))]
+    counted = [n for n in range(len(runs)) if n not in short]
+    counted.sort(key=lambda n: (verdicts[n].regression, verdicts[n].judged, n), reverse=True)
+    found = verdicts[counted[0]].model_copy(update={"findings": [], "unchecked": {}})
+    found.notes = [f"Each run was judged. {titles[counted[0]]} is shown.", *found.notes]
+    found.notes += [f"{titles[n]} is too short to judge." for n in short[:5]]
+    for n in counted:
+        for finding in verdicts[n].findings:
+            finding.message = f"{titles[n]}: {finding.message}"
+            finding.evidence |= {"run": n + 1} | ({} if n == counted[0] else {"shown": False})
+            found.findings.append(finding)
+        for aspect, why in verdicts[n].unchecked.items():
+            found.unchecked.setdefault(aspect, f"{titles[n]}: {why}")
+    found.notes = [n for n in found.notes if n not in verdicts[counted[0]].unchecked.values()]
+    found.checked = {aspect: aspect not in found.unchecked for aspect in found.checked}
+    found.judged = found.regression or all(verdicts[n].judged for n in counted)
+    return found

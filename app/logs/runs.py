@@ -53,6 +53,15 @@ def main_rows(columns: dict[Role, Floats]) -> Rows | None:
     return next(filter(len, found), None)
 
 
+def starts_of(counts: Floats) -> list[int]:
+    """Find the first row, and those at which the count goes back to its start."""
+    starts = [0]
+    for index in (np.flatnonzero(np.diff(counts) < 0) + 1).tolist():
+        if counts[index] <= counts[starts[-1]]:
+            starts.append(index)
+    return starts
+
+
 def _check_count(runs: int) -> None:
     if runs > MAX_RUNS:
         raise LogError(
@@ -73,10 +82,7 @@ def _by_restarts(run: Run, table: Table) -> list[Run]:
     if main is None or position is None:
         return [] if main is None else [run]
     at, losses = position[main], run.columns.get("train_loss", np.zeros(len(position)))[main]
-    firsts = [0]
-    for index in (np.flatnonzero(np.diff(at) < 0) + 1).tolist():
-        if at[index] <= at[firsts[-1]]:
-            firsts.append(index)
+    firsts = starts_of(at)
     cuts = main[firsts]
     for number in range(1, len(cuts)):  # an evaluation before training belongs to the next run
         earlier = slice(main[firsts[number] - 1], cuts[number])

@@ -23,13 +23,14 @@ WRITERS = (
     Writer(
         "nanoGPT", r"iter \d+: loss \S+, time [\d.]+ms",
         """iter {step}: loss {train_loss}, time {step_time}ms
-        step {step}:{}val loss {val_loss}""",
+        step {step}:{}val{}loss {val_loss}\nstep {step}:{}val_loss {val_loss}""",
     ),
     Writer("build-nanogpt", r"^\d+ train \S+$", "{step} train {train_loss}\n{step} val {val_loss}"),
     Writer("llm.c", r"s:\d+ trl:", "s:{step} trl:{train_loss}\nlr:{lr}\ns:{step} tel:{val_loss}"),
     Writer(
         "Megatron", r"iteration +\d+/ *\d+ \|",
         """iteration {step}/{}elapsed time per iteration (ms): {step_time_ms}
+        iteration {step}/{}elapsed time per iteration (s): {step_time}
         iteration {step}/{}learning rate: {lr}
         iteration {step}/{}lm loss: {train_loss}
         iteration {step}/{}lm_loss: {train_loss}
@@ -84,6 +85,16 @@ WRITERS = (
         Epoch: [{epoch}] [{step}/{}lr: {lr}
         Test: Acc@1 {val_accuracy %}\n* Acc@1 {val_accuracy %}\n* Acc@1{}loss {val_loss}\n"""
         + COCO,
+    ),
+    Writer(
+        "timm", r"Train: \d+ \[ *\d+/\d+ \( *\d+%\)\] +Loss: ",
+        """Train: {epoch} [{step}/{}Loss: {} ({train_loss so far}){}Time: {step_time}s{}LR: {lr}
+        Test: [{}Loss: {} ({val_loss}){}Acc@1: {} ({val_accuracy %})""",
+    ),
+    Writer(
+        "LitGPT", r"iter \d+ step \d+ \| loss train: ",
+        """iter {step} {}loss train: {train_loss}{}iter time: {step_time}
+        iter {step}: val loss {val_loss}""",
     ),
     Writer("PyTorch's tutorial", r"\[\d+, +\d+\] loss: ", "[{epoch}, {step}] loss: {train_loss}"),
     Writer("modded-nanogpt", r"^step_avg$", columns={"seconds": ("train_time",)}, times="total"),

@@ -5,6 +5,7 @@ import pytest
 
 import optbench
 from app.findings import diagnose
+from app.logs.posted import LoggedEpochs
 from optbench.schema.findings import Diagnosis
 from tests.findings.runs import environment, plain
 
@@ -106,6 +107,24 @@ def test_a_diverged_seed_is_found_among_healthy_ones():
     ]
     [finding] = optbench.diagnose(rows).findings
     assert finding.kind == "divergence" and "(seed 0)" in finding.message
+
+
+def test_a_diverged_run_is_found_among_posted_epochs():
+    def run(last):
+        return [{"epoch": n, "train_loss": 3 / n if n <= last else None} for n in range(1, 9)]
+
+    [finding] = LoggedEpochs(epochs=run(5) + run(8)).diagnose().findings
+    assert finding.kind == "divergence" and finding.message.startswith("Run 1 of 2")
+    with pytest.raises(ValueError, match="over 200 runs"):
+        LoggedEpochs(epochs=run(8) * 201)
+
+
+def test_a_loss_that_doubles_and_goes_on_falling_does_not_pass():
+    epochs = np.arange(1, 31)
+    losses = (0.3 + 4 / (2 + epochs)) * (1 + (epochs > 20))
+    log = optbench.diagnose({"val_loss": losses})
+    assert not log.judged and "rose in epoch 21" in log.unchecked["learning"]
+    assert optbench.diagnose({"val_loss": losses, "lr": [0.1] * 30}).regression
 
 
 def test_a_loss_that_is_rounded_to_zero_is_finite():

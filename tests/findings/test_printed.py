@@ -40,7 +40,9 @@ WRITERS = {
     "torchvision": "Epoch: [{n}]  [ 10/50]  eta: 0:01:02  lr: 0.1  loss: {x} (9.0)  acc1: 3.1 (2.0)"
     "  time: {s}.0  data: 0.1\nTest:  [ 0/9]  eta: 0:00:03  loss: 8.0 (8.0)  time: 0.3",
     "timm": "Train: {n} [  50/50 (100%)]  Loss: 9.0 ({x})  Time: {s}.0s, 99.0/s  LR: 1.0e-03\n"
-    "Test: [   9/9]  Time: 0.1 (0.2)  Loss:  9.0 ({v})",
+    "Test: [   9/9]  Time: 0.1 (0.2)  Loss:  9.0 ({v})  Acc@1: 9.0 (80.0)",
+    "LitGPT": "Epoch 1 | iter {k} step {n} | loss train: {x}, val: n/a | iter time: {ms}.0 ms\n"
+    "iter {k}: val loss {v}, val time: 9.0 ms",
     "Ultralytics": "  Epoch  GPU_mem  box_loss  cls_loss  dfl_loss  Instances  Size\n"
     "  {n}/12  2.5G  {x}  0.0  0.0  40  640: 100%|███| 8/8 [{minutes}<00:00,  2.1it/s]",
     "tqdm": "Epoch {n}: 100%|███| 5/5 [{minutes}<00:00,  ?it/s, loss={x}]\n"
@@ -101,7 +103,10 @@ def test_a_log_without_times_passes_but_is_not_green(line, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     "lost",
-    ["-nan", "      nan", "NaN", "-nan(ind)", "1.#INF", "Infinity", "-inf", "tensor(nan, d=0)"],
+    [
+        *("-nan", "      nan", "NaN", "-nan(ind)", "qNaN", "nanf", "1.#INF", "Infinity", "-inf"),
+        *("tensor(nan, d=0)", "array(nan)", "tf.Tensor(nan, shape=())"),
+    ],
 )
 @pytest.mark.parametrize("line", ["Epoch {n} | loss: {x}", "{n}\t{x}"])
 def test_every_spelling_of_nan_is_divergence(line, lost):
@@ -116,6 +121,31 @@ def test_a_loss_that_vanishes_or_is_lost_in_a_remark_does_not_pass():
     assert not log.judged and "stops at window 6" in log.unchecked["learning"]
     log = read(printed("Epoch {n} loss {x}") + "Loss is nan, stopping training\n")
     assert not log.judged and "Line 13" in log.unchecked["learning"]
+
+
+@pytest.mark.parametrize("later", ["iter {k}: J 9.1", "iter {k}: loss None"])
+@pytest.mark.parametrize(
+    ("line", "pattern"),
+    [
+        ("iter {k}: loss {x}", None),
+        ("iter {k}: loss {x}, time 9.0ms", None),
+        ("iter {k}: H={x}", "iter {step}: H={train_loss}"),
+    ],
+)
+def test_training_that_goes_on_in_unread_lines_does_not_pass(line, pattern, later):
+    lines = printed(line).splitlines()[:8] + printed(later).splitlines()[8:]
+    log = read("\n".join(lines), pattern=pattern)
+    assert not log.judged and "from line 9" in log.unchecked["learning"]
+
+
+def test_lines_that_were_never_readings_may_go_on_after_the_last_loss():
+    text = printed("iter {k}: loss {x}\niter {k}1 done\niter {k}2 done\niter {k}3 done")
+    assert read(text, pattern="iter {step}: loss {train_loss}").checked["learning"]
+
+
+def test_no_pattern_is_suggested_for_what_is_no_measure():
+    log = read(printed("step {k} loss {x}\ngrad_norm {v}"))
+    assert log.input.unused and log.input.pattern is None
 
 
 def test_each_stage_is_judged_whatever_it_calls_its_loss():
@@ -167,12 +197,17 @@ def test_a_bad_pattern_is_refused(pattern, complaint):
         read("1 " * 900, pattern=pattern)
 
 
-@pytest.mark.parametrize("other", ["reward", "D_loss"])
+@pytest.mark.parametrize("other", ["reward", "avg_return", "value_loss", "D_loss", "lossD"])
 def test_a_loss_that_need_not_fall_is_judged_only_if_it_is_named(other):
     text = printed(f"step {{k}} loss {{x}} {other} 1.5", LOSSES[::-1])
     log = read(text)
     assert not log.regression and not log.judged and "need not fall" in log.unchecked["learning"]
     assert read(text, train_loss="loss").regression
+
+
+@pytest.mark.parametrize("other", ["rewards/chosen", "2d_loss", "kl_loss"])
+def test_other_names_leave_a_loss_supervised(other):
+    assert read(printed(f"step {{k}} {other} 1.5 loss {{x}}", LOSSES[::-1])).regression
 
 
 def test_keras_times_short_epochs_by_the_step():

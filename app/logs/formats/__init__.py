@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from app.logs.cells import NUMBER
 from app.logs.formats import bars, delimited, events, patterns, printed, records
+from app.logs.names import role_of
 from app.logs.table import LogError, Table, Wanted, check_size
 from app.logs.writers import writer_of
 
@@ -40,7 +41,7 @@ def read_table(content: bytes, wanted: Wanted, given: Sequence[str] = ()) -> Tab
     if (writer := writer_of(sample, has_lines=True)).lines:
         lines = [line.strip() for line in writer.lines.splitlines()]
         table = patterns.read(text, lines, wanted, f"printed lines of {writer.name}")
-        if any(name.endswith("loss") and "val" not in name for name in table.names):
+        if "train_loss" in map(role_of, table.names):
             return table
     named = len(NAMED_LOSS.findall(sample))
     if len(RECORD.findall(sample)) > named / 2:

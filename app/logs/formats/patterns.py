@@ -10,7 +10,7 @@ from string import Formatter
 
 from app.logs.cells import NUMBER, SECONDS_IN
 from app.logs.formats.printed import NUMBERS, finish, split_stamp
-from app.logs.names import role_of, split_of, words_of
+from app.logs.names import NOT_A_READING, role_of, split_of, words_of
 from app.logs.table import LONGEST_LINE, LogError, Table, TableBuilder, Wanted, lines_of
 
 MAX_PATTERNS, LONGEST_PATTERN = 20, 500
@@ -72,13 +72,15 @@ def read(text: str, patterns: Sequence[str], wanted: Wanted, format: str) -> Tab
     return finish(builder.table(format, text))
 
 
-def suggest(line: str) -> str:
-    """Write a pattern for a line. It guesses that the first fraction is the loss."""
+def suggest(line: str) -> str | None:
+    """Write a pattern for a line, in which the first fraction that could be a loss is one."""
     parts = NUMBERS.split(split_stamp(line[:300])[1].strip())
     pattern = ""
     for lead, number in zip(parts[::2], parts[1::2], strict=False):
-        words = re.split(r"[,|\]]", lead)[-1]
-        guess = "step" if number.isdigit() else f"{split_of(words_of(words)) or 'train'}_loss"
-        name = "" if f"{{{(role := role_of(words) or guess)}}}" in pattern else role
-        pattern += lead.replace("{", "{{").replace("}", "}}") + f"{{{name}}}"
-    return re.sub(r"\s+", " ", pattern)
+        named = re.split(r"[,|\]]", lead.rstrip("| "))[-1]
+        guess = "step" if number.isdigit() else f"{split_of(words_of(named)) or 'train'}_loss"
+        role = role_of(named) or ("" if words_of(named) & NOT_A_READING else guess)
+        pattern += lead.replace("{", "{{").replace("}", "}}")
+        pattern += "{}" if f"{{{role}}}" in pattern else f"{{{role}}}"
+    has_measure = re.search(r"(loss|accuracy|seconds)\}", pattern)
+    return re.sub(r"\s+", " ", pattern) if has_measure else None

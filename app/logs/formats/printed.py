@@ -17,7 +17,8 @@ from app.logs.names import is_score, role_of, split_of, words_of
 from app.logs.table import LONGEST_LINE, Shape, Table, TableBuilder, Wanted, filled, lines_of
 
 NUMBERS = re.compile(
-    rf"(?=[-+.#∞\dni])(?:(?<![\w.@])|(?<=epoch)|(?<=step)|(?<=iter))(?<!top[- ])({NUMBER})",
+    rf"(?=[-+.#∞\dniqs])(?:(?<![\w.@])|(?<=epoch)|(?<=step)|(?<=iter))(?<!top[- ])"
+    rf"({NUMBER})(?!d_)",  # "top 5" and "2d_loss" are names
     re.IGNORECASE,
 )
 STAMP = re.compile(r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[ T_]+)?(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
@@ -26,7 +27,7 @@ WORD = r"[a-z][\w/@.-]{0,60}+(?:(?<=top) \d)?"
 # Up to four words before a number, as in "Val Acc: ", "'loss': ", "Epoch [" and "time (s) = ".
 NAME = re.compile(
     rf"(?<![\w/@.-])({WORD}(?: {{1,2}}{WORD}){{0,3}}?(?: ?[(\[][\w%]+[)\]])?)"
-    r"[\s'\":=\[#]*+(?:is |of |tensor\(\[?|np\.float\d+\()?$",
+    r"[\s'\":=\[#]*+(?:is |of |(?:(?:tf\.)?tensor|array|np\.float\d+)\(\[?)?$",
     re.IGNORECASE,
 )
 LEVEL = re.compile(r"^.*\b(?:INFO|DEBUG|WARNING|CRITICAL)\b")
@@ -101,8 +102,6 @@ def _plan(texts: tuple[str, ...], heading: str | None) -> Plan:
         name = " ".join(found[1].split()) if found else held if lead.strip() in (":", "=") else ""
         held = ""
         is_bare = split_of(frozenset([name.lower()]))
-        if is_bare and not index and re.match(r" *\[ *$", texts[1]):
-            name = "epoch"  # as in "Train: 3 [10/50]"
         if not (is_bare and index and "[" not in lead[-3:]):  # a later "val=0.5" is a reading
             split = split_of(frozenset(re.findall(r"[\w/]+", lead.lower()))) or split
         opening = opening if index else split
