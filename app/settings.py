@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from app.errors import SetupError
 
 DATABASE_NAME = "optbench.db"
+PART_BYTES = 4 << 20  # of a checkpoint or of weights, in one message and in one row
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 

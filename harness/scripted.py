@@ -6,7 +6,7 @@ from app.database.queue import Ticket
 from app.hosting.application import create_app
 from app.jobs import job_rows, worker_rows
 from app.service import Service
-from app.settings import Settings
+from app.settings import PART_BYTES, Settings
 from harness.processes import Caller
 from optbench.schema.job_results import Environment, Hardware
 from optbench.schema.measures import Epoch, Evidence, Phases
@@ -45,6 +45,21 @@ def curve(accuracy, count, seconds=1.0, **evidence):
         )
         for number, time in enumerate(times, 1)
     ]
+
+
+def parts_of(content):
+    return enumerate(content[n : n + PART_BYTES] for n in range(0, len(content), PART_BYTES))
+
+
+def save_checkpoint(lease, epoch, content):
+    for number, data in parts_of(content):
+        lease.save_checkpoint_part(epoch, number, data)
+    lease.keep_checkpoint(epoch)
+
+
+def save_weights(lease, content):
+    for number, data in parts_of(content):
+        lease.save_weights_part(number, data)
 
 
 class Scripted(Caller):

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from app.children import Message
+from app.database import space
 from app.database.backend import Backend
 from app.studies import study_rows
 from optbench.schema.measures import Epoch
@@ -22,6 +23,7 @@ POLL_SECONDS = 0.2
 STOP_SECONDS = 0.4  # after which a child that runs only stopped jobs is killed
 SETUP_PATIENCE = 5  # times the stall limit: a plug-in's loader shows no progress
 LOG_SECONDS = 1  # between writes of a running job's log
+TIDY_SECONDS = 3  # before the next job; a janitor frees the rest
 MOST_REPORTS = 100  # in a transaction, which must not delay heartbeats
 
 
@@ -43,6 +45,7 @@ class Attempt:
         self._in_child = {self._first.id: False}
         self._leases = dict(self._held)  # including those that have been let go
         self._logs_due = 0.0
+        self._has_stored = False
 
     def run(self) -> None:
         try:
@@ -59,6 +62,13 @@ class Attempt:
                 for job_id in self._in_child.keys() & self._held.keys():
                     self._held.pop(job_id).park()
         self._hand_back(self._held.values())
+        if self._has_stored:
+            self._give_space_back()
+
+    def _give_space_back(self) -> None:
+        """Free the checkpoints' space. A client's own worker is stopped as its last job ends."""
+        deadline = time.monotonic() + TIDY_SECONDS
+        space.tidy(self._backend.database, lambda: time.monotonic() > deadline)
 
     def _blame(self, failure: messages.Failed) -> bool:
         """Fail or retry the job at fault. Returns False if the failure counts against no job."""
@@ -111,7 +121,7 @@ class Attempt:
                     failure = messages.Failed(error, job_id=job_id, is_own=is_own)
                     if not self._blame(failure):
                         return failure
-                case messages.Save() | messages.SaveWeights() | messages.Load():
+                case messages.SavePart() | messages.KeepCheckpoint() | messages.LoadPart():
                     self._child.send(messages.Stored(self._use_store(message)))
             if silence > (patience := self._patience()):
                 error = (
@@ -197,16 +207,22 @@ class Attempt:
                 self._in_child[report.job_id] = not isinstance(report, messages.Stage)
 
     def _use_store(self, request: messages.StoreRequest) -> bytes | None:
-        if lease := self._held.get(request.job_id):
-            if isinstance(request, messages.Load):
-                return lease.load_checkpoint()
-            try:
-                if isinstance(request, messages.SaveWeights):
-                    lease.save_weights(request.weights)
-                else:
-                    lease.save_checkpoint(request.epoch, request.checkpoint, self._stopping.is_set)
-            except LeaseLostError:
-                self._let_go({request.job_id})
+        self._has_stored = True
+        if not (lease := self._held.get(request.job_id)):
+            return None
+        try:
+            match request:
+                case messages.LoadPart(_, number):
+                    return lease.load_checkpoint_part(number)
+                case messages.SavePart(_, None, number, data):
+                    lease.save_weights_part(number, data)
+                case messages.SavePart(_, int(epoch), number, data):
+                    lease.save_checkpoint_part(epoch, number, data)
+                case messages.KeepCheckpoint(_, epoch):
+                    lease.keep_checkpoint(epoch)
+                    space.tidy(self._backend.database, self._stopping.is_set, shrink=False)
+        except LeaseLostError:
+            self._let_go({request.job_id})
         return None
 
     def _review(self, age: float) -> None:

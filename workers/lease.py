@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -74,6 +73,7 @@ class Lease:
         self._held = {"id": job.id, "claim": job.claim, "status": "running"}
         self._waited = job.stage == job_rows.WAITING
         self._checkpoint_key = job.checkpoint_key or ""
+        self._skipped_key = ""  # of a checkpoint that lacks a part
         self._attempt = job.attempt + self._waited
         self._has_begun = False
         self._can_resume = True  # as far as anyone has tried
@@ -144,51 +144,55 @@ class Lease:
 
         persist(self._backend, work)
 
-    def load_checkpoint(self) -> bytes | None:
-        if not (key := self._checkpoint_key):
-            return None
-        parts: list[bytes] = []
-        while part := persist(
-            self._backend, lambda c: checkpoints.read_part(c, self.job.id, key, len(parts))
-        ):
-            parts.append(part)
-        return b"".join(parts)
+    def load_checkpoint_part(self, number: int) -> bytes | None:
+        key = self._checkpoint_key
+        return persist(self._backend, lambda c: checkpoints.read_part(c, self.job.id, key, number))
 
-    def save_checkpoint(self, epoch: int, blob: bytes, interrupted: Callable[[], bool]) -> None:
-        """Save a checkpoint, or skip it on an error. The last one stays until this is whole."""
-        key, database = f"{self._attempt}.{epoch}", self._backend.database
+    def save_checkpoint_part(self, epoch: int, number: int, data: bytes) -> None:
+        def work(connection: sa.Connection, key: str) -> None:
+            self._update(connection, stage="training")
+            checkpoints.add_part(connection, self.job.id, key, number, data)
+
+        self._write_checkpoint(epoch, work)
+
+    def keep_checkpoint(self, epoch: int) -> None:
+        """Replace the last checkpoint with this epoch's, if all of its parts were saved."""
+
+        def work(connection: sa.Connection, key: str) -> None:
+            # It is progress only if it will load. Otherwise the job could be retried for ever.
+            forgiven = {"failures": 0} if self._can_resume else {}
+            self._update(connection, checkpoint_key=key, checkpoint_epoch=epoch, **forgiven)
+            checkpoints.drop(connection, self.job.id, keep=key)
+
+        self._checkpoint_key = self._write_checkpoint(epoch, work) or self._checkpoint_key
+
+    def _write_checkpoint(
+        self, epoch: int, work: Callable[[sa.Connection, str], None]
+    ) -> str | None:
+        """Take a step in saving a checkpoint, and return its key. After an error, skip the rest."""
+        key, database, began = f"{self._attempt}.{epoch}", self._backend.database, time.monotonic()
+        if key == self._skipped_key:
+            return None
         try:
-            for part, start in enumerate(range(0, len(blob), checkpoints.PART_BYTES)):
-                if interrupted():
-                    return
-                began = time.monotonic()
-                with database.write() as connection:
-                    self._update(connection, stage="training")
-                    data = blob[start : start + checkpoints.PART_BYTES]
-                    checkpoints.add_part(connection, self.job.id, key, part, data)
-                time.sleep((time.monotonic() - began) / 2)  # SQLite's other writers poll for a gap
             with database.write() as connection:
-                # It is progress only if it will load. Otherwise the job could be retried for ever.
-                forgiven = {"failures": 0} if self._can_resume else {}
-                self._update(connection, checkpoint_key=key, checkpoint_epoch=epoch, **forgiven)
-                checkpoints.drop(connection, self.job.id, keep=key)
-            self._checkpoint_key = key
+                work(connection, key)
         except sa.exc.SQLAlchemyError as error:
             log.warning("job %d: checkpoint not saved: %s", self.job.id, database.explain(error))
+            self._skipped_key = key
+            return None
+        database.leave_gap(began)
+        return key
 
-    def save_weights(self, blob: bytes) -> None:
-        """Save the final weights. They are a result, so this waits for the database."""
+    def save_weights_part(self, number: int, data: bytes) -> None:
+        """Save a part of the final weights. They are a result, so this waits for the database."""
 
-        def work(start: int, connection: sa.Connection) -> None:
+        def work(connection: sa.Connection) -> None:
             self._update(connection, stage="saving weights")
-            if not start:  # an earlier attempt may have left parts
+            if not number:  # an earlier attempt may have left parts
                 checkpoints.drop(connection, self.job.id, keep=self._checkpoint_key)
-            data = blob[start : start + checkpoints.PART_BYTES]
-            part = start // checkpoints.PART_BYTES
-            checkpoints.add_part(connection, self.job.id, checkpoints.WEIGHTS, part, data)
+            checkpoints.add_part(connection, self.job.id, checkpoints.WEIGHTS, number, data)
 
-        for start in range(0, len(blob), checkpoints.PART_BYTES):
-            persist(self._backend, partial(work, start))
+        persist(self._backend, work)
 
     def end(self, status: str, connection: sa.Connection | None = None) -> None:
         self._release(lambda c, job: end_job(self._backend, c, job, status), connection)

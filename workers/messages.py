@@ -56,7 +56,7 @@ class Stop(Message):
 class Stored(Message):
     """Answers a `StoreRequest`. Training waits for it, which keeps its timings clean."""
 
-    checkpoint: bytes | None = None
+    data: bytes | None = None  # the part to load, unless the checkpoint has no more
 
 
 class Ready(Message):
@@ -110,22 +110,26 @@ class PassedOver(Report):
     is_out_of_reach: bool = False  # if only running a job can show that it is back
 
 
-class Save(Message):
+class SavePart(Message):
+    job_id: int
+    epoch: int | None  # of a checkpoint, or None for the final weights
+    number: int
+    data: bytes
+
+
+class KeepCheckpoint(Message):
+    """Follows the last part of a checkpoint, which then replaces the one before."""
+
     job_id: int
     epoch: int
-    checkpoint: bytes
 
 
-class SaveWeights(Message):
+class LoadPart(Message):
     job_id: int
-    weights: bytes
+    number: int
 
 
-class Load(Message):
-    job_id: int
-
-
-StoreRequest = Save | SaveWeights | Load
+StoreRequest = SavePart | KeepCheckpoint | LoadPart
 
 
 class Finished(Message):

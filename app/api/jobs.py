@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 
 from app.api.downloads import declared, download
 from app.jobs import ending, inside, reading, submitting
@@ -47,8 +48,12 @@ def read_job(job_id: JobId, service: CurrentService) -> Job:
 )
 def read_weights(job_id: JobId, service: CurrentService) -> Response:
     """The final weights of a job that set `keep_weights`, as a safetensors file."""
-    headers = {"Content-Disposition": f'attachment; filename="job-{job_id}.safetensors"'}
-    return Response(reading.read_weights(service, job_id), headers=headers, media_type=BINARY)
+    size, parts = reading.read_weights(service, job_id)
+    headers = {
+        "Content-Disposition": f'attachment; filename="job-{job_id}.safetensors"',
+        "Content-Length": str(size),
+    }
+    return StreamingResponse(parts, headers=headers, media_type=BINARY)
 
 
 @router.get("/{job_id}/trace", response_model=Trace, responses=declared("csv"))

@@ -1,6 +1,7 @@
 """Provides connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -89,6 +90,11 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    def leave_gap(self, began: float) -> None:
+        """Pause between the steps of a long write, since SQLite's other writers poll for a gap."""
+        if self.is_sqlite:
+            time.sleep((time.monotonic() - began) / 2)
+
     def explain(self, error: Exception) -> str:
         """Return the first line of a database error, without the password."""
         line = str(getattr(error, "orig", error)).strip().partition("\n")[0]
@@ -138,4 +144,5 @@ def _prepare_folder(folder: Path) -> None:
 def _configure_sqlite(connection: Any, _: Any) -> None:
     connection.isolation_level = "IMMEDIATE"  # for DBOS, which begins transactions implicitly
     connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA secure_delete=FAST")  # some builds would write over deleted weights
     connection.execute("PRAGMA journal_size_limit=67108864")

@@ -13,7 +13,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock
 
-from app.database import misplaced, sessions
+from app.database import misplaced, sessions, space
 from app.database.engine import Database
 from app.errors import SetupError
 
@@ -46,11 +46,15 @@ def migrate(
             )
         if database.is_sqlite:
             with database.engine.connect() as connection:
+                if not current:  # an empty file needs no rewriting for it
+                    connection.exec_driver_sql(f"PRAGMA auto_vacuum={space.INCREMENTAL}")
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         migrate_queue()
         if current != scripts.get_current_head():
             with database.write() as connection:
                 command.upgrade(alembic_config(connection), "head")
+        if database.is_sqlite:
+            space.make_shrinkable(database)
 
 
 @contextmanager

@@ -129,13 +129,22 @@ logs = Table(
     Column("text", Text, nullable=False),  # what the job printed
 )
 
+# The bytes of checkpoints and weights, by their SHA-256.
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
 checkpoint_parts = Table(
     "checkpoint_parts",
     metadata,
     Column("job_id", ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
     Column("key", Text, primary_key=True),
     Column("part", Integer, primary_key=True),
-    Column("data", LargeBinary, nullable=False),
+    Column("digest", ForeignKey("blobs.digest"), nullable=False),
+    Index("ix_checkpoint_parts_digest", "digest"),
 )
 
 boards = Table(
@@ -158,6 +167,14 @@ boards = Table(
 # Fingerprints of users' code that gave different results without changing. Each key is a digest of
 # such a fingerprint, and replaces it.
 superseded = Table("superseded", metadata, Column("key", Text, primary_key=True))
+
+# The browsers that are signed in, by a digest of their cookie and the service's token.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+)
 
 workers = Table(
     "workers",

@@ -1,11 +1,12 @@
 """Ends, retries, cancels and deletes jobs and studies."""
 
 import logging
+import time
 
 import sqlalchemy as sa
 
 from app.boards import board_rows
-from app.database import tables
+from app.database import space, tables
 from app.database.backend import Backend
 from app.database.engine import Now, Row
 from app.errors import ConflictError
@@ -18,6 +19,7 @@ from optbench.schema.job_results import ACTIVE
 
 log = logging.getLogger("optbench")
 MAX_FAILURES = 3  # in a row, with no checkpoint that can be loaded between them
+TIDY_SECONDS = 20  # for which a deletion waits; a janitor frees the rest
 
 
 def lock_job(connection: sa.Connection, job_id: int) -> Row | None:
@@ -95,6 +97,7 @@ def delete_job(backend: Backend, job_id: int) -> None:
         connection.execute(tables.jobs.delete().filter_by(id=job_id))
         board_rows.remove_jobs(connection, [job.board_key])
     backend.queue.withdraw([job])
+    _give_space_back(backend)
 
 
 def delete_study(backend: Backend, study_id: int) -> None:
@@ -109,6 +112,12 @@ def delete_study(backend: Backend, study_id: int) -> None:
         cancelled = connection.execute(_tickets(study_id).filter_by(status="cancelled")).all()
         connection.execute(tables.studies.delete().filter_by(id=study_id))
     backend.queue.withdraw(cancelled)
+    _give_space_back(backend)
+
+
+def _give_space_back(backend: Backend) -> None:
+    deadline = time.monotonic() + TIDY_SECONDS
+    space.tidy(backend.database, lambda: time.monotonic() > deadline)
 
 
 def _tickets(study_id: int) -> sa.Select[int, int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
+from app.database import space
 from app.database.backend import Backend
 from app.database.engine import UNAVAILABLE, Database, Row
 from app.database.queue import Ticket
@@ -26,6 +27,7 @@ MOVES_PER_ROUND = 500
 # These columns are unchanged if nobody has acted on a job since it was read.
 JOB_STATE = jobs.c.id, jobs.c.status, jobs.c.ticket, jobs.c.claim
 LOCK_WAIT_SECONDS = 2
+TIDY_SECONDS = 60
 
 
 class Janitor:
@@ -38,6 +40,7 @@ class Janitor:
         if self._database.is_sqlite:
             arguments = (self._database, self._timeout / 3, stop)
             threading.Thread(target=watch_for_frozen_writers, args=arguments, daemon=True).start()
+        threading.Thread(target=self._keep_tidy, args=(stop,), daemon=True).start()
         while not stop.is_set():
             try:
                 self.sweep()
@@ -53,6 +56,11 @@ class Janitor:
         self._requeue_lost_jobs()
         self._move_misrouted_jobs()
         self._feed_studies()
+
+    def _keep_tidy(self, stop: threading.Event) -> None:
+        """Free the space that others left. It may take long, and so has a thread of its own."""
+        while not stop.wait(TIDY_SECONDS):
+            space.tidy(self._database, stop.is_set)
 
     def _remove_silent_workers(self) -> None:
         database = self._database

@@ -1,7 +1,8 @@
 """Reads jobs, their results and the workers that hold them."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -90,14 +91,24 @@ def read_results(backend: Backend, job_id: int, baseline_id: int | None = None) 
     )
 
 
-def read_weights(backend: Backend, job_id: int) -> bytes:
+def read_weights(backend: Backend, job_id: int) -> tuple[int, Iterator[bytes]]:
+    """Return the size of a job's weights, and their parts. A deletion cuts the parts short."""
+
+    def parts() -> Iterator[bytes]:
+        for number in itertools.count():
+            with backend.database.read() as connection:  # a slow reader must not keep one open
+                data = checkpoints.read_part(connection, job_id, checkpoints.WEIGHTS, number)
+            if not data:
+                return
+            yield data
+
     with backend.database.read() as connection:
         job = job_rows.get(connection, job_id)
         if not JobSpec(**job.spec).keep_weights:
             raise NotFoundError(f"job {job_id} has no weights: it did not set keep_weights")
         if job.status != "succeeded":
             raise ConflictError(f"job {job_id} has no weights: it is {job.status}")
-        return checkpoints.read_whole(connection, job_id, checkpoints.WEIGHTS)
+        return checkpoints.size(connection, job_id, checkpoints.WEIGHTS), parts()
 
 
 def _baseline(connection: sa.Connection, job_id: int) -> Row:

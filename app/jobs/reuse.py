@@ -1,7 +1,8 @@
 """Lets a study take the results of finished runs in place of repeating them.
 
-It takes a copy, so deleting either study leaves the other whole. Only a worker knows its hardware
-and its data, so it is offered the runs of the same work, and takes one that matches.
+It takes a copy and shares the weights, so deleting either study leaves the other whole. Only a
+worker knows its hardware and its data, so it is offered the runs of the same work, and takes one
+that matches.
 """
 
 from collections import defaultdict
@@ -75,7 +76,7 @@ def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:
     job_rows.drop_epochs(connection, job.id, after=0)
     checkpoints.drop(connection, job.id)
     if JobSpec(**job.spec).keep_weights:
-        checkpoints.copy_weights(connection, source_id, job.id)
+        checkpoints.share_weights(connection, source_id, job.id)
     inside.copy_log(connection, source_id, job.id)
     copied = job_rows.copy_epochs(connection, source_id, job.id)
     results = {name: source._mapping[name] for name in ("environment", "diagnosis", "timed_from")}

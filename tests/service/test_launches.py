@@ -1,6 +1,7 @@
 """Eager, replayed and shared times are kept apart."""
 
-from harness.scripted import curve, environment
+from harness.scripted import curve, environment, save_checkpoint, save_weights
+from app.settings import PART_BYTES
 
 
 def test_eager_and_replayed_times_never_pool(api):
@@ -40,7 +41,7 @@ def test_a_job_that_resumes_eagerly_has_not_slowed_down(api):
         lease.begin(environment(launch=launch), resumed=launch == "eager")
         for epoch in part:
             lease.record(epoch)
-        lease.save_checkpoint(part[-1].epoch, b"weights", lambda: False)
+        save_checkpoint(lease, part[-1].epoch, b"weights")
         lease.hand_back() if launch == "replayed" else lease.end("succeeded")
     assert api.get(f"/jobs/{job_id}/results")["findings"] == []
     [entry] = api.get("/leaderboard")["boards"][0]["entries"]

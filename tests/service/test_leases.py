@@ -10,7 +10,8 @@ from app.database.queue import Ticket
 from app.jobs import checkpoints
 from app.jobs.janitor import Janitor
 from harness.processes import wait_until
-from harness.scripted import curve, environment
+from harness.scripted import curve, environment, save_checkpoint, save_weights
+from app.settings import PART_BYTES
 from workers.cohort import claim, lost_jobs
 from workers.lease import LeaseLostError
 
@@ -51,7 +52,7 @@ def test_a_woken_worker_can_write_nothing(store):
         lambda: old.record(EPOCHS[1]),
         lambda: old.set_stage("downloading"),
         lambda: old.begin(environment(), resumed=False),
-        lambda: old.save_checkpoint(1, b"old", lambda: False),
+        lambda: save_checkpoint(old, 1, b"old"),
     ):
         with pytest.raises(LeaseLostError):
             write()
@@ -65,15 +66,14 @@ def test_a_woken_worker_can_write_nothing(store):
 
 def test_a_resumed_job_redoes_the_epochs_after_its_checkpoint(store):
     job_id = store.submit()
-    blob = bytes(range(256)) * (checkpoints.PART_BYTES // 100)
+    blob = bytes(range(256)) * (PART_BYTES // 100)
     first = started(store, job_id, epochs=1)
-    first.save_checkpoint(1, blob, lambda: False)
+    save_checkpoint(first, 1, blob)
     first.record(EPOCHS[1])
-    interruptions = iter([False, True])
-    first.save_checkpoint(2, blob[::-1], lambda: next(interruptions))
+    first.save_checkpoint_part(2, 0, blob[:99])  # and the rest never comes
     first.hand_back()
     second = store.claim(job_id)
-    assert second.load_checkpoint() == blob
+    assert b"".join(second.load_checkpoint_part(n) or b"" for n in range(9)) == blob
     second.begin(environment(), resumed=True)
     assert len(store.get(f"/jobs/{job_id}/results")["epochs"]) == 1
     for epoch in [EPOCHS[1], EPOCHS[1], EPOCHS[2]]:
@@ -89,7 +89,7 @@ def test_a_move_to_slower_hardware_is_no_slowdown_and_is_not_timed(api):
     first = started(api, job_id)
     for epoch in epochs[:10]:
         first.record(epoch)
-    first.save_checkpoint(10, b"weights", lambda: False)
+    save_checkpoint(first, 10, b"weights")
     first.hand_back()
     second = api.claim(job_id)
     second.begin(environment(name="Slow CPU"), resumed=True)
@@ -127,7 +127,7 @@ def test_only_a_checkpoint_that_loads_resets_the_count_of_tries(store, tries, st
         lease = store.claim(job_id)
         lease.begin(environment(), resumed="resumes" in what)
         if "saves" in what:
-            lease.save_checkpoint(epoch, b"state", lambda: False)
+            save_checkpoint(lease, epoch, b"state")
         lease.fail("out of memory", worth_retrying=True)
     assert store.row(job_id).status == status
 

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from harness.scripted import environment
+from harness.scripted import environment, save_checkpoint, save_weights
+from app.settings import PART_BYTES
 from optbench.schema.measures import Epoch
 
 LANGUAGE = {"task": "language", "objective": "val_loss", "classes": 65, "steps_per_epoch": 30}
@@ -138,14 +139,14 @@ def test_what_does_not_suit_is_refused_and_queues_nothing(api, fields, field, me
 def test_weights_are_kept_whole_and_only_from_the_attempt_that_succeeded(store):
     job_id, plain = store.submit(keep_weights=True), store.finish(store.submit())
     lost = store.claim(job_id)
-    lost.save_weights(b"lost" * 3_000_000)
+    save_weights(lost, b"lost" * 3_000_000)
     lost.hand_back()
     assert store.http.get(f"/jobs/{job_id}/weights").status_code == 409
     lease, weights = store.claim(job_id), bytes(range(256)) * 20_000
     lease.begin(environment(), resumed=False)
     lease.record(Epoch(epoch=1, seconds=1, train_loss=1))
-    lease.save_checkpoint(1, b"checkpoint", lambda: False)
-    lease.save_weights(weights)
+    save_checkpoint(lease, 1, b"checkpoint")
+    save_weights(lease, weights)
     lease.end("succeeded")
     assert store.http.get(f"/jobs/{job_id}/weights").content == weights
     assert "keep_weights" in store.http.get(f"/jobs/{plain}/weights").json()["detail"]

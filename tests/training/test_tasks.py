@@ -121,7 +121,8 @@ def test_muon_says_when_it_is_all_adamw(start):
 def test_kept_weights_are_the_final_model_with_its_alphabet(start, data_dir, tmp_path):
     run = start(**prose(data_dir), model="gpt-mini")
     list(run.epochs())
-    (tmp_path / "kept").write_bytes(run.weights())
+    with (tmp_path / "kept").open("wb") as file:
+        run.write_weights(file)
     loaded = ARCHITECTURES["gpt-mini"].build(run.data.info)
     loaded.load_state_dict(safetensors.torch.load_file(tmp_path / "kept"))
     assert all(map(torch.equal, loaded.parameters(), run.learner.model.parameters()))

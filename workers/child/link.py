@@ -1,17 +1,46 @@
 """The training child's line to its supervisor, on which a `Stop` may arrive at any time."""
 
+import io
+import itertools
 import queue
 import threading
 import time
+from collections.abc import Callable
+from typing import IO, Any, cast
 
 from app.children import Message, Parent
+from app.settings import PART_BYTES
 from workers import messages
+from workers.messages import SavePart
 
 ALIVE_SECONDS = 0.25
 
 
 class Stopped(BaseException):
     """Ends a cancelled job. It is no `Exception`, so that a plug-in's `except` lets it through."""
+
+
+class Parts(io.RawIOBase):
+    """A file that passes its bytes on in parts of one size, and never holds more than one."""
+
+    def __init__(self, take: Callable[[bytes], object]) -> None:
+        self._take, self._part = take, bytearray()
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        size = len(rest)
+        while rest:
+            room = PART_BYTES - len(self._part)
+            self._part += rest[:room]
+            rest = rest[room:]
+            if len(self._part) == PART_BYTES:
+                self.send()
+        return size
+
+    def send(self) -> None:
+        if self._part:
+            self._take(bytes(self._part))
+            self._part.clear()
 
 
 class Link:
@@ -30,7 +59,23 @@ class Link:
         self.send(request)
         answer = self.receive()
         assert isinstance(answer, messages.Stored)
-        return answer.checkpoint
+        return answer.data
+
+    def save(self, job_id: int, epoch: int | None, write: Callable[[IO[bytes]], None]) -> None:
+        """Store what `write` writes, as this epoch's checkpoint or else as the final weights."""
+        numbers = itertools.count()
+        parts = Parts(lambda data: self.ask_store(SavePart(job_id, epoch, next(numbers), data)))
+        write(cast(IO[bytes], parts))
+        parts.send()
+        if epoch is not None:
+            self.ask_store(messages.KeepCheckpoint(job_id, epoch))
+
+    def load_checkpoint(self, job_id: int) -> bytes:
+        """Fetch the job's last checkpoint, which is empty if it has none."""
+        whole, numbers = io.BytesIO(), itertools.count()
+        while data := self.ask_store(messages.LoadPart(job_id, next(numbers))):
+            whole.write(data)
+        return whole.getvalue()
 
     def tick(self, job_id: int) -> None:
         """Show that training goes on. Raises `Stopped` if this job must not."""

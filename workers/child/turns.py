@@ -159,7 +159,7 @@ class Turns:
                 data=beside[0].run.data if beside else None,
                 is_trial=job.is_trial,
                 around_rehearsal=self._label_rehearsal,
-                last_checkpoint=lambda: link.ask_store(messages.Load(job.id)),
+                last_checkpoint=lambda: link.load_checkpoint(job.id),
             )
             run.environment.fingerprints.update(sources)
             return run
@@ -175,7 +175,7 @@ class Turns:
                     link.send(messages.Reused(job.id, source_id))
                     return None
             fits = job.checkpoint_fingerprints == run.environment.fingerprints
-            if not (fits and (checkpoint := link.ask_store(messages.Load(job.id)))):
+            if not (fits and (checkpoint := link.load_checkpoint(job.id))):
                 return Member(job, run, resumed=False)
             try:
                 run.restore(checkpoint)
@@ -246,16 +246,14 @@ class Turns:
             send(messages.Ended(job.id, "cancelled"))
         else:
             if run.spec.keep_weights and not run.diverged:
-                self._link.ask_store(messages.SaveWeights(job.id, run.weights()))
+                self._link.save(job.id, None, run.write_weights)
             send(messages.Ended(job.id, "diverged" if run.diverged else "succeeded"))
 
     def _save(self, job_id: int, run: Run) -> None:
         try:
-            checkpoint = run.checkpoint()
+            self._link.save(job_id, run.finished_epochs, run.write_checkpoint)
         except Exception as error:
             log.warning("no checkpoint can be taken, and training goes on without: %s", error)
-        else:
-            self._link.ask_store(messages.Save(job_id, run.finished_epochs, checkpoint))
 
 
 def _print_traceback(error: BaseException) -> None:

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Callable, Container, Hashable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import IO
 
-import safetensors.torch
 import torch
 
 from app.catalog import Catalog, ProblemError, check_fit, plugin_of
@@ -27,6 +27,7 @@ from workers.training.data.resident import Dataset, load_dataset
 from workers.training.errors import Obstacle, TrainingError
 from workers.training.inside import breakdown
 from workers.training.learning import untrained
+from workers.training.state.weights import write_weights
 from workers.training.learning.evaluation import evaluate
 from workers.training.learning.learner import Learner
 from workers.training.machine import provenance
@@ -200,14 +201,17 @@ class Run:
     def checkpoint(self) -> bytes:
         """Return the state from which `restore` can resume. Call it between epochs."""
         buffer = io.BytesIO()
+        self.write_checkpoint(buffer)
+        return buffer.getvalue()
+
+    def write_checkpoint(self, file: IO[bytes]) -> None:
         state = {
             "job": self._identity(),
             "epochs": self.finished_epochs,
             "diverged": self.diverged,
             "learner": self.learner.state_dict(),
         }
-        torch.save(state, buffer)
-        return buffer.getvalue()
+        torch.save(state, file)
 
     def restore(self, blob: bytes) -> None:
         """Resume from a checkpoint, before `epochs()`. If it raises, build a new run."""
@@ -218,15 +222,11 @@ class Run:
         self.finished_epochs, self.diverged = state["epochs"], state["diverged"]
         self._resumed = True
 
-    def weights(self) -> bytes:
-        """Return the model as it was last evaluated, as a safetensors file."""
-        tensors = {  # copies, since the format refuses tied weights
-            name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for name, value in self.learner.model.state_dict().items()
-            if isinstance(value, torch.Tensor)
-        }
-        metadata = {"spec": self.spec.model_dump_json()} | self.task.metadata
-        return safetensors.torch.save(tensors, metadata)
+    def write_weights(self, file: IO[bytes]) -> None:
+        """Write the model as it was last evaluated, as a safetensors file."""
+        state = self.learner.model.state_dict()
+        tensors = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+        write_weights(file, tensors, {"spec": self.spec.model_dump_json()} | self.task.metadata)
 
     def _identity(self) -> list[object]:
         return [work(self.spec), self.data.fingerprint]
