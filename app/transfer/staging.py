@@ -16,10 +16,11 @@ from pydantic import ValidationError
 
 from app.database.engine import Row
 from app.errors import FieldError
-from app.jobs import checkpoints, job_rows
+from app.jobs import job_rows
 from app.jobs.judging import sum_up
 from app.jobs.repeats import RAN
 from app.ranking.summary import Problem, summarise_failure
+from app.settings import PART_BYTES
 from app.studies.plan import StudyPlan
 from app.transfer import checking
 from app.transfer.checking import require
@@ -174,7 +175,7 @@ class Run:
 
     def add_weights(self, record: Any, size: int) -> None:
         data = b64decode(record, validate=True)
-        require(0 < len(data) <= checkpoints.PART_BYTES, "a part of the weights has the wrong size")
+        require(0 < len(data) <= PART_BYTES, "a part of the weights has the wrong size")
         self._staged.weights.add({"job_id": self._place, "part": self._parts, "data": data}, size)
         self._parts += 1
 

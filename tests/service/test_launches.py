@@ -1,7 +1,6 @@
 """Eager, replayed and shared times are kept apart."""
 
-from harness.scripted import curve, environment, save_checkpoint, save_weights
-from app.settings import PART_BYTES
+from harness.scripted import curve, environment, save_checkpoint
 
 
 def test_eager_and_replayed_times_never_pool(api):

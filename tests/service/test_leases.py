@@ -7,11 +7,10 @@ import sqlalchemy as sa
 
 from app.database import tables
 from app.database.queue import Ticket
-from app.jobs import checkpoints
 from app.jobs.janitor import Janitor
-from harness.processes import wait_until
-from harness.scripted import curve, environment, save_checkpoint, save_weights
 from app.settings import PART_BYTES
+from harness.processes import wait_until
+from harness.scripted import curve, environment, save_checkpoint
 from workers.cohort import claim, lost_jobs
 from workers.lease import LeaseLostError
 

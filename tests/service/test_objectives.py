@@ -5,7 +5,6 @@ import math
 import pytest
 
 from harness.scripted import environment, save_checkpoint, save_weights
-from app.settings import PART_BYTES
 from optbench.schema.measures import Epoch
 
 LANGUAGE = {"task": "language", "objective": "val_loss", "classes": 65, "steps_per_epoch": 30}

@@ -1,5 +1,6 @@
 """Reconstruction, language modelling, and tasks of plug-ins."""
 
+import io
 import math
 import runpy
 from pathlib import Path
@@ -17,6 +18,7 @@ from workers.training import process
 from workers.training.errors import TrainingError
 from workers.training.models import ARCHITECTURES
 from workers.training.models.transformers import Block
+from workers.training.state.weights import write_weights
 from workers.training.tasks import Classification
 
 SHAKESPEARE = {"dataset": "shakespeare", "train_size": 900_000, "validation_size": 2000}
@@ -165,3 +167,20 @@ def test_a_mistaken_registration_says_what_to_do():
         register_model("mine", lambda _: None, task="missing")
     with pytest.raises(ProblemError, match="subclass"):
         register_task("mine", dict)
+
+
+def test_weights_of_any_type_and_layout_load_with_the_library():
+    tied = torch.randn(3, 5)
+    tensors = {
+        "flags": torch.tensor([True, False, True]),
+        "tied": tied,
+        "tied again": tied.T,
+        "strided": torch.arange(9.0)[::2],
+        "repeated": torch.ones(1).expand(4),
+        "channels last": torch.randn(2, 3, 2, 2).to(memory_format=torch.channels_last),
+        "größe": torch.randn(7).bfloat16(),
+        "count": torch.tensor(5),
+        "empty": torch.empty(0, 2),
+    }
+    write_weights(file := io.BytesIO(), tensors, {})
+    torch.testing.assert_close(safetensors.torch.load(file.getvalue()), tensors, rtol=0, atol=0)

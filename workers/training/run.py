@@ -27,7 +27,6 @@ from workers.training.data.resident import Dataset, load_dataset
 from workers.training.errors import Obstacle, TrainingError
 from workers.training.inside import breakdown
 from workers.training.learning import untrained
-from workers.training.state.weights import write_weights
 from workers.training.learning.evaluation import evaluate
 from workers.training.learning.learner import Learner
 from workers.training.machine import provenance
@@ -35,6 +34,7 @@ from workers.training.machine.heap import gauge_for
 from workers.training.machine.instruments import Instruments, subnormal_share
 from workers.training.models import architecture_of
 from workers.training.precision import Arithmetic
+from workers.training.state.weights import write_weights
 from workers.training.stepping import lanes
 from workers.training.stepping.clock import phase_totals, step_quantiles
 from workers.training.stepping.rehearsal import Rehearsal, Rehearsed
