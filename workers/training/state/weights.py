@@ -36,5 +36,6 @@ def write_weights(
 @cache
 def _type_name(dtype: torch.dtype) -> str:
     """Ask the library for the format's name of a type."""
-    [(_, found)] = safetensors.deserialize(safetensors.torch.save({"": torch.ones(1, dtype=dtype)}))
-    return str(found["dtype"])
+    sample = safetensors.torch.save({"one": torch.ones(1, dtype=dtype)})
+    [length] = LENGTH.unpack_from(sample)
+    return str(json.loads(sample[LENGTH.size :][:length])["one"]["dtype"])
