@@ -10,11 +10,14 @@ if TYPE_CHECKING:
     from optbench.client.client import Client
     from optbench.client.job import Job
     from optbench.client.study import Study
+    from optbench.problem import Problem
 else:
     # httpx alone would double the time that `optbench --help` takes.
     def __getattr__(name):
         if name in ("Client", "Job", "Study"):
             return getattr(import_module(f"optbench.client.{name.lower()}"), name)
+        if name == "Problem":
+            return import_module("optbench.problem").Problem
         raise AttributeError(f"module 'optbench' has no attribute {name!r}")
 
     def __dir__():
@@ -28,4 +31,4 @@ def log(name: str, value: object) -> None:
     logbook.log(name, value)
 
 
-__all__ = ["Client", "Job", "OptbenchError", "RefusedError", "Study", "diagnose", "log"]
+__all__ = ["Client", "Job", "OptbenchError", "Problem", "RefusedError", "Study", "diagnose", "log"]

@@ -9,6 +9,7 @@ from app.catalog.plugins import (
     plugin_of,
     register_dataset,
     register_model,
+    register_problem,
     register_task,
     tasks,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "plugin_of",
     "register_dataset",
     "register_model",
+    "register_problem",
     "register_task",
     "tasks",
 ]

@@ -7,6 +7,7 @@ from optbench.schema.catalog import DatasetInfo, ModelInfo
 # Smaller images leave nothing after the unpadded convolutions and the pooling.
 SMALLEST_SIDE = {"2c2d": 4, "3c3d": 9}
 RESNET_STRIDE = 8
+NOUNS = {"table": "a table", "problem": "only its own problem's data"}
 UNITS = {"text": "characters", "tokens": "tokens"}
 
 
@@ -28,9 +29,13 @@ def check_fit(
     if model not in catalog.models:
         raise ProblemError(f"There is no model {model!r}; choose from {', '.join(catalog.models)}.")
     reads = {name: each.reads for name, each in catalog.models.items()}
+    if dataset_info.kind == "problem":
+        if model != dataset_info.name:
+            raise ProblemError(f"The problem {dataset_info.name} has its own model: name none.")
+        return
     if (kind := dataset_info.kind) not in reads[model]:
         suited = ", ".join(name for name, kinds in reads.items() if kind in kinds)
-        own, found = ("a table" if each == "table" else each for each in (reads[model][0], kind))
+        own, found = (NOUNS.get(each, each) for each in (reads[model][0], kind))
         raise ProblemError(
             f"{model} reads {own}, and {dataset_info.name} is {found}. Choose from {suited}."
         )

@@ -1,6 +1,6 @@
 """Descriptions of data sets, models and tasks, and those of the built-in ones."""
 
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TableInfo, TaskInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, ProblemInfo, TableInfo, TaskInfo
 from optbench.schema.job import own_augment
 
 STANDARD_TASKS = {
@@ -23,6 +23,12 @@ STANDARD_TASKS = {
             name="regression",
             description="Predict a table's column of numbers, with the least squared error.",
             data="table",
+            has_labels=False,
+        ),
+        TaskInfo(
+            name="problem",
+            description="Lower the loss of an optbench.Problem of your own.",
+            data="problem",
             has_labels=False,
         ),
     )
@@ -95,6 +101,12 @@ def task_name(model: ModelInfo, data: DatasetInfo) -> str:
     """Name a job's task. On a table the target decides, unless the model has a plug-in's task."""
     by_target = data.task if isinstance(data, TableInfo) and model.task in STANDARD_TASKS else None
     return by_target or model.task
+
+
+def own_task(problem: ProblemInfo) -> TaskInfo:
+    """Describe a `Problem`'s task. A metric that is named `accuracy` becomes its objective."""
+    has_accuracy = "accuracy" in problem.own_metrics.higher_is_better
+    return STANDARD_TASKS["problem"].model_copy(update={"has_accuracy": has_accuracy})
 
 
 def text_info(name: str, alphabet: int, length: int) -> DatasetInfo:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from app.catalog.info import STANDARD_MODELS, ProblemError
-from optbench.schema.catalog import DatasetInfo, ModelInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, ProblemInfo
 from optbench.schema.fields import unknown
 
 LARGEST = {"width": 16_384, "depth": 128, "heads": 256, "context": 8192}
@@ -18,20 +18,21 @@ Options = Mapping[str, Any]
 
 def resolve_options(model: ModelInfo, given: Options, data: DatasetInfo) -> dict[str, Any]:
     """Check a job's options, and return those that are not at their defaults."""
-    known = [*model.options, *model.required_options]
+    declared = data if isinstance(data, ProblemInfo) else model
+    known = [*declared.options, *declared.required_options]
     spelling = {name.lower(): name for name in known}
     options = {n if n in known else spelling.get(n.lower(), n): v for n, v in given.items()}
     if len(options) < len(given):
         raise ProblemError("an option is given twice, in two spellings")
-    if not model.takes_any_option and (strange := sorted(options.keys() - known)):
+    if not declared.takes_any_option and (strange := sorted(options.keys() - known)):
         raise ProblemError(
             unknown(f"{model.name} option", strange[0], known)
             if known
             else f"{model.name} has no options, so it cannot take {strange[0][:100]!r}"
         )
-    if missing := [name for name in model.required_options if name not in options]:
+    if missing := [name for name in declared.required_options if name not in options]:
         raise ProblemError(f"{model.name} needs {missing[0]}, which has no default")
-    usual = model.options
+    usual = declared.options
     options = {name: _like(usual.get(name), name, options[name]) for name in sorted(options)}
     if options and model.name in STANDARD_MODELS:
         _check_sizes(model.name, options, data)

@@ -40,6 +40,8 @@ def register_model(
         raise ProblemError(
             f"There is no task {task!r}: register it first, or choose from {choices}."
         )
+    if known.data == "problem":
+        raise ProblemError("A problem brings its own model: use register_problem.")
     if context < 1:
         raise ProblemError(f"A model's context must be at least 1, not {context}.")
     name = _checked_name("model", name, factory, STANDARD_MODELS)
@@ -51,7 +53,7 @@ def register_model(
         reads=_read_for(known),
         context=context if known.data == "text" else None,
         capturable=capturable,
-        **_options_of(factory),
+        **options_of(factory, skipped=1),
     )
 
 
@@ -64,6 +66,26 @@ def register_dataset(name: str, loader: Callable[[], Any], *, layout: Layout | N
         raise ProblemError(f"A layout is 'NCHW' or 'NHWC', not {layout!r}.")
     name = _checked_name("dataset", name, loader, STANDARD_DATASETS)
     _plugins["dataset"][name], layouts[name] = loader, layout
+
+
+def register_problem(name: str, factory: Callable[[], Any]) -> None:
+    """Add a problem, which a job names as its `dataset`. `factory()` returns an `optbench.Problem`.
+
+    It is a data set and a model of one name, so an edit to its code is noticed as a model's is.
+    """
+    name = _checked_name("problem", name, factory, STANDARD_DATASETS | STANDARD_MODELS)
+    _plugins["dataset"][name] = _plugins["model"][name] = factory
+    _models[name] = ModelInfo(
+        name=name,
+        description=_first_line(factory.__doc__ or "The model of a problem of your own."),
+        task="problem",
+        reads=["problem"],
+        capturable=False,
+    )
+
+
+def is_problem(name: str) -> bool:
+    return name in _models and _models[name].task == "problem"
 
 
 def register_task(name: str, task_class: Any) -> None:
@@ -108,9 +130,9 @@ def _read_for(task: TaskInfo) -> list[Modality]:
     return ["images", "table"] if task.name == "classification" else [task.data]
 
 
-def _options_of(factory: Callable[..., Any]) -> dict[str, Any]:
-    """Read a factory's keywords from its signature, as fields of `ModelInfo`."""
-    parameters = list(inspect.signature(factory).parameters.values())[1:]
+def options_of(factory: Callable[..., Any], skipped: int) -> dict[str, Any]:
+    """Read a factory's keywords from its signature, after the `skipped` ones that it is given."""
+    parameters = list(inspect.signature(factory).parameters.values())[skipped:]
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     options = {}
     for each in named:
@@ -128,13 +150,16 @@ def _first_line(text: str) -> str:
 
 
 def _checked_name(
-    kind: Kind, name: str, plugin: Callable[..., Any], built_in: Mapping[str, object]
+    kind: str, name: str, plugin: Callable[..., Any], built_in: Mapping[str, object]
 ) -> str:
     name = name.lower()
     if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
         raise ProblemError(f"A {kind}'s name is up to 64 letters, digits and ._+-, not {name!r}.")
     if name in built_in:
         raise ProblemError(f"{name!r} is a built-in {kind}; give the plug-in another name.")
+    is_taken = name in _plugins["model"] or name in _plugins["dataset"]
+    if kind != "task" and is_taken and is_problem(name) != (kind == "problem"):
+        raise ProblemError(f"A problem cannot share the name {name!r} with a model or a data set.")
     if not callable(plugin):
         raise ProblemError(f"The {kind} {name!r} must be registered as a function or a class.")
     return name

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from app.catalog import datasets, plugins
-from app.catalog.info import task_name
+from app.catalog.info import own_task, task_name
 from app.catalog.kinds.plugin import PluginData
 from app.catalog.plugins import Key
 from app.catalog.tables.targets import predicting
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TableInfo, TaskInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, ProblemInfo, TableInfo, TaskInfo
 from optbench.schema.job import JobSpec
 from optim import registry
 
@@ -47,7 +47,10 @@ class Catalog:
     def task_for(self, spec: JobSpec) -> TaskInfo:
         """Return a job's task, which may depend on its data as well as on its model."""
         model = self.models[spec.model]
-        data = self.describe_dataset(spec.dataset) if "table" in model.reads else None
+        depends = "table" in model.reads or "problem" in model.reads
+        data = self.describe_dataset(spec.dataset) if depends else None
+        if isinstance(data, ProblemInfo):
+            return own_task(data)
         if isinstance(data, TableInfo):
             return self.tasks[task_name(model, predicting(data, spec.predict))]
         return self.tasks[model.task]

@@ -48,7 +48,8 @@ def judge(
         for row in others
     ]
     # A trial that was stopped for exploding counts as diverged, but has a finite evaluation.
-    is_finite = bool(epochs) and (epochs[-1].test_accuracy, epochs[-1].test_loss) != (None, None)
+    scores = (score for e in epochs[-1:] for score in (e.test_accuracy, e.test_loss, e.val_loss))
+    is_finite = any(score is not None for score in scores)
     diagnosis = diagnose(
         _on_one_machine(job, epochs),
         environment=Environment.model_validate(job.environment) if job.environment else None,

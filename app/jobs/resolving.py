@@ -9,7 +9,7 @@ from app.catalog.options import resolve_options, with_options
 from app.catalog.plugins import Key
 from app.catalog.tables.targets import predicting, spelling
 from app.errors import FieldError
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TableInfo, TaskInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, ProblemInfo, TableInfo, TaskInfo
 from optbench.schema.fields import unknown
 from optbench.schema.job import Device, JobRequest, JobSpec
 from optim import registry
@@ -130,6 +130,8 @@ def _implementation(request: JobRequest, recipe: registry.Recipe) -> str:
 
 def _split(request: JobRequest, dataset: DatasetInfo) -> tuple[int, int]:
     """Count the examples to hold out, and those to train on."""
+    if isinstance(dataset, ProblemInfo):
+        return _share(request, dataset, "validation_size"), _share(request, dataset, "train_size")
     total = dataset.train_size
     held_out = total // 10 if request.validation_size is None else request.validation_size
     if held_out >= total:
@@ -145,6 +147,14 @@ def _split(request: JobRequest, dataset: DatasetInfo) -> tuple[int, int]:
             "train_size",
         )
     return held_out, request.train_size or left
+
+
+def _share(request: JobRequest, problem: ProblemInfo, field: str) -> int:
+    """Count the examples that a job takes from one of a problem's sets, which are already apart."""
+    wanted, total = getattr(request, field), getattr(problem, field)
+    if wanted is not None and not 1 <= wanted <= total:
+        raise FieldError(f"must be from 1 to {total}, as many as {problem.name} has", field)
+    return int(wanted or total)
 
 
 def _check_roles(names: Collection[str]) -> None:

@@ -1,5 +1,5 @@
-"""What a plug-in module calls to add a model, data set or task. Optimizers use `optim.register`."""
+"""What a plug-in module calls to add a problem, a model, a data set or a task."""
 
-from app.catalog import register_dataset, register_model, register_task
+from app.catalog import register_dataset, register_model, register_problem, register_task
 
-__all__ = ["register_dataset", "register_model", "register_task"]
+__all__ = ["register_dataset", "register_model", "register_problem", "register_task"]

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from app.catalog import ProblemError
 from app.catalog.kinds.plugin import PluginData
+from app.catalog.plugins import is_problem
+from app.catalog.problems.trial import rehearse
 from app.children import Message, Parent, connect
 from app.plugins.inspectors import Describe, Load, Loaded, Raised, Refused, Resolve, Values
 from app.plugins.loader import Importing, Plugins, describe_error
@@ -26,7 +28,8 @@ def inspect(parent: Parent) -> None:
         except registry.HyperparameterError as error:
             parent.send(Refused(error.name, str(error)))
         except ProblemError as error:
-            parent.send(Raised(describe_error(error.__cause__ or error)))
+            text = describe_error(error.__cause__ or error)
+            parent.send(Raised(text.removeprefix("ProblemError: ")))
         except (Exception, SystemExit) as error:
             parent.send(Raised(describe_error(error)))
 
@@ -40,6 +43,8 @@ def _answer(request: Message, parent: Parent) -> Message:
             return Raised(error) if error else Loaded(list_offers(plugins))
         case Resolve(optimizer, values, implementation):
             return Values(registry.recipes()[optimizer].resolve(values, implementation))
+        case Describe(dataset) if is_problem(dataset):
+            return Values(rehearse(dataset, PluginData(dataset, Path()).problem).model_dump())
         case Describe(dataset):
             return Values(PluginData(dataset, Path()).describe().model_dump())
     raise TypeError(f"an inspector cannot answer {request}")

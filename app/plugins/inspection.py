@@ -25,7 +25,7 @@ from app.plugins.inspectors import (
 from app.plugins.loader import RETRY_FAILED_SECONDS, RETRY_FATAL_SECONDS, describe_error
 from app.plugins.offers import Offer
 from app.plugins.sources import Stamps, is_edited
-from optbench.schema.catalog import DatasetInfo, ModelInfo, TaskInfo
+from optbench.schema.catalog import DatasetInfo, ModelInfo, ProblemInfo, TaskInfo
 
 log = logging.getLogger("optbench")
 PATIENCE_SECONDS = 4  # how long a request waits for an import or a loader that it can do without
@@ -127,8 +127,11 @@ class Inspection:
             inspector = self._launcher.launch()
             try:
                 inspector.ask(Load(self._modules), Loaded, lambda _: task.begin())
-                return DatasetInfo(**inspector.ask(Describe(name), Values).values)
+                found = inspector.ask(Describe(name), Values).values
+                return (ProblemInfo if found["kind"] == "problem" else DatasetInfo)(**found)
             except PluginError as error:
+                if getattr(self.task.latest.infos.get(("model", name)), "task", "") == "problem":
+                    return ProblemError(f"The problem {name} cannot be used: {error}")
                 return ProblemError(f"The plug-in data set {name} cannot be loaded: {error}")
             finally:
                 inspector.child.kill()

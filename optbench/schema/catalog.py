@@ -13,12 +13,13 @@ from optbench.schema.measures import (
     Metric,
     MetricName,
     Objective,
+    OwnMetrics,
     RankBy,
     metrics_of,
     objective_of,
 )
 
-Modality = Literal["images", "text", "tokens", "table"]
+Modality = Literal["images", "text", "tokens", "table", "problem"]
 
 
 class DatasetInfo(BaseModel):
@@ -59,6 +60,17 @@ class TableInfo(DatasetInfo):
     columns: tuple[ColumnInfo, ...]
     target: str | None = Field(None, description="The last column, if it can be predicted.")
     task: Literal["classification", "regression"] | None = None
+
+
+class ProblemInfo(DatasetInfo):
+    """A user's `Problem`. Its model has the same name, and `train_size` counts none held out."""
+
+    kind: Literal["problem"] = "problem"
+    validation_size: int
+    own_metrics: OwnMetrics
+    options: dict[str, Any] = Field(description="Its model's `model_options`, with their defaults.")
+    required_options: list[str]
+    takes_any_option: bool
 
 
 class ModelInfo(BaseModel):
@@ -108,7 +120,7 @@ class OptimizerInfo(BaseModel):
 
 class Catalog(BaseModel):
     optimizers: list[OptimizerInfo]
-    datasets: list[TableInfo | DatasetInfo]
+    datasets: list[TableInfo | ProblemInfo | DatasetInfo]
     models: list[ModelInfo]
     tasks: list[TaskInfo]
     metrics: list[Metric] = [METRICS[name] for name in dict.fromkeys([*SCORED, *METRICS])]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from optbench.schema.fields import Id, IgnoreCase, Paging, Text
 from optbench.schema.findings import Diagnosis, Kind
 from optbench.schema.job import JobSpec, Precision
-from optbench.schema.measures import Epoch, Objective, Reading
+from optbench.schema.measures import Epoch, Objective, OwnMetrics, Reading
 
 ACTIVE = ("queued", "running")
 
@@ -50,6 +50,7 @@ class Environment(BaseModel):
     # What the best model that ignores its input scores on the validation set, or else the test set.
     blind_loss: Reading = None
     blind_accuracy: Reading = None
+    own_metrics: OwnMetrics | None = None  # only a `Problem` has them
     notes: list[str] = []  # what a reader of its results must know
 
     def times_like(self, other: "Environment") -> bool:

@@ -1,16 +1,26 @@
 """What is measured of a run. `METRICS` is the one registry, and every medium reads it."""
 
 import math
+import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 Objective = Literal["val_accuracy", "val_loss"]
 StudyObjective = Literal["val_accuracy", "val_loss", "train_loss"]
 Cost = Literal["seconds_per_epoch", "steps_to_target", "seconds_to_target"]
 RankBy = Literal[StudyObjective, Cost]  # test scores are shown, and never rank
 LOGGED = "logged_"  # keeps the user's names apart from ours
+OWN_SCORE = re.compile(r"(val|test)_([a-z0-9_]{1,40})")  # a set, and a `Problem`'s metric
 FEW_SEEDS = 3  # so few show only large gaps, which readers are told
 
 # JSON has no NaN or infinity, so a value that is not finite is null.
@@ -54,6 +64,26 @@ class Interval(BaseModel):
         if self.low is None or self.high is None or (self.mean or 0) < floor:
             return self  # a plug-in's loss may be negative
         return Interval(mean=self.mean, low=max(self.low, floor), high=min(self.high, ceiling))
+
+
+class OwnMetrics(BaseModel):
+    """What a user's `Problem` is scored in, beside its loss."""
+
+    higher_is_better: dict[str, bool | None] = Field(description="By metric; null if unknown.")
+    has_test: bool
+    untrained: dict[str, float] = Field({}, description="The validation scores before training.")
+
+
+class WithOwnScores(BaseModel):
+    """Also holds a `Problem`'s own scores, under such names as `val_mae` and `test_mae`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="after")
+    def _drop_other_names(self) -> Self:
+        if given := self.__pydantic_extra__:
+            self.__pydantic_extra__ = {n: given[n] for n in given if OWN_SCORE.fullmatch(n)}
+        return self
 
 
 class Phases(BaseModel):
@@ -108,7 +138,7 @@ class Breakdown(BaseModel):
     weight_growth: Reading = None  # the factor on their norm, from the epoch's start to that step
 
 
-class Epoch(BaseModel):
+class Epoch(WithOwnScores):
     """One epoch. `seconds` is training only: no warm-up, evaluation or checkpoint.
 
     The rate and the norms are those of its last step.

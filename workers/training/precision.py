@@ -88,7 +88,7 @@ class Arithmetic:
         if self.weight_dtype != torch.float32:
             for module in model.modules():
                 if not isinstance(module, nn.modules.batchnorm._BatchNorm):
-                    module._apply(self._narrowed, recurse=False)  # type: ignore[no-untyped-call]
+                    module._apply(self.narrowed, recurse=False)  # type: ignore[no-untyped-call]
         return model
 
     def products(self) -> AbstractContextManager[Any]:
@@ -103,10 +103,10 @@ class Arithmetic:
         mixed = self.dtype != self.weight_dtype
         casts = torch.autocast(self.device.type, self.dtype) if mixed else contextlib.nullcontext()
         with self.products(), casts:
-            outputs: Tensor = model(self._narrowed(inputs))
+            outputs: Tensor = model(self.narrowed(inputs))
         return outputs.float()
 
-    def _narrowed(self, tensor: Tensor) -> Tensor:
+    def narrowed(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.weight_dtype) if tensor.is_floating_point() else tensor
 
 

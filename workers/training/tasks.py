@@ -4,8 +4,8 @@ import copy
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
-from typing import ClassVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -19,17 +19,21 @@ from optbench.schema.catalog import TaskInfo
 from optbench.schema.job import JobSpec
 from workers.training.data.batches import Batch, Batches
 from workers.training.data.images import ImageBatches, Scaling
+from workers.training.data.problems import ProblemData
 from workers.training.data.resident import Dataset, Images, Text
 from workers.training.data.tables import Table, TableBatches
 from workers.training.data.text import TextBatches
 from workers.training.data.tokens import MappedTokens, TokenBatches
 from workers.training.models import architecture_of
+from workers.training.precision import Arithmetic
 
 
 class Task(ABC):
     """A job's batches, its loss and its scores. Its methods get the model's outputs in float32."""
 
-    info: ClassVar[TaskInfo]
+    info: TaskInfo
+    score_names: Sequence[str] = ("loss", "accuracy")  # of its `totals`
+    notes: Sequence[str] = ()  # what a reader of its results must know
 
     def __init__(self, data: Dataset, spec: JobSpec) -> None:
         self.data, self.spec = data, spec
@@ -67,6 +71,18 @@ class Task(ABC):
         options = copy.deepcopy(self.spec.model_options)  # a factory may change a list
         return architecture_of(self.spec.model).build(self.batches.info, **options)
 
+    def training_outputs(self, model: nn.Module, arithmetic: Arithmetic, inputs: Any) -> Tensor:
+        """Run the model on a batch, and return what `loss` takes."""
+        return arithmetic.outputs(model, inputs)
+
+    def scored_outputs(self, model: nn.Module, arithmetic: Arithmetic, inputs: Any) -> Tensor:
+        """Run the model on a batch, and return what `totals` takes."""
+        return arithmetic.outputs(model, inputs)
+
+    def last_layer_output(self, model: nn.Module, arithmetic: Arithmetic, inputs: Any) -> Tensor:
+        """Run the model on a batch, and return a tensor from which its head can be found."""
+        return arithmetic.outputs(model, inputs)
+
     @abstractmethod
     def make_batches(self) -> Batches: ...
 
@@ -84,6 +100,14 @@ class Task(ABC):
     def correct(self, outputs: Tensor, targets: Tensor) -> Tensor | int:
         """Count the examples that are right, if the task has an accuracy."""
         return 0
+
+    def totals(self, outputs: Tensor, targets: Tensor) -> Sequence[Tensor | int]:
+        """Return each of `score_names`, summed over the batch's examples."""
+        return self.total_loss(outputs, targets), self.correct(outputs, targets)
+
+    def references(self, tick: Callable[[], None]) -> dict[str, Any]:
+        """Measure what theory does not tell of an untrained model, as fields of `Environment`."""
+        return {}
 
     def blind_output(self, targets: Iterable[Tensor]) -> Tensor | None:
         """Return the single output that best fits all these targets, or None if it is unknown."""
@@ -227,6 +251,10 @@ def task_of(model: str) -> Callable[..., Task]:
     """Return what makes this model's task from a job's data and spec."""
 
     def make(data: Dataset, spec: JobSpec) -> Task:
+        if isinstance(data, ProblemData):
+            from workers.training.own_task import OwnTask  # which builds on this module
+
+            return OwnTask(data, spec)
         info = predicting(data.info, spec.predict) if isinstance(data, Table) else data.info
         name = task_name(models()[model], info)
         task: Task = (plugin_of("task", name) or BUILT_IN[name])(data, spec)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from app.catalog.arrays import Arrays, Tokens
     from app.catalog.kinds.tokens import TokenFiles
     from app.catalog.tables.columns import Columns
+    from optbench.problem import Problem
 
 Tick = Callable[[], None]  # called often during long work; it raises if the job was cancelled
 
@@ -63,7 +64,7 @@ class DataKind(ABC):
         """Return the data set's sizes. The API calls this for each request, so keep it quick."""
 
     @abstractmethod
-    def load(self, tick: Tick) -> "Arrays | Tokens | TokenFiles | Columns":
+    def load(self, tick: Tick) -> "Arrays | Tokens | TokenFiles | Columns | Problem":
         """Read all the data. Only workers call this."""
 
     def files(self) -> Sequence[str | Path]:

@@ -1,7 +1,7 @@
 """A job's batches: shuffled passes over its training set, cut into epochs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -57,7 +57,7 @@ class Batches(ABC):
                 f"The job needs {spec.train_size + spec.validation_size:,} training and validation "
                 f"examples, but {spec.dataset} now has {info.train_size:,}. Submit it again."
             )
-        self.info = info
+        self.info, self._has_validation = info, bool(spec.validation_size)
         model = with_options(models()[spec.model], spec.model_options)
         self.count = count_examples(model, spec.train_size)
         self.size = min(spec.batch_size, self.count)
@@ -78,6 +78,14 @@ class Batches(ABC):
 
     @abstractmethod
     def test(self, size: int) -> Iterator[Batch]: ...
+
+    def evaluated(self) -> dict[str, Callable[[int], Iterator[Batch]]]:
+        """Give the sets that score a model, by the prefixes of their scores' names."""
+        return {"test": self.test} | ({"val": self.validation} if self._has_validation else {})
+
+    def unseen(self, size: int) -> Iterator[Batch]:
+        """Yield the batches of the first such set."""
+        return next(iter(self.evaluated().values()))(size)
 
     def epoch(self, seed: int, number: int) -> Picks:
         """Draw an epoch's steps. Passes continue across epochs, whatever an epoch's length."""

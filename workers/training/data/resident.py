@@ -18,8 +18,10 @@ from app.catalog.kinds import DataKind, Tick
 from app.catalog.kinds.tokens import TokenFiles
 from app.catalog.listing import file_stamps
 from app.catalog.tables.columns import Columns
+from optbench.problem import Problem
 from workers.training.data.batches import Dataset, fixed_order
 from workers.training.data.locking import OnStage, locked
+from workers.training.data.problems import place_problem
 from workers.training.data.tables import Table
 from workers.training.data.text import Text
 from workers.training.data.tokens import map_tokens
@@ -58,6 +60,9 @@ def load_dataset(
     if not source.files():  # then only the data itself shows a change
         on_stage("decoding")
         decoded = source.load(tick)
+        if isinstance(decoded, Problem):  # it holds code, so each job gets its own
+            _resident.clear()
+            return place_problem(name, decoded, device, tick)
         assert isinstance(decoded, Arrays)
         stamp = decoded.fingerprint
     elif (name, stamp := _stamp(source), device) not in _resident:
@@ -80,14 +85,14 @@ def load_dataset(
         elif isinstance(decoded, TokenFiles):
             record = cache_dir / f"tokens-{stamp[:32]}.hash"
             _resident[key] = map_tokens(decoded, device, record, on_stage, tick)
-        else:
+        elif isinstance(decoded, Arrays):
             _resident[key] = _place_images(name, decoded, device, tick)
     return _resident[key]
 
 
 def _load_cached(
     source: DataKind, cache: Path, on_stage: OnStage, tick: Tick
-) -> tuple[str, Arrays | Tokens | TokenFiles | Columns]:
+) -> tuple[str, Arrays | Tokens | TokenFiles | Columns | Problem]:
     """Return the files' stamp and their data, which only one process on a machine decodes."""
     with locked(cache.with_suffix(".lock"), on_stage, tick):
         _fetch_missing(source, on_stage, tick)

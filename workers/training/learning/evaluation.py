@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 from app.catalog import plugin_of
+from optbench.schema.measures import SCORED
 from workers.training import cpu, process
 from workers.training.learning.learner import Learner
 from workers.training.models.layers import Perceptron
@@ -14,7 +15,7 @@ NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
 GPU_PIXELS, GPU_DENSE_PIXELS = 1 << 20, 1 << 23
 
 
-def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | None:
+def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float | None] | None:
     """Return the task's metrics, or None if a loss is not finite."""
     task, size = learner.task, _batch_size(learner)
     learner.set_training(False)
@@ -22,23 +23,21 @@ def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float] | N
         process.seed_everything(task.spec.seed, 0, learner.arithmetic.device)
         batches = task.batches.training(process.data_generator(task.spec.seed, 0))
         learner.refresh_norms(itertools.islice(batches, NORM_REFRESH_BATCHES), tick)
-    parts = {"test": task.batches.test}
-    if task.spec.validation_size:
-        parts["val"] = task.batches.validation
-    scores: dict[str, float] = {}
-    for part, batches_of in parts.items():
-        loss, accuracy = learner.score(batches_of(size), tick).tolist()
-        scores |= {f"{part}_loss": loss, f"{part}_accuracy": accuracy}
-    if not all(map(math.isfinite, scores.values())):
-        return None
-    kept = task.info.metrics
-    return {name: score for name, score in scores.items() if name in kept}
+    scores: dict[str, float | None] = {}
+    for part, batches_of in task.batches.evaluated().items():
+        means = learner.score(batches_of(size), tick).tolist()
+        for name, mean in zip(task.score_names, means, strict=True):
+            scores[f"{part}_{name}"] = mean if math.isfinite(mean) else None
+        if scores[f"{part}_loss"] is None:
+            return None
+    lacked = set(SCORED) - set(task.info.metrics)
+    return {name: score for name, score in scores.items() if name not in lacked}
 
 
 def evaluate_one_batch(learner: Learner) -> None:
-    """Score one batch of the test set, to measure the memory that evaluation needs."""
+    """Score one unseen batch, to measure the memory that evaluation needs."""
     learner.set_training(False)
-    batches = learner.task.batches.test(_batch_size(learner))
+    batches = learner.task.batches.unseen(_batch_size(learner))
     learner.score(itertools.islice(batches, 1), lambda: None)
 
 

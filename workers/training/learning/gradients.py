@@ -31,12 +31,13 @@ class Autograd:
         self.arithmetic, self.task = arithmetic, task
 
     def outputs(self, inputs: Tensor) -> Tensor:
-        return self.arithmetic.outputs(self.model, inputs)
+        return self.task.scored_outputs(self.model, self.arithmetic, inputs)
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         for parameter in self.parameters:
             parameter.grad = None
-        self.loss = self.task.loss(self.outputs(inputs), targets)
+        outputs = self.task.training_outputs(self.model, self.arithmetic, inputs)
+        self.loss = self.task.loss(outputs, targets)
         return self.loss.detach().double()  # an epoch's sum would round in fp32
 
     def backward(self, scale: Tensor | None) -> None:

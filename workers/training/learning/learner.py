@@ -85,7 +85,8 @@ class Learner:
 
     def notes(self) -> list[str]:
         recipe = recipes()[self.task.spec.optimizer]
-        return [*notes(recipe, self.model, self._sample_output), *self.habits.notes]
+        of_recipe = notes(recipe, self.model, self._sample_output)
+        return [*of_recipe, *self.habits.notes, *self.task.notes]
 
     @torch.no_grad()
     def check_output(self, inputs: Tensor, targets: Tensor) -> None:
@@ -200,15 +201,15 @@ class Learner:
 
     @torch.no_grad()
     def score(self, batches: Iterable[Batch], tick: Callable[[], None]) -> Tensor:
-        """Return the mean loss and accuracy, as a tensor on the device."""
-        totals = torch.zeros(2, dtype=torch.float64, device=self.arithmetic.device)
-        loss, correct = totals
-        count = 0
+        """Return the mean of each of the task's scores, as a tensor on the device."""
+        task, device = self.task, self.arithmetic.device
+        totals = torch.zeros(len(task.score_names), dtype=torch.float64, device=device)
+        sums, count = totals.unbind(), 0
         for inputs, targets in batches:
             tick()
-            outputs = self.passes.outputs(inputs)
-            loss += self.task.total_loss(outputs, targets)
-            correct += self.task.correct(outputs, targets)
+            scores = task.totals(self.passes.outputs(inputs), targets)
+            for total, score in zip(sums, scores, strict=True):
+                total.add_(score)
             count += len(targets)
         # A GPU divides by a plain number as a product with its reciprocal, which rounds twice.
         return totals / totals.new_full((), count)
@@ -255,8 +256,8 @@ class Learner:
 
     def _sample_output(self) -> Tensor:
         """Run the model in eval mode on two examples, so that its output layer can be found."""
-        inputs, _ = next(self.task.batches.test(2))
-        return self.arithmetic.outputs(self.model.eval(), inputs)
+        inputs, _ = next(self.task.batches.unseen(2))
+        return self.task.last_layer_output(self.model.eval(), self.arithmetic, inputs)
 
 
 def missing_habit(error: BaseException) -> str | None:

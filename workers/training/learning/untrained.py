@@ -32,6 +32,7 @@ def references(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) -> 
     problem = spec.model_dump_json(exclude=OPTIMIZATION), task.data.fingerprint, arithmetic.device
     if problem not in _last or plugin_of("model", spec.model):  # whose code may have been edited
         found = {"initial_loss": _initial_loss(task, arithmetic, tick)} | _blind_scores(task, tick)
+        found |= task.references(tick)
         _last.clear()
         _last[problem] = found
     return _last[problem]
@@ -46,7 +47,7 @@ def _initial_loss(task: Task, arithmetic: Arithmetic, tick: Callable[[], None]) 
     losses = []
     for inputs, targets in islice(first, -(-MEASURED_EXAMPLES // batches.size)):
         tick()
-        losses.append(task.loss(arithmetic.outputs(model, inputs), targets))
+        losses.append(task.loss(task.training_outputs(model, arithmetic, inputs), targets))
     penalty = Penalty(model, spec.l2).value() if spec.l2 else 0.0
     return float(torch.stack(losses).mean() + penalty)
 

@@ -66,7 +66,8 @@ class Stepper(ABC):
 class EagerStepper(Stepper):
     def take(self, picks: Picks, numbers: Sequence[int]) -> Generator[None, None, None]:
         self._picks = picks.each_step()
-        self._clock = CudaClock() if picks.examples.is_cuda else Clock()
+        kind = self.learner.arithmetic.device.type
+        self._clock = CudaClock() if kind == "cuda" else Clock()
         self.loss, losses = 0.0, []
         self._mark()
         for number in numbers:
@@ -75,11 +76,11 @@ class EagerStepper(Stepper):
             loss = self._differentiate()
             self.loss += loss
             # Small tensors that outlive their steps would fragment the heap.
-            losses.append(float(loss) if picks.examples.is_cpu else loss)
+            losses.append(float(loss) if kind == "cpu" else loss)
             self._update(number)
             self._mark()
             # On a GPU, reading the loss would hold up the steps that are queued.
-            if self.gives_up and picks.examples.is_cpu and not math.isfinite(self.loss):
+            if self.gives_up and kind == "cpu" and not math.isfinite(self.loss):
                 break
         self.seconds, self.losses = self._clock.seconds(), _as_array(losses)
 
