@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from optbench.schema.measures import recorded_name
+
 Measure = Callable[[Any, Any], Any]  # takes the model and a batch, and returns one number
 MAX_METRICS = 20
 # The words in a metric's name that settle which way is better, unless it has one of each kind.
@@ -67,14 +69,6 @@ class Problem:
             recorded_name(name): self.higher_is_better.get(name, _usual_direction(name))
             for name in self.metrics
         }
-
-
-def recorded_name(name: object) -> str:
-    """Spell a metric's name as results do: `Top-5` is `top_5`."""
-    spelled = "_".join(re.findall("[a-z0-9]+", name.lower())) if isinstance(name, str) else ""
-    if not 0 < len(spelled) <= 40:
-        raise ValueError(f"A metric's name needs 1 to 40 Latin letters or digits, not {name!r}.")
-    return spelled
 
 
 def _usual_direction(name: str) -> bool | None:

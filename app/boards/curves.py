@@ -28,7 +28,7 @@ from optbench.schema.leaderboard import (
     Curves,
     Point,
 )
-from optbench.schema.measures import METRICS, SCORED, EpochMetric, Interval, why_unavailable
+from optbench.schema.measures import METRICS, EpochMetric, Interval, why_unavailable
 
 EPOCH_BUDGET = 100_000  # long runs get fewer seeds, so that a request reads about this many epochs
 
@@ -44,7 +44,7 @@ def read_curves(backend: Backend, wanted: CurveFilter) -> Curves:
     with backend.database.read() as connection:
         problem = _problem(connection, wanted.board)
         measure = wanted.measure or problem.objective
-        if lacking := why_unavailable(measure, problem.objective):
+        if lacking := why_unavailable(measure, problem.objective, problem.own_metrics):
             raise QueryError(lacking, "measure")
         pools = _pools(connection, problem, wanted)
         hardware = wanted.hardware or next(iter(Entrants(pools).hardware_by_use()), None)
@@ -107,7 +107,7 @@ def _curve(
 def _untrained(
     connection: sa.Connection, problem: Problem, runs: Sequence[Summary], measure: EpochMetric
 ) -> float | None:
-    if measure not in SCORED:
+    if measure not in problem.metrics:
         return None
     jobs, metric = tables.jobs.c, METRICS[measure]
     query = sa.select(jobs.environment["initial_loss"].as_float())
@@ -137,7 +137,7 @@ def _histories(
 def _interval(
     problem: Problem, runs: list[Summary], histories: dict[int, History], measure: str, epoch: int
 ) -> Interval:
-    if measure in SCORED:
+    if measure in problem.metrics:
         so_far = [_as_of(run, histories[run.job_id], measure, epoch) for run in runs]
         return Pool(problem, so_far).interval(measure, Conditions())
     readings = {run.seed: histories[run.job_id].values[epoch - 1 : epoch] for run in runs}
@@ -150,4 +150,6 @@ def _as_of(run: Summary, history: History, measure: EpochMetric, epoch: int) -> 
     if epoch >= len(history.values):
         return run
     reading: dict[str, Any] = {measure: history.values[epoch - 1]}
-    return replace(run, diverged=False, **reading)
+    return replace(
+        run, diverged=False, **reading if measure in METRICS else {"own_scores": reading}
+    )

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -35,8 +35,8 @@ from optbench.schema.leaderboard import (
 from optbench.schema.measures import (
     SCORED,
     Objective,
+    OwnMetrics,
     RankBy,
-    metrics_of,
 )
 
 MAX_CACHED_JOBS = 200_000
@@ -46,8 +46,10 @@ MAX_CACHED_PAGES = 16  # for each board
 Page = tuple[Board, Costs]
 
 
-def check_scoring(scoring: Scoring, objectives: Collection[Objective]) -> None:
-    if objection := scoring.objection(objectives):
+def check_scoring(
+    scoring: Scoring, objectives: Sequence[Objective], owns: Sequence[OwnMetrics | None]
+) -> None:
+    if objection := scoring.objection(objectives, owns):
         raise QueryError(*objection)
 
 
@@ -60,7 +62,8 @@ def rank(
 ) -> Ranking:
     """Rank with the scoring's defaults. A filter does not move the `whole` board's target."""
     hardware = scoring.hardware or next(iter(entrants.hardware_by_use()), None)
-    conditions = Conditions(scoring.target or (whole or entrants).default_target(), hardware)
+    target = (whole or entrants).default_target() if scoring.target is None else scoring.target
+    conditions = Conditions(target, hardware)
     return Ranking(entrants, scoring.rank_by or objective, conditions, alpha)
 
 
@@ -118,7 +121,7 @@ class CachedBoard:
         self._look_up(connection, [job_id for job_id in ids if job_id not in self._settings])
         board = Board(
             **row._asdict() | dict(self._problem),
-            metrics=metrics_of(objective),
+            metrics=self._problem.metrics,
             rank_by=ranking.rank_by,
             **ranking.conditions._asdict(),
             entry_count=entry_count,
@@ -170,9 +173,10 @@ class Leaderboards:
         # The lock comes first, so that no snapshot is older than the cache.
         with self._lock, self._database.read() as connection:
             rows, next_offset = fetch_page(connection, query, wanted)
-            objectives = [Problem(**row.problem).objective for row in rows]
+            problems = [Problem(**row.problem) for row in rows]
+            objectives = [each.objective for each in problems]
             if rows or not (wanted.dataset or wanted.model):  # which may name a problem of any kind
-                check_scoring(wanted, objectives)
+                check_scoring(wanted, objectives, [each.own_metrics for each in problems])
             pages = [
                 self._cached(row).page(connection, row, wanted.on(objective, objectives))
                 for row, objective in zip(rows, objectives, strict=True)
@@ -213,7 +217,7 @@ def _has_entry(wanted: EntryFilter) -> sa.Exists:
 def describe_entry(
     standing: Standing, settings: Mapping[str, Any], conditions: Conditions
 ) -> Entry:
-    pool = standing.pool
+    pool, own = standing.pool, standing.pool.problem.own_metrics
     counted = pool.by_seed.values()
     steps = pool.sample("steps_to_target", conditions)
     sizes = [size for run in counted if (size := run.optimizer_state_bytes) is not None]
@@ -236,5 +240,8 @@ def describe_entry(
         optimizer_state_bytes=max(sizes, default=None),
         steps_when_reached=pool.when_reached("steps_to_target", conditions),
         seconds_when_reached=pool.when_reached("seconds_to_target", conditions),
-        **{name: pool.interval(name, conditions) for name in SCORED},
+        **{
+            name: pool.interval(name, conditions)
+            for name in (*SCORED, *(own.scores if own else ()))
+        },
     )

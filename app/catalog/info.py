@@ -105,7 +105,7 @@ def task_name(model: ModelInfo, data: DatasetInfo) -> str:
 
 def own_task(problem: ProblemInfo) -> TaskInfo:
     """Describe a `Problem`'s task. A metric that is named `accuracy` becomes its objective."""
-    has_accuracy = "accuracy" in problem.own_metrics.higher_is_better
+    has_accuracy = problem.own_metrics.objective == "val_accuracy"
     return STANDARD_TASKS["problem"].model_copy(update={"has_accuracy": has_accuracy})
 
 

@@ -12,6 +12,7 @@ from app.catalog.plugins import Key
 from app.catalog.tables.targets import predicting
 from optbench.schema.catalog import DatasetInfo, ModelInfo, ProblemInfo, TableInfo, TaskInfo
 from optbench.schema.job import JobSpec
+from optbench.schema.measures import OwnMetrics
 from optim import registry
 
 
@@ -43,6 +44,11 @@ class Catalog:
 
     def describe_dataset(self, name: str) -> DatasetInfo:
         return datasets.describe_dataset(name, self.data_dir, self.plugin_datasets)
+
+    def own_metrics_for(self, spec: JobSpec) -> OwnMetrics | None:
+        is_problem = self.models[spec.model].task == "problem"
+        data = self.describe_dataset(spec.dataset) if is_problem else None
+        return data.own_metrics if isinstance(data, ProblemInfo) else None
 
     def task_for(self, spec: JobSpec) -> TaskInfo:
         """Return a job's task, which may depend on its data as well as on its model."""

@@ -38,7 +38,9 @@ def no_better_than_guessing(curves: Curves) -> Finding | None:
     state = f"after epoch {longest[-1]}, {' and '.join(readings)}.{_reference(curves, evidence)}"
     if verdict == "again":
         return _fell_back(curves, loss, state, evidence)
-    if accuracy.epochs or curves.environment or classes_at(loss.values[-1]):
+    if curves.environment and curves.environment.own_metrics:
+        what = "The model is hardly better than before training"
+    elif accuracy.epochs or curves.environment or classes_at(loss.values[-1]):
         what = "The model is no better than guessing"
     else:
         what = "The loss is stuck"
@@ -56,6 +58,8 @@ def _reference(curves: Curves, evidence: dict[str, JsonValue]) -> str:
     if not job or job.blind_loss is None:
         return ""
     evidence["blind_loss"] = figure(job.blind_loss)
+    if job.own_metrics:
+        return f" Its first weights had a loss of {job.blind_loss:.3g}."
     if job.blind_accuracy is None:
         return f" Giving one answer to every input scores {job.blind_loss:.3g}."
     evidence["blind_accuracy"] = figure(job.blind_accuracy)

@@ -86,6 +86,7 @@ class Entrants:
         run = pool.runs[0]
         # The key orders equal scores, whichever job ended first.
         names = self.algorithms[run.algorithm], int(run.entry[-12:], 16)
-        if sample := pool.sample(measure, conditions):
+        has_direction = pool.problem.metric(measure).higher_is_better is not None
+        if has_direction and (sample := pool.sample(measure, conditions)):
             return sample.mean, sample.failed_share, len(sample.values), *names
         return math.nan, 1, 0, *names

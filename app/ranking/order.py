@@ -10,7 +10,7 @@ from app.ranking.comparisons import ALPHA, Comparisons, Matrix
 from app.ranking.entrants import Entrants
 from app.ranking.scores import Conditions, Pool
 from app.ranking.statistics import Sample
-from optbench.schema.measures import METRICS, ON_TEST, RankBy, why_unavailable
+from optbench.schema.measures import METRICS, ON_TEST, RankBy, why_not_ranking
 
 BLOCK = 200  # entries are compared this many at a time, which a study never exceeds
 TIE_WITNESSES = 16  # this many of a tie's best entries are also compared with the next block
@@ -37,7 +37,8 @@ class Ranking:
         # than it: in time, since a short run makes the penalty cheap, and in loss, by exploding.
         is_cost = METRICS[rank_by].unit in ("seconds", "steps")
         failed = scores["failed"] * (is_cost | (scores["failed"] > 0.5))
-        cost = -METRICS[rank_by].sign * scores["mean"]
+        metric = entrants.pools[0].problem.metric(rank_by) if entrants.pools else METRICS[rank_by]
+        cost = -scores["mean"] if metric.higher_is_better else scores["mean"]
         self._order = np.lexsort((scores["key"], cost, failed))  # NaN, which is unranked, goes last
         self._scored = int(np.count_nonzero(scores["seeds"]))
         self._hopeful = int(np.count_nonzero(failed < 1))
@@ -50,7 +51,7 @@ class Ranking:
         standings = []
         for position, place in enumerate(self._order[start:stop], start):
             pool = self.entrants.pools[place]
-            if sample := pool.sample(self.rank_by, self.conditions):
+            if position < self._scored and (sample := pool.sample(self.rank_by, self.conditions)):
                 standings.append(Standing(pool, ranks[position], len(sample.values) < 2))
             else:
                 standings.append(Standing(pool, None, len(pool.by_seed) < 2, self._reason(pool)))
@@ -70,8 +71,10 @@ class Ranking:
     def _reason(self, pool: Pool) -> str:
         """Say why an entry has no rank."""
         objective = pool.problem.objective
-        if lacking := why_unavailable(self.rank_by, objective):
+        if lacking := why_not_ranking(self.rank_by, objective, pool.problem.own_metrics):
             return lacking
+        if self.rank_by not in METRICS:
+            return f"its {METRICS[self.rank_by].label} is not a number"
         if METRICS[self.rank_by].needs_validation and not pool.problem.validation_size:
             return f"no validation data, and {METRICS[ON_TEST[objective]].label} never ranks"
         if pool.hardware:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from app.ranking.statistics import Sample
 from app.ranking.summary import Problem, Summary
-from optbench.schema.measures import METRICS, Interval, MetricName, metrics_of
+from optbench.schema.measures import METRICS, Interval, MetricName
 
 MISS_PENALTY = 2  # a seed that misses the target is charged this many whole runs
 EXPLODED = 2  # a loss of this many times an untrained model's counts as a failure
@@ -62,12 +62,13 @@ class Pool:
         metric = METRICS[name]
         if sample is None or (metric.needs_target and sample.failures == len(sample.values)):
             return Interval()
-        return sample.interval().clipped(metric.low, metric.high or math.inf)
+        floor = metric.low if min(sample.values.values()) >= metric.low else -math.inf
+        return sample.interval().clipped(floor, metric.high or math.inf)
 
     def _score(self, name: MetricName, conditions: Conditions) -> Sample | None:
-        problem, metric = self.problem, METRICS[name]
+        problem, metric = self.problem, self.problem.metric(name)
         lacks_data = metric.needs_validation and not problem.validation_size
-        if lacks_data or name not in metrics_of(problem.objective):
+        if lacks_data or name not in problem.metrics:
             return None
         if metric.needs_target:
             return self._to_target(name, conditions)
@@ -75,13 +76,12 @@ class Pool:
             runs = self._timed(conditions.hardware).values()
             times = {run.seed: run.seconds_per_epoch for run in runs if run.seconds_per_epoch}
             return Sample(times, failures=sum(run.diverged for run in runs)) if times else None
-        scores = {s: None if r.diverged else getattr(r, name) for s, r in self.by_seed.items()}
+        scores = {s: None if r.diverged else r.score(name) for s, r in self.by_seed.items()}
         finished = [score for score in scores.values() if score is not None]
-        penalty = problem.untrained_score(metric)
-        exploded = 0
-        if metric.unit == "loss":
-            exploded = sum(0 < EXPLODED * penalty < score for score in finished)
-            penalty = max([penalty, *finished])  # diverging never helps
+        if metric.unit == "score" and not finished and not any(r.diverged for r in self.runs):
+            return None  # it was never a number
+        penalty, limit = problem.lost_score(metric, finished), EXPLODED * problem.untrained_loss
+        exploded = sum(0 < limit < score for score in finished) if metric.unit == "loss" else 0
         return Sample(
             {seed: penalty if score is None else score for seed, score in scores.items()},
             resolution=1 / problem.validation_size if name == "val_accuracy" else 0,
@@ -101,7 +101,7 @@ class Pool:
 
     def gains(self, name: MetricName, conditions: Conditions) -> Sample | None:
         """Score each seed so that more is better, and an untrained model or a miss has nothing."""
-        metric, sample = METRICS[name], self.sample(name, conditions)
+        metric, sample = self.problem.metric(name), self.sample(name, conditions)
         if not sample:
             return None
         if metric.unit not in ("seconds", "steps"):

@@ -1,7 +1,7 @@
 """Sums up a finished job for the leaderboard, and finds the board and entry that it belongs to."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from statistics import fmean
@@ -11,13 +11,24 @@ from pydantic import Field, TypeAdapter
 
 from app.digest import digest
 from app.findings import disturbed
+from app.findings.curves import scaled
 from app.identity import entry_key, significant
 from optbench.schema.findings import Finding
 from optbench.schema.job import JobSpec, StoredProblem
 from optbench.schema.job_results import Environment, guessing_loss
-from optbench.schema.measures import METRICS, Epoch, EpochMetric, Metric, Objective
+from optbench.schema.measures import (
+    METRICS,
+    Epoch,
+    EpochMetric,
+    Metric,
+    Objective,
+    OwnMetrics,
+    metric_of,
+    metrics_of,
+)
 
 LEAST_LEARNT = 0.03  # a run has learnt once it is this far from guessing to a perfect score
+LEAST_GAINED = 0.005  # of a `Problem`'s first score: a pretrained model has little to gain
 LUCKY_ERRORS = 3  # standard errors by which guesses may be right on one validation set
 OVERSHOT = 1.1  # an epoch's loss above this many times the first shows a rate that is too high
 
@@ -33,6 +44,7 @@ class Problem(StoredProblem):
     objective: Objective = "val_accuracy"
     untrained_loss: float = Field(default_factory=guessing_loss)
     blind_accuracy: float | None = None
+    own_metrics: OwnMetrics | None = None
 
     @classmethod
     def of(cls, spec: JobSpec, environment: Environment) -> "Problem":
@@ -41,18 +53,38 @@ class Problem(StoredProblem):
 
     @property
     def key(self) -> str:
-        fields = self.model_dump(exclude={"task", "objective", "untrained_loss", "blind_accuracy"})
-        return digest(significant(fields))
+        derived = {"task", "objective", "untrained_loss", "blind_accuracy", "own_metrics"}
+        return digest(significant(self.model_dump(exclude=derived)))
+
+    @property
+    def metrics(self) -> list[str]:
+        return metrics_of(self.objective, self.own_metrics)
+
+    def metric(self, name: str) -> Metric:
+        return metric_of(name, self.own_metrics)
 
     def untrained_score(self, metric: Metric) -> float:
+        if self.own_metrics and metric.unit != "loss":
+            return self.own_metrics.untrained.get(f"val_{metric.name.partition('_')[2]}", 0)
         return 1 / self.classes if metric.unit == "fraction" else self.untrained_loss
 
+    def lost_score(self, metric: Metric, finished: Iterable[float]) -> float:
+        """Score a run that diverged: as untrained, or where scores have no bound, as the worst."""
+        untrained = self.untrained_score(metric)
+        if metric.unit == "fraction" or metric.higher_is_better is None:
+            return untrained
+        return (min if metric.higher_is_better else max)([untrained, *finished])
+
     def shows_learning(self, metric: Metric, score: float | None) -> bool:
-        """Tell whether a loss or an accuracy is clearly better than guessing."""
+        """Tell whether a score is clearly better than guessing, or than a model's first weights."""
+        if score is None:
+            return False
         guessing = self.untrained_score(metric)
-        if score is None or metric.unit == "loss":
-            return score is not None and guessing - score > LEAST_LEARNT * abs(guessing)
-        guessing = max(guessing, self.blind_accuracy or 0)
+        if metric.unit != "fraction":
+            least = LEAST_GAINED if self.own_metrics else LEAST_LEARNT
+            return metric.sign * (score - guessing) > least * abs(guessing)
+        if not self.own_metrics:  # whose blind accuracy is that of one seed
+            guessing = max(guessing, self.blind_accuracy or 0)
         luck = LUCKY_ERRORS * math.sqrt(guessing * (1 - guessing) / max(1, self.validation_size))
         return score - guessing > max(luck, LEAST_LEARNT * (1 - guessing))
 
@@ -95,6 +127,10 @@ class Summary:
     # These show a search which way the rate must go.
     has_learnt: bool = True
     overshot: bool = False
+    own_scores: Mapping[str, float | None] | None = None
+
+    def score(self, name: str) -> float | None:
+        return getattr(self, name) if name in METRICS else (self.own_scores or {}).get(name)
 
 
 SUMMARY = TypeAdapter(Summary)
@@ -128,7 +164,7 @@ def summarise(
             records.append((score, epoch.epoch, round(elapsed, 6)))
     last, problem = epochs[-1], Problem.of(spec, environment)
     start = max(environment.untrained_loss, environment.initial_loss or 0)
-    overshot = any((epoch.train_loss or 0) > OVERSHOT * start for epoch in epochs)
+    overshot = any((epoch.train_loss or 0) > scaled(start, OVERSHOT) for epoch in epochs)
     # Weights that have hardly moved may have a lucky accuracy, but never a lucky loss.
     signs: list[EpochMetric] = ["train_loss", "val_loss"]
     signs += ["val_accuracy"] if overshot else []
@@ -155,6 +191,7 @@ def summarise(
         gradients_to_records=tuple(gradients[n - 1] for _, n, _ in records if takes_more),
         has_learnt=any(problem.shows_learning(METRICS[n], getattr(last, n)) for n in signs),
         overshot=overshot,
+        own_scores=last.model_extra or None,
     )
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from app.digest import digest
 from app.identity import work
 from optbench.schema.job import MAX_SEED, SEARCHABLE, JobSpec
-from optbench.schema.measures import Objective, StudyObjective
+from optbench.schema.measures import Metric, Objective, OwnMetrics, StudyObjective, metric_of
 from optbench.schema.names import distinct_names, traits, version_of
 from optbench.schema.ranges import LARGEST, Range
 from optbench.schema.study import Tuning
@@ -51,6 +51,11 @@ class ProblemPlan(BaseModel):
     rungs: list[Rung]
     objective: StudyObjective  # of the tuning
     own_objective: Objective
+    own_metrics: OwnMetrics | None = None
+
+    @property
+    def tuned_for(self) -> Metric:
+        return metric_of(self.objective, self.own_metrics)
 
 
 class Version(BaseModel):

@@ -21,7 +21,7 @@ from optbench.schema.job import (
     JobSpec,
     TrainingRequest,
 )
-from optbench.schema.measures import why_unavailable
+from optbench.schema.measures import why_not_ranking
 from optbench.schema.study import (
     MAX_STUDY_ENTRIES,
     MAX_STUDY_JOBS,
@@ -185,11 +185,14 @@ class Planner:
     def _problem(self, overlay: dict[str, Any], spec: JobSpec) -> ProblemPlan:
         own = self._catalog.task_for(spec).objective
         objective = self._request.objective or own
-        if lacking := why_unavailable(objective, own):
+        metrics = self._catalog.own_metrics_for(spec)
+        if lacking := why_not_ranking(objective, own, metrics):
             raise FieldError(f"{spec.model} on {spec.dataset}: {lacking}", "objective")
         rungs = _rungs(self._request.trials, spec.epochs, self._request.halving)
         label = overlay.get("label")
-        return ProblemPlan(label=label, rungs=rungs, objective=objective, own_objective=own)
+        return ProblemPlan(
+            label=label, rungs=rungs, objective=objective, own_objective=own, own_metrics=metrics
+        )
 
     @contextmanager
     def _locating(self, problem: int, index: int) -> Iterator[None]:

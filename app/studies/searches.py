@@ -14,7 +14,6 @@ from app.studies.plan import EntryPlan, StudyPlan
 from app.studies.rounds import Outcome, Space, Values
 from app.studies.thorough import ThoroughSpace
 from optbench.schema.job_results import ACTIVE
-from optbench.schema.measures import METRICS
 
 Code: TypeAlias = dict[str, str]  # a job's fingerprints
 
@@ -53,13 +52,13 @@ class Search:
 
         Validation loss decides between equal ones, and then the lower rate.
         """
-        metric = METRICS[self.plan.problems[self.entry.problem].objective]
+        metric = self.plan.problems[self.entry.problem].tuned_for
         found, space = [], self.space
         for job in trials:
             costs, flags = (math.inf, math.inf), (False, True)
             if job.status == "succeeded":
                 run = self.runs[job.id]
-                score, flags = getattr(run, metric.name), (run.has_learnt, run.overshot)
+                score, flags = run.score(metric.name), (run.has_learnt, run.overshot)
                 costs = math.inf if score is None else -metric.sign * score, run.val_loss or 0
             if job.status == "succeeded" or is_lost(job):
                 order = costs, space.rate(job.searched), job.trial

@@ -16,7 +16,7 @@ from optbench.client.client import Client
 from optbench.client.study import Study
 from optbench.client.study_file import StudyFile
 from optbench.schema.leaderboard import Scoring
-from optbench.schema.measures import Objective, StudyObjective
+from optbench.schema.measures import Cost, Objective, OwnMetrics
 from optbench.views.wording import Json
 
 Start = Callable[[Client], Study]
@@ -37,10 +37,8 @@ def submitting(given: Json, config: Path | None, key: str | None, scoring: Json)
     file = StudyFile(config) if config else None
     request = file.under(given) if file else given
     # A ranking is fair only if tuning aimed at what ranks.
-    if (
-        scoring.get("rank_by", "").lower() in get_args(StudyObjective)
-        and "objective" not in request
-    ):
+    rank_by = scoring.get("rank_by", "").lower()
+    if rank_by and rank_by not in get_args(Cost) and "objective" not in request:
         given = given | {"objective": scoring["rank_by"]}
 
     def start(client: Client) -> Study:
@@ -101,18 +99,20 @@ def _check_scoring(request: Json, catalog: Json, given: Json) -> None:
             describe_option(error.errors()[0]["msg"], *error.errors()[0]["loc"])
         ) from None
     # A suite's problems differ in their objectives, and the service refuses an unknown one.
-    objective = (
-        None if request.get("problems") or request.get("sweep") else _objective(request, catalog)
-    )
-    if objective and (objection := scoring.objection([objective])):
+    is_suite = request.get("problems") or request.get("sweep")
+    objective, own = (None, None) if is_suite else _objective(request, catalog)
+    if objective and (objection := scoring.objection([objective], [own])):
         raise UsageError(describe_option(*objection))
 
 
-def _objective(request: Json, catalog: Json) -> Objective | None:
+def _objective(request: Json, catalog: Json) -> tuple[Objective | None, OwnMetrics | None]:
     def find(kind: str, name: object) -> Json:
         return next((e for e in catalog[kind] if e["name"].lower() == str(name).lower()), {})
 
     dataset = find("datasets", request.get("dataset"))
+    if dataset.get("own_metrics"):
+        own = OwnMetrics(**dataset["own_metrics"])
+        return own.objective, own
     model = find("models", request.get("model") or dataset.get("default_model", ""))
     task = find("tasks", model.get("task", ""))
-    return task["objective"] if task and task["data"] == dataset.get("kind") else None
+    return task["objective"] if task and task["data"] == dataset.get("kind") else None, None

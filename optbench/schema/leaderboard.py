@@ -1,7 +1,8 @@
 """Boards, their entries and the entries' curves, with the queries that ask for them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from itertools import zip_longest
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -25,12 +26,17 @@ from optbench.schema.job import (
     RecipeFields,
 )
 from optbench.schema.measures import (
+    METRICS,
     EpochMetric,
     Interval,
     MetricName,
     Objective,
+    OwnMetrics,
     RankBy,
-    why_unavailable,
+    WantedCurve,
+    WantedRanking,
+    WithOwnScores,
+    why_not_ranking,
 )
 from optbench.schema.ranges import Range
 from optbench.schema.study import Tuning
@@ -49,7 +55,7 @@ class Placed(BaseModel):
     key: str | None = None
 
 
-class Entry(RecipeFields, Placed):
+class Entry(RecipeFields, Placed, WithOwnScores):
     name: str | None = Field(None, description="Its label in the study that last ran it.")
     fingerprint: str | None = Field(None, description="Of a plug-in's source, or a later revision.")
     seeds: int = 0
@@ -77,12 +83,15 @@ class Entry(RecipeFields, Placed):
     seconds_when_reached: Interval = Interval()
 
 
-Target = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Target = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class Scoring(BaseModel):
-    rank_by: Annotated[RankBy | None, IgnoreCase] = setting(
-        None, "Rank by", "What ranks", usual="the problem's objective"
+    rank_by: WantedRanking = setting(
+        None,
+        "Rank by",
+        "What ranks, which may be a Problem's own metric",
+        usual="the problem's objective",
     )
     target: Annotated[Target | None, AllowPercentage] = setting(
         None,
@@ -96,11 +105,20 @@ class Scoring(BaseModel):
     )
     hardware: Text | None = setting(None, "Hardware", "Whose times count", usual="the most used")
 
-    def objection(self, objectives: Collection[Objective]) -> tuple[str, str] | None:
+    def objection(
+        self, objectives: Sequence[Objective], owns: Sequence[OwnMetrics | None] = ()
+    ) -> tuple[str, str] | None:
         """Give a message and a field, if that field suits none of these problems."""
-        lacking = [why_unavailable(self.rank_by or each, each) for each in objectives]
+        problems = zip_longest(objectives, owns)
+        lacking = [why_not_ranking(self.rank_by or each, each, own) for each, own in problems]
+        if not lacking and self.rank_by and self.rank_by not in METRICS:
+            lacking = [why_not_ranking(self.rank_by, "val_accuracy", None)]
         if lacking and all(lacking):
             return str(lacking[0]), "rank_by"
+        may_be_negative = any(o and e == "val_loss" for e, o in zip_longest(objectives, owns))
+        for name in () if may_be_negative else ("target", "target_loss"):
+            if (value := getattr(self, name)) is not None and value <= 0:
+                return "Input should be greater than 0", name
         kinds = {*objectives} or {"val_accuracy"}
         is_accuracy = isinstance(self.target, Percentage) or kinds == {"val_accuracy"}
         if is_accuracy and "val_accuracy" not in kinds:
@@ -111,9 +129,10 @@ class Scoring(BaseModel):
 
     def on(self, objective: Objective, among: Collection[Objective]) -> Self:
         """Narrow it to one of several problems, whose `target` is then of its own objective."""
-        is_accuracy = "val_accuracy" in among and (self.target or 0) <= 1
+        is_accuracy = "val_accuracy" in among and 0 < (self.target or 0) <= 1
         target = self.target if is_accuracy == (objective == "val_accuracy") else None
-        target = (objective == "val_loss" and self.target_loss) or target
+        if objective == "val_loss" and self.target_loss is not None:
+            target = self.target_loss
         return self.model_copy(update={"target": target and float(target), "target_loss": None})
 
 
@@ -145,6 +164,7 @@ class Board(ProblemFields):
     task: str
     objective: Objective
     metrics: list[MetricName] = Field(description="Those that its entries have.")
+    own_metrics: OwnMetrics | None = None
     rank_by: RankBy
     target: float | None
     hardware: str | None
@@ -175,9 +195,7 @@ class CurveFilter(BaseModel):
 
     board: Text = Field(description="A board's key.")
     entry: list[Text] = Field(min_length=1, max_length=MAX_CURVES, description="Entries' keys.")
-    measure: Annotated[EpochMetric | None, IgnoreCase] = Field(
-        None, description="The objective by default."
-    )
+    measure: WantedCurve = Field(None, description="The objective by default.")
     hardware: Text | None = Field(None, description="Whose times count; the most used by default.")
     study: Text | None = Field(None, description="Count only this study's jobs.")
 

@@ -2,25 +2,31 @@
 
 import math
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 Objective = Literal["val_accuracy", "val_loss"]
-StudyObjective = Literal["val_accuracy", "val_loss", "train_loss"]
+Learnt = Literal["val_accuracy", "val_loss", "train_loss"]
 Cost = Literal["seconds_per_epoch", "steps_to_target", "seconds_to_target"]
-RankBy = Literal[StudyObjective, Cost]  # test scores are shown, and never rank
 LOGGED = "logged_"  # keeps the user's names apart from ours
 OWN_SCORE = re.compile(r"(val|test)_([a-z0-9_]{1,40})")  # a set, and a `Problem`'s metric
+OwnScore = Annotated[str, Field(pattern=f"^{OWN_SCORE.pattern}$")]
+StudyObjective = Learnt | OwnScore
+RankBy = Literal[Learnt, Cost] | OwnScore  # test scores are shown, and never rank
 FEW_SEEDS = 3  # so few show only large gaps, which readers are told
 
 # JSON has no NaN or infinity, so a value that is not finite is null.
@@ -34,8 +40,8 @@ class Metric:
     name: "AnyMetric"
     label: str  # in a sentence
     heading: str  # of a column
-    unit: Literal["fraction", "loss", "seconds", "steps", "number"]
-    higher_is_better: bool = False
+    unit: Literal["fraction", "loss", "seconds", "steps", "number", "score"]
+    higher_is_better: bool | None = False  # None if it is unknown
     low: float = 0.0
     high: float | None = None
     needs_validation: bool = False
@@ -44,6 +50,8 @@ class Metric:
     @property
     def sign(self) -> int:
         """Give the factor that turns a value into one for which higher is better."""
+        if self.higher_is_better is None:
+            raise LookupError(f"only its problem knows which way {self.name} is better")
         return 1 if self.higher_is_better else -1
 
 
@@ -72,6 +80,17 @@ class OwnMetrics(BaseModel):
     higher_is_better: dict[str, bool | None] = Field(description="By metric; null if unknown.")
     has_test: bool
     untrained: dict[str, float] = Field({}, description="The validation scores before training.")
+
+    @property
+    def objective(self) -> Objective:
+        return objective_of(has_accuracy="accuracy" in self.higher_is_better)
+
+    @property
+    def scores(self) -> list[str]:
+        """Name the scores that are not built in, as `val_accuracy` is."""
+        parts = ("val", "test") if self.has_test else ("val",)
+        names = (f"{part}_{name}" for name in self.higher_is_better for part in parts)
+        return [name for name in names if name not in METRICS]
 
 
 class WithOwnScores(BaseModel):
@@ -177,7 +196,20 @@ COSTS = (
     Metric("steps_to_target", "steps to the target", "Steps to target", "steps", **_TO_TARGET),
     Metric("seconds_to_target", "seconds to the target", "s to target", "seconds", **_TO_TARGET),
 )
-METRICS = EPOCH_METRICS | {cost.name: cost for cost in COSTS}
+
+
+class Registry(dict[str, Metric]):
+    """Lists the built-in metrics, and also describes any own score, but for its direction."""
+
+    def __missing__(self, name: str) -> Metric:
+        if not (own := OWN_SCORE.fullmatch(name)):
+            raise KeyError(name)
+        is_test, word = own[1] == "test", own[2]
+        label, heading = ("test", "Test") if is_test else ("validation", "Val.")
+        return Metric(name, f"{label} {word}", f"{heading} {word}", "score", None, low=-math.inf)
+
+
+METRICS = Registry(EPOCH_METRICS | {cost.name: cost for cost in COSTS})
 # The objective's counterpart on the test set.
 ON_TEST: dict[Objective, str] = {"val_accuracy": "test_accuracy", "val_loss": "test_loss"}
 # The metrics for which an entry has an interval over its seeds. The others have only curves.
@@ -188,8 +220,48 @@ if TYPE_CHECKING:
     MetricName = str
     AnyMetric = str
 else:
-    EpochMetric, MetricName = Literal[*EPOCH_METRICS], Literal[*SCORED]
-    AnyMetric = Literal[*METRICS]
+    EpochMetric = Literal[*EPOCH_METRICS] | OwnScore
+    MetricName, AnyMetric = Literal[*SCORED] | OwnScore, Literal[*METRICS]
+
+
+def recorded_name(name: object) -> str:
+    """Spell a metric's name as results do: `Top-5` is `top_5`."""
+    words = re.findall("[a-z0-9]+", name.lower()) if isinstance(name, str) else []
+    spelled = "_".join(words).removeprefix("val_")
+    if not 0 < len(spelled) <= 40:
+        raise ValueError(f"A metric's name needs 1 to 40 Latin letters or digits, not {name!r}.")
+    return spelled
+
+
+def spelled_as(choices: Collection[str]) -> BeforeValidator:
+    """Accept these names in any letter case, and read `mae` as the own score `val_mae`."""
+
+    def spell(given: Any) -> Any:
+        name = str(given).lower()
+        if given is None or name in choices:
+            return given and name
+        is_test = name.startswith("test_")
+        if is_test and "test_loss" in choices and OWN_SCORE.fullmatch(name):
+            return name
+        if isinstance(given, str) and not is_test and name not in METRICS:
+            with suppress(ValueError):
+                return f"val_{recorded_name(name)}"
+        message = f"Input should be {', '.join(map(repr, choices))} or a Problem's own metric"
+        raise PydanticCustomError("literal_error", "{message}", {"message": message})
+
+    return BeforeValidator(spell)
+
+
+WantedObjective = Annotated[StudyObjective | None, spelled_as(get_args(Learnt))]
+WantedRanking = Annotated[RankBy | None, spelled_as(get_args(Literal[Learnt, Cost]))]
+WantedCurve = Annotated[EpochMetric | None, spelled_as(EPOCH_METRICS)]
+
+
+def metric_of(name: str, own: OwnMetrics | None) -> Metric:
+    """Describe a metric with its direction, which for an own score only its problem knows."""
+    if name in METRICS or not own:
+        return METRICS[name]
+    return replace(METRICS[name], higher_is_better=own.higher_is_better.get(name.partition("_")[2]))
 
 
 def logged_metric(name: str) -> Metric:
@@ -201,14 +273,37 @@ def objective_of(has_accuracy: bool) -> Objective:
     return "val_accuracy" if has_accuracy else "val_loss"
 
 
-def why_unavailable(name: str, objective: Objective) -> str | None:
-    """Say why a problem with this objective lacks a metric, if it does."""
+def why_unavailable(name: str, objective: Objective, own: OwnMetrics | None = None) -> str | None:
+    """Say why a problem with this objective and these metrics of its own lacks one, if it does."""
+    if own and not own.has_test and name.startswith("test_"):
+        return "this problem has no test set"
+    if name not in METRICS and not (own and name in own.scores):
+        choices = ", ".join(filter(can_rank, metrics_of(objective, own)))
+        return f"this problem has no metric {name.partition('_')[2]!r}; it has {choices}"
     lacked = ["test_loss"] if objective == "val_accuracy" else ["val_accuracy", "test_accuracy"]
     if name in lacked:
         return f"this problem has no {METRICS[name].label}; its objective is {objective}"
     return None
 
 
-def metrics_of(objective: Objective) -> list[MetricName]:
+def why_not_ranking(name: str, objective: Objective, own: OwnMetrics | None) -> str | None:
+    """Say why such a problem cannot be tuned for a metric or ranked by it, if it cannot."""
+    if lacking := why_unavailable(name, objective, own):
+        return lacking
+    if metric_of(name, own).higher_is_better is None:
+        word = name.partition("_")[2]
+        return (
+            f"it is unknown which way {word} is better: give the Problem "
+            f"higher_is_better={{{word!r}: True}}, or False"
+        )
+    return None
+
+
+def can_rank(name: str) -> bool:
+    return not name.startswith("test_")
+
+
+def metrics_of(objective: Objective, own: OwnMetrics | None = None) -> list[MetricName]:
     """List the metrics in which entries of such a problem are scored. The others are null."""
-    return [name for name in SCORED if not why_unavailable(name, objective)]
+    usual = [name for name in SCORED if not why_unavailable(name, objective, own)]
+    return usual + own.scores if own else usual

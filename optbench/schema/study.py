@@ -14,7 +14,7 @@ from pydantic import (
 from optbench.schema import typed
 from optbench.schema.fields import IgnoreCase, Request, Text, optional, setting
 from optbench.schema.job import SEARCHABLE, Precision, TrainingRequest
-from optbench.schema.measures import StudyObjective
+from optbench.schema.measures import WantedObjective
 from optbench.schema.ranges import GivenRange
 
 Tuning = Literal["each-seed", "once"]
@@ -123,8 +123,11 @@ class StudyRequest(TrainingRequest):
     tuning: Annotated[Tuning, IgnoreCase] = setting(
         "each-seed", "Tuning", "One search for all seeds is quicker, but compares only settings"
     )
-    objective: Annotated[StudyObjective | None, IgnoreCase] = setting(
-        None, "Objective", "What to tune for", usual="the problem's"
+    objective: WantedObjective = setting(
+        None,
+        "Objective",
+        "What to tune for, which may be a Problem's own metric",
+        usual="the problem's",
     )
     problems: list[SuiteProblem] | None = setting(
         None, "Problems", "Makes it a suite", min_length=1, max_length=MAX_STUDY_PROBLEMS

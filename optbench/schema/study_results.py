@@ -9,7 +9,15 @@ from optbench.schema.fields import Id, IgnoreCase, Paging, Text
 from optbench.schema.job import ProblemFields
 from optbench.schema.job_results import Environment, Status
 from optbench.schema.leaderboard import Entry
-from optbench.schema.measures import ON_TEST, Interval, MetricName, RankBy, StudyObjective
+from optbench.schema.measures import (
+    ON_TEST,
+    Interval,
+    MetricName,
+    OwnMetrics,
+    RankBy,
+    StudyObjective,
+    WithOwnScores,
+)
 from optbench.schema.study import Tune, Tuning
 
 SCORES = [name for both in ON_TEST.items() for name in both]
@@ -68,7 +76,7 @@ class StudyEntry(Entry):
     warnings: list[str] = Field([])
 
 
-class Pair(BaseModel):
+class Pair(WithOwnScores):
     """`first` minus `second`, seed by seed, in intervals that allow for the other pairs."""
 
     first: str = Field(description="The one that is listed higher.")
@@ -87,6 +95,7 @@ class StudyTable(ProblemFields):
     board_key: str | None
     objective: StudyObjective = Field(description="What tuning chooses by.")
     metrics: list[MetricName] = Field(description="Those that its entries have.")
+    own_metrics: OwnMetrics | None = None
     rank_by: RankBy
     target: float | None
     hardware: str | None
@@ -177,7 +186,7 @@ class StudyFilter(Paging):
     label_contains: Text | None = Field(None, description="Part of its label, in any case.")
 
 
-class Trial(BaseModel):
+class Trial(WithOwnScores):
     job_id: Id
     entry: str
     optimizer: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optbench.schema.measures import METRICS, SCORED, Objective
+from optbench.schema.measures import METRICS, SCORED, Objective, can_rank
 from optbench.schema.names import choices
 from optbench.schema.typed import assignments
 from optbench.views import names, numbers, verdict
@@ -61,12 +61,13 @@ def studies_table(studies: Sequence[Json]) -> Table:
 
 def trials_table(trials: Sequence[Json]) -> Table:
     scored = [m for m in METRICS.values() if any(t.get(m.name) is not None for t in trials)]
+    scored += numbers.own_scores(trials)
     rows = [
         [
             trial["job_id"],
             trial["entry"],
             "winner" if trial["winner"] else trial["status"],
-            *(numbers.number(trial[metric.name], metric) for metric in scored),
+            *(numbers.number(trial.get(metric.name), metric) for metric in scored),
             assignments(trial["values"]),
         ]
         for trial in trials
@@ -81,12 +82,14 @@ def epochs_table(
 ) -> Table:
     """List the epochs. A column that is no score needs a value in them, or in the `others`."""
     known = [*others, *epochs]
+    # A `Problem` may have no test set.
+    expected = list(filter(can_rank, SCORED)) if any(e.get("val_loss") for e in known) else SCORED
     metrics = [
         metric
         for metric in numbers.epoch_metrics(objective)
-        if metric.name in SCORED or any(epoch.get(metric.name) is not None for epoch in known)
+        if metric.name in expected or any(epoch.get(metric.name) is not None for epoch in known)
     ]
-    metrics += numbers.logged_metrics(known)
+    metrics += numbers.users_metrics(known)
     rows = [
         [
             str(epoch["epoch"]),

@@ -81,7 +81,12 @@ def examples(dataset: Json) -> str:
 
 def problem(fields: Json) -> str:
     """Say what a job, a study or a board trains."""
-    return ", ".join([f"{fields['model']} on {fields['dataset']}", *problem_details(fields)])
+    return ", ".join([trained(fields), *problem_details(fields)])
+
+
+def trained(fields: Json) -> str:
+    """Name a model and its data. A `Problem` has one name for both."""
+    return " on ".join(dict.fromkeys([fields["model"], fields["dataset"]]))
 
 
 def problem_details(fields: Json) -> list[str]:
@@ -93,7 +98,7 @@ def problem_details(fields: Json) -> list[str]:
         epochs += f" of {count(fields['steps_per_epoch'], 'step')}"
     split = f"{fields['train_size']:,} + {fields['validation_size']:,} held out"
     details = [epochs, f"batch {batch_size}", split]
-    if fields.get("task", "classification") != "classification":
+    if fields.get("task", "problem") not in ("classification", "problem"):
         details.append(f"{fields['task']} task")
     for name in PROBLEM:
         is_own = name == "augment" and fields[name] == own_augment(fields["model"])

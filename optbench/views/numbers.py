@@ -1,14 +1,18 @@
 """A metric's values, in its unit."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from optbench.schema.measures import (
     EPOCH_METRICS,
     LOGGED,
+    METRICS,
+    OWN_SCORE,
     Metric,
     Objective,
+    OwnMetrics,
     logged_metric,
+    metric_of,
     objective_of,
     why_unavailable,
 )
@@ -27,10 +31,22 @@ def epoch_metrics(objective: Objective | None) -> list[Metric]:
     return [each for each in metrics if not any(why_unavailable(each.name, k) for k in kinds)]
 
 
-def logged_metrics(epochs: Iterable[Json]) -> list[Metric]:
-    """List the numbers that the user's code has logged in any of these epochs."""
+def users_metrics(epochs: Sequence[Json]) -> list[Metric]:
+    """List a `Problem`'s own scores in any of these epochs, and then the logged numbers."""
     names = dict.fromkeys(name for epoch in epochs for name in epoch.get("logged", ()))
-    return list(map(logged_metric, names))
+    return [*own_scores(epochs), *map(logged_metric, names)]
+
+
+def own_scores(records: Iterable[Json]) -> list[Metric]:
+    """List a `Problem`'s own scores in any of these epochs, entries, pairs or trials."""
+    names = dict.fromkeys(name for record in records for name in record)
+    return [METRICS[name] for name in names if name not in METRICS and OWN_SCORE.fullmatch(name)]
+
+
+def directed(ranked: Json, name: str) -> Metric:
+    """Describe a metric of a ranking's problem, with the direction of an own score."""
+    own = ranked.get("own_metrics")
+    return metric_of(name, OwnMetrics(**own) if own else None)
 
 
 def measured(epoch: Json, name: str) -> float | None:
@@ -47,7 +63,11 @@ def own_objective(ranked: Json) -> Objective:
 
 def quantity(metric: Metric) -> str:
     """Name what an epoch's metric measures, on whichever data."""
-    return QUANTITIES.get(metric.unit, metric.name)
+    return (
+        "val_" + metric.name.partition("_")[2]
+        if metric.unit == "score"
+        else QUANTITIES.get(metric.unit, metric.name)
+    )
 
 
 def title(metric: Metric) -> str:
@@ -101,7 +121,7 @@ def _written(values: list[float], metric: Metric, size: float) -> str:
     if not 1e-4 <= size < 1e7:
         return " ± ".join(f"{value:.2e}" for value in values)
     decimals = _first_decimal(size) + 2
-    if metric.unit == "loss":
+    if metric.unit in ("loss", "score"):
         # Good optimizers end close together: 1.884 and 1.879 must not both read 1.88 ± 0.00.
         decimals += size >= 1
         if values[1:] and values[1] >= 10 ** -(decimals + MAX_EXTRA_DECIMALS):

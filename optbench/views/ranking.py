@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from optbench.schema.measures import FEW_SEEDS, METRICS, ON_TEST, Metric
+from optbench.schema.measures import FEW_SEEDS, METRICS, ON_TEST, Interval, Metric, can_rank
 from optbench.schema.typed import assignments
 from optbench.views import names, numbers
 from optbench.views.names import Defaults
@@ -37,8 +37,8 @@ def ranking_columns(scores: Iterable[Column]) -> list[Column]:
 
 def ranked_table(board: Json, defaults: Defaults, *, narrow: bool = False) -> Table:
     """Rank a board's or a study's entries. `narrow` omits the costs that 80 columns cannot hold."""
-    entries, rank_by = board["entries"], METRICS[board["rank_by"]]
-    scores = _scores(board, rank_by)
+    entries, rank_by = board["entries"], numbers.directed(board, board["rank_by"])
+    scores = _scores(board, rank_by, narrow)
     costs = {} if narrow else {h: cells for h, cells in _costs(board).items() if h not in scores}
     remarks = [list(_remarks(entry, rank_by)) for entry in entries]
     distinct = dict.fromkeys(text for own in remarks for text in own)
@@ -55,7 +55,7 @@ def ranked_table(board: Json, defaults: Defaults, *, narrow: bool = False) -> Ta
         for index, entry in enumerate(entries)
     ]
     notes = [" ".join(_legend(board, rank_by, ranks))]
-    if board["target"] and (rank_by.needs_target or not narrow):
+    if board["target"] is not None and (rank_by.needs_target or not narrow):
         notes.append(target_note(board))
     notes += [f"{mark} {text}" for text, mark in marks.items()]
     columns = [Column(h, "lead" if h == numbers.heading(rank_by) else "score") for h in scores]
@@ -66,14 +66,19 @@ def ranked_table(board: Json, defaults: Defaults, *, narrow: bool = False) -> Ta
     return Table(title, ranking_columns(columns), rows, notes)
 
 
-def _scores(board: Json, rank_by: Metric) -> dict[str, list[str]]:
+def _scores(board: Json, rank_by: Metric, narrow: bool) -> dict[str, list[str]]:
     own = numbers.own_objective(board)
-    objective = METRICS[own]
+    shown = [own, ON_TEST[own], rank_by.name]
+    if rank_by.unit == "score":
+        shown = [rank_by.name, rank_by.name.replace("val_", "test_", 1), own]
+    if not narrow:
+        shown += [each.name for each in numbers.own_scores(board["entries"]) if can_rank(each.name)]
     columns = {
-        numbers.heading(metric): [score_cell(entry, metric) for entry in board["entries"]]
-        for metric in (objective, METRICS[ON_TEST[own]], rank_by)
+        numbers.heading(METRICS[name]): [score_cell(e, METRICS[name]) for e in board["entries"]]
+        for name in shown
+        if name in board["metrics"] or name == rank_by.name
     }
-    return columns | ({TIME.heading: _times(board)} if rank_by == objective else {})
+    return columns | ({TIME.heading: _times(board)} if rank_by.name == own else {})
 
 
 def _costs(board: Json) -> dict[str, list[str]]:
@@ -94,7 +99,7 @@ def _mebibytes(size: int | None) -> str:
 
 def shown_interval(entry: Json, metric: Metric) -> Json:
     """Give the interval to show, which for a cost leaves out the penalties that rank misses."""
-    found: Json = entry[WHEN_REACHED.get(metric.name, metric.name)]
+    found: Json = entry.get(WHEN_REACHED.get(metric.name, metric.name)) or Interval().model_dump()
     return found
 
 
@@ -158,7 +163,8 @@ def rank_legend(entries: list[Json], ranks: list[str]) -> Iterator[str]:
 
 def _legend(board: Json, rank_by: Metric, ranks: list[str]) -> Iterator[str]:
     entries = board["entries"]
-    yield f"Ranked by {rank_by.label}{', lowest first' if rank_by.unit == 'loss' else ''}."
+    is_lowest = rank_by.unit in ("loss", "score") and not rank_by.higher_is_better
+    yield f"Ranked by {rank_by.label}{', lowest first' if is_lowest else ''}."
     yield from rank_legend(entries, ranks)
     if any(entry["tuning"] == "each-seed" and entry["seeds"] for entry in entries):
         yield "Each seed of a tuned entry had its own search; the setting shown is the one to use."

@@ -15,10 +15,10 @@ from pydantic import BaseModel
 from optbench.schema.fields import described
 from optbench.schema.job import MAPPINGS, PROBLEM, RECIPE, fields_for
 from optbench.schema.leaderboard import Entry
-from optbench.schema.measures import LOGGED, METRICS, Epoch, Objective, why_unavailable
+from optbench.schema.measures import LOGGED, METRICS, OWN_SCORE, Epoch, Objective, why_unavailable
 from optbench.schema.study_results import Pair, StudyEntry
 from optbench.schema.typed import assignments, span, written_mapping
-from optbench.views.numbers import logged_metrics, own_objective
+from optbench.views.numbers import own_objective, users_metrics
 from optbench.views.ranking import WHEN_REACHED
 from optbench.views.wording import Json, printable
 
@@ -52,7 +52,7 @@ def epochs_sheet(results: Json, spec: Json) -> Sheet:
     job = dict(_cells({"job_id": results["id"]} | {n: spec[n] for n in OF_A_JOB if n in spec}))
     lacked = _lacked([results["objective"] or "val_accuracy"])
     rows = (dict(_cells(epoch, OF_EPOCHS)) | job for epoch in results["epochs"])
-    logged = (metric.name for metric in logged_metrics(results["epochs"]))
+    logged = (metric.name for metric in users_metrics(results["epochs"]))
     return _sheet([*_columns(Epoch, {*lacked, "breakdown"}), *logged, *job], rows)
 
 
@@ -84,15 +84,18 @@ def ranking_sheet(study: Json, *, overall_only: bool = False) -> Sheet:
 
 
 def pairs_sheet(study: Json, *, overall_only: bool = False) -> Sheet:
-    rows = (
+    rows = [
         {"problem": OVERALL if problem is None else problem}
         | {"rank_by": "score" if problem is None else ranking["rank_by"]}
         | dict(_cells(pair))
         for problem, ranking in _rankings(study, overall_only)
         for pair in ranking["pairs"]
-    )
+    ]
     suite = ["problem"] if study.get("problems") else []
-    return _sheet(["first", "second", *suite, "rank_by", "distinguishable", *_columns(Pair)], rows)
+    own = _own_columns(rows)
+    return _sheet(
+        ["first", "second", *suite, "rank_by", "distinguishable", *_columns(Pair), *own], rows
+    )
 
 
 def to_csv(sheet: Sheet) -> str:
@@ -164,10 +167,17 @@ def _cells(record: Json, spread: dict[str, str] = SPREAD) -> Iterator[tuple[str,
             yield name, value
 
 
-def _entry_columns(model: type[Entry], without: set[str], rows: Iterable[Json]) -> list[str]:
+def _entry_columns(model: type[Entry], without: set[str], rows: Sequence[Json]) -> list[str]:
     penalised = [column for name in PENALISED.values() for column in _bounds(name)]
     keywords = sorted({name for row in rows for name in row if name.startswith("hp_")})
-    return ["rank", "optimizer", *_columns(model, {*without, *NOT_COLUMNS}), *penalised, *keywords]
+    usual = _columns(model, {*without, *NOT_COLUMNS})
+    return ["rank", "optimizer", *usual, *_own_columns(rows), *penalised, *keywords]
+
+
+def _own_columns(rows: Sequence[Json]) -> list[str]:
+    """Name the columns of a `Problem`'s own scores, each of which has its two bounds."""
+    names = dict.fromkeys(name for row in rows for name in row if OWN_SCORE.fullmatch(name))
+    return [c for n in names if n not in METRICS and f"{n}_low" in names for c in _bounds(n)]
 
 
 def _entry_row(entry: Json) -> Json:

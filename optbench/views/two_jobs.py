@@ -29,7 +29,7 @@ def figures_table(jobs: list[Json], epochs: list[list[Json]]) -> Table:
     """Show each job's last epoch, and the first's figure minus the second's."""
     lasts = [own[-1] if own else {} for own in epochs]
     times = [[each["seconds"] for each in own if each["seconds"] is not None] for own in epochs]
-    metrics = *EPOCH_METRICS.values(), *numbers.logged_metrics(lasts)
+    metrics = *EPOCH_METRICS.values(), *numbers.users_metrics(lasts)
     values = {each: [numbers.measured(last, each.name) for last in lasts] for each in metrics}
     values[TIME] = [fmean(own) if own else None for own in times]
     rows = [["Epochs", *(str(len(own)) for own in epochs), ""]]

@@ -67,6 +67,37 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
+def assert_shown(cluster, study):
+    """Check that the pages and exports of a study, its board and one of its jobs can be read."""
+    job = cluster.get("/jobs", study=study["id"])["jobs"][0]["id"]
+    pages = [f"/ui/studies/{study['id']}", f"/ui/jobs/{job}", "/ui/", "/ui/studies", "/ui/catalog"]
+    pages += [f"/ui/new/study?like={study['id']}", "/leaderboard?format=csv"]
+    pages += [f"/studies/{study['id']}?format={kind}" for kind in ("csv", "latex", "markdown")]
+    for page in pages:
+        assert cluster.http.get(page, follow_redirects=True).status_code == 200, (page, cluster.log)
+
+
+@pytest.mark.parametrize(("metric", "best"), [("MAE", min), ("val_hits", max)])
+def test_a_metric_is_the_objective(cluster, tmp_path, metric, best):
+    request = STUDY | {"optimizers": ["adam", "sgd"], "hyperparameters": {}, "epochs": 1}
+    request |= {"dataset": "line", "trials": 3, "tuning": "once", "halving": False}
+    study = cluster.run_study(**request, objective=metric)[0]
+    name = study["objective"]
+    assert name == study["rank_by"] == f"val_{metric.lower().removeprefix('val_')}"
+    means = [entry[name]["mean"] for entry in study["entries"]]
+    assert means[0] == best(means) and study["pairs"][0][name] == study["pairs"][0]["gap"]
+    trials = cluster.get(f"/studies/{study['id']}/trials")["trials"]
+    for entry in study["entries"]:
+        own = [trial for trial in trials if trial["entry"] == entry["name"]]
+        assert [each[name] for each in own if each["winner"]] == [best(t[name] for t in own)]
+    assert_shown(cluster, study)
+    assert f"{name}_low" in cluster.http.get(f"/studies/{study['id']}?format=csv").text
+    curves = cluster.get("/curves", board=study["board_key"], entry=entry["key"], measure=metric)
+    assert curves["curves"][0]["points"][-1]["mean"] == entry[name]["mean"]
+    by_loss = cluster.get(f"/studies/{study['id']}", rank_by="steps_to_target", target=-6)
+    assert by_loss["target"] == -6
+
+
 def test_a_suite_ranks_problems_and_is_reused(cluster):
     problems = [{"dataset": "line", "model_options": {"bias": False}}, {"dataset": "Signs"}]
     study = cluster.run_study(**STUDY, problems=problems)[0]
@@ -74,8 +105,14 @@ def test_a_suite_ranks_problems_and_is_reused(cluster):
     assert [each["objective"] for each in study["problems"]] == ["val_loss", "val_accuracy"]
     for problem in study["problems"]:
         best, frozen = problem["entries"]
-        assert (best["name"], best["findings"], problem["counted"]) == ("adam", {}, True)
-        assert frozen["findings"]
+        assert (best["name"], problem["counted"]) == ("adam", True)
+        assert "stalled" in frozen["findings"].keys() - best["findings"].keys()
+    assert [each["entries"][0]["test_loss"]["mean"] is None for each in study["problems"]] == [
+        False,
+        True,
+    ]
+    assert study["problems"][1]["entries"][0]["test_accuracy"]["mean"] is None
+    assert_shown(cluster, study)
     assert cluster.run_study(**STUDY, problems=problems)[0]["progress"]["reused"] >= 6
 
 
@@ -86,6 +123,9 @@ def test_a_suite_ranks_problems_and_is_reused(cluster):
         ({"dataset": "line", "model": "mlp"}, "has its own model"),
         ({"dataset": "mnist-mini", "model": "line"}, "only its own problem's data"),
         ({"dataset": "line", "model_options": {"bais": False}}, "did you mean 'bias'"),
+        ({"dataset": "line", "objective": "mse"}, "has no metric 'mse'"),
+        ({"dataset": "line", "objective": "spread"}, "higher_is_better={'spread': True}"),
+        ({"dataset": "line", "objective": "test_mae"}, "Input should be"),
         ({"dataset": "line", "validation_size": 0}, "must be from 1 to 40"),
     ],
 )

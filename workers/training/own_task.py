@@ -1,6 +1,7 @@
 """The task of a user's `Problem`, whose own functions run the model on each batch."""
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -93,37 +94,39 @@ class OwnTask(Task):
         process.seed_everything(seed, 0, self.data.device)
         return self.make_model()
 
-    @torch.no_grad()
     def references(self, tick: Callable[[], None]) -> dict[str, Any]:
-        self._untrained = scores = self._best_scores(tick)
-        own = self.data.info.own_metrics.model_copy(update={"untrained": scores})
-        return {"own_metrics": own, "blind_accuracy": scores.get("val_accuracy")}
-
-    def _best_scores(self, tick: Callable[[], None]) -> dict[str, float]:
-        """Measure two untrained models on the held-out set, and keep the better of each score.
-
-        The seeds and the precision are the same in every job, so all have the same reference.
-        """
-        arithmetic, found = Arithmetic("fp32", self.data.device), []
-        for seed in (0, 1):
-            model = arithmetic.place(self._seeded_model(seed)).eval()
-            process.seed_everything(0, 0, arithmetic.device)
-            total, count = torch.zeros((), device=arithmetic.device), 0
-            for batch, rows in self.batches.validation(self.batches.size):
-                tick()
-                total = total + self.scored_outputs(model, arithmetic, batch) * len(rows)
-                count += len(rows)
-            found.append(total / count)
-        scores = {}
-        for name, both in zip(self.score_names, torch.stack(found).T, strict=True):
-            if finite := both[both.isfinite()].tolist():
-                scores[f"val_{name}"] = (max if self._problem.directions.get(name) else min)(finite)
-        if "val_loss" not in scores:
+        """Score untrained models: the job's own, and two that are the same in every job."""
+        by_seed = {
+            seed: self._untrained_scores(seed, tick) for seed in sorted({0, 1, self.spec.seed})
+        }
+        for name in self.score_names:
+            both = (by_seed[seed][name] for seed in (0, 1))
+            if finite := list(filter(math.isfinite, both)):
+                best = max if self._problem.directions.get(name) else min
+                self._untrained[f"val_{name}"] = best(finite)
+        if "val_loss" not in self._untrained:
             raise Obstacle(
-                "The loss is not finite before any training. Look for a NaN in the held-out data, "
-                "or for a logarithm of zero in the loss."
+                "The loss is not finite before any training. Look for a NaN in the validation "
+                "data, or for a logarithm of zero in the loss."
             )
-        return scores
+        first = by_seed[self.spec.seed]
+        own = self.data.info.own_metrics.model_copy(update={"untrained": self._untrained})
+        return {
+            "own_metrics": own,
+            "blind_loss": first["loss"],
+            "blind_accuracy": first.get("accuracy"),
+        }
+
+    @torch.no_grad()
+    def _untrained_scores(self, seed: int, tick: Callable[[], None]) -> dict[str, float]:
+        arithmetic = Arithmetic("fp32", self.data.device)
+        model = arithmetic.place(self._seeded_model(seed)).eval()
+        total, count = torch.zeros((), device=arithmetic.device), 0
+        for batch, rows in self.batches.validation(self.batches.size):
+            tick()
+            total = total + self.scored_outputs(model, arithmetic, batch) * len(rows)
+            count += len(rows)
+        return dict(zip(self.score_names, (total / count).tolist(), strict=True))
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from app.catalog.info import ProblemError
 from app.catalog.plugins import options_of
 from app.catalog.problems.examples import mapped, moved, outline, sets_of
-from optbench.problem import Problem, recorded_name
+from optbench.problem import Problem
 from optbench.schema.catalog import ProblemInfo
-from optbench.schema.measures import OwnMetrics
+from optbench.schema.measures import OwnMetrics, recorded_name
 
 PARTS = ("train", "validation", "test")
 COLLATED, TRIED = 32, 4  # examples of each set

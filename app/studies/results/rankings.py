@@ -16,7 +16,14 @@ from app.ranking.summary import Problem
 from app.studies.plan import ProblemPlan
 from app.studies.results.entries import EntryJobs, add_up
 from optbench.schema.leaderboard import Entry, Scoring
-from optbench.schema.measures import METRICS, Interval, MetricName, metrics_of
+from optbench.schema.measures import (
+    METRICS,
+    Interval,
+    MetricName,
+    metric_of,
+    metrics_of,
+    why_not_ranking,
+)
 from optbench.schema.study_results import SCORES, Pair, StudyEntry, StudyTable, SuiteTable
 
 
@@ -33,7 +40,10 @@ class RankedProblem:
     ) -> None:
         self._plan, self._entries, self._problem = plan, entries, problem
         self._owners = {entry.pool: entry for entry in entries if entry.pool}
-        has_metric = scoring.rank_by in metrics_of(plan.own_objective)
+        self._own = own = plan.own_metrics
+        has_metric = scoring.rank_by and not why_not_ranking(
+            scoring.rank_by, plan.own_objective, own
+        )
         scoring = scoring if has_metric else scoring.model_copy(update={"rank_by": plan.objective})
         self._ranking = rank(Entrants(self._owners), scoring, plan.own_objective, alpha=alpha)
         self._standings, self.conditions = self._ranking.standings(), self._ranking.conditions
@@ -46,6 +56,8 @@ class RankedProblem:
             described.append(
                 owner.describe(describe_entry(standing, owner.settings(), ranking.conditions))
             )
+        waiting = [entry.describe(None) for entry in self._entries if not entry.pool]
+        unscored = dict.fromkeys(self._own.scores if self._own else (), Interval())
         return StudyTable(
             **dict(self._entries[0].plan.spec),
             **ranking.conditions._asdict(),
@@ -53,10 +65,11 @@ class RankedProblem:
             rungs=plan.rungs,
             board_key=self._problem.key if self._problem and self._owners else None,
             objective=plan.objective,
-            metrics=metrics_of(plan.own_objective),
+            metrics=metrics_of(plan.own_objective, self._own),
+            own_metrics=self._problem.own_metrics if self._problem else self._own,
             rank_by=ranking.rank_by,
             hardware_choices=ranking.entrants.hardware_by_use(),
-            entries=described + [entry.describe(None) for entry in self._entries if not entry.pool],
+            entries=described + [entry.model_copy(update=unscored) for entry in waiting],
             pairs=self._pairs(),
         )
 
@@ -67,7 +80,7 @@ class RankedProblem:
     @property
     def shows_learning(self) -> bool:
         """Tell whether any entry beat guessing. If none did, luck alone sets their order."""
-        metric = METRICS[self._ranking.rank_by]
+        metric = metric_of(self._ranking.rank_by, self._own)
         if metric.needs_target:
             metric = METRICS[self._plan.own_objective]
         samples = (pool.sample(metric.name, Conditions()) for pool in self._owners)
@@ -122,7 +135,9 @@ class RankedProblem:
         def samples(name: MetricName, conditions: Conditions) -> list[Sample]:
             return [sample for pool in pools if (sample := pool.sample(name, conditions))]
 
-        scores = {str(name): own for name in SCORES if (own := samples(name, Conditions()))}
+        every = (*SCORES, *(self._own.scores if self._own else ()))
+        found = {str(name): samples(name, Conditions()) for name in every}
+        scores = {name: own for name, own in found.items() if own and len(own) == len(pools)}
         scores["gap"] = samples(ranking.rank_by, ranking.conditions)
         names = [self._owners[pool].name for pool in pools]
         pairs = compare_pairs(names, scores, ranking.apart, ranking.alpha)

@@ -1,7 +1,7 @@
 """Reads a study, its trials and the environments in which it ran."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import sqlalchemy as sa
 
@@ -27,7 +27,7 @@ from app.studies.searches import Search, by_search, latest_runs, present_code
 from optbench.schema.job import BOOKKEEPING, JobSpec, flat
 from optbench.schema.job_results import ACTIVE, Environment
 from optbench.schema.leaderboard import Scoring
-from optbench.schema.measures import METRICS
+from optbench.schema.measures import METRICS, Learnt, can_rank
 from optbench.schema.names import distinct_names
 from optbench.schema.study import HORIZONS
 from optbench.schema.study_results import (
@@ -89,8 +89,8 @@ def read_study(backend: Backend, study_id: int, scoring: Scoring) -> Study:
 
 def describe_study(stored: StoredStudy, scoring: Scoring) -> Study:
     study, plan, rows, checks, known, waiting, now = stored
-    objectives = {problem.own_objective for problem in plan.problems}
-    check_scoring(scoring, objectives)
+    objectives = [problem.own_objective for problem in plan.problems]
+    check_scoring(scoring, objectives, [problem.own_metrics for problem in plan.problems])
     is_running, alpha = study.status == "running", alpha_of_look(plan.looks)
     parts = plan.entry_names(), by_search(plan, rows), present_code(plan, rows), plan.entries
     entries = [
@@ -162,7 +162,7 @@ def _problem_names(plan: StudyPlan) -> list[str]:
     return distinct_names(
         [
             (
-                problem.label or f"{spec.model} on {spec.dataset}",
+                problem.label or " on ".join(dict.fromkeys([spec.model, spec.dataset])),
                 flat(spec.model_dump(exclude=BOOKKEEPING)),
             )
             for problem, spec in zip(plan.problems, specs, strict=True)
@@ -187,7 +187,7 @@ def _warnings(plan: StudyPlan, results: Sequence[StudyTable]) -> Iterator[str]:
         advice = f' For that, set "objective": "{rank_by.name}" and run it again.'
         yield (
             f"These settings were tuned for {objective.label}, and may not be the best for "
-            f"{rank_by.label}.{advice if rank_by.unit in ('loss', 'fraction') else ''}"
+            f"{rank_by.label}.{advice if rank_by.unit in ('loss', 'fraction', 'score') else ''}"
         )
 
 
@@ -215,7 +215,8 @@ def describe_trials(plan: StudyPlan, jobs: Sequence[Row]) -> list[Trial]:
         if job.rung is None:
             continue
         entry, run = plan.entries[job.entry], job.summary and SUMMARY.validate_json(job.summary)
-        scores = ("val_accuracy", "val_loss", "train_loss") if run else ()
+        own = plan.problems[entry.problem].own_metrics
+        scores = (*get_args(Learnt), *filter(can_rank, own.scores if own else ()))
         trials.append(
             Trial(
                 job_id=job.id,
@@ -228,7 +229,7 @@ def describe_trials(plan: StudyPlan, jobs: Sequence[Row]) -> list[Trial]:
                 epochs=plan.rungs(entry)[job.rung].epochs,
                 status=job.status,
                 winner=(job.entry, job.search, job.trial) in winners,
-                **{name: getattr(run, name) for name in scores},
+                **{name: run.score(name) if run else None for name in scores},
             )
         )
     return trials

@@ -17,7 +17,7 @@ from app.ranking.summary import Problem
 from app.studies import study_rows
 from app.studies.rounds import Outcome
 from app.studies.searches import Search, by_search, is_lost
-from optbench.schema.measures import METRICS, Metric
+from optbench.schema.measures import Metric
 from optbench.schema.ranges import Range, rate_first
 from optbench.schema.study_results import BudgetPoint, SensitivityPoint, TuningCurves
 
@@ -123,7 +123,7 @@ def _best_first(trials: Sequence[Tried], metric: Metric) -> dict[int, list[float
     scores = defaultdict(list)
     for trial in trials:
         scores[trial.search].append(trial.score)
-    return {s: sorted(own, reverse=metric.higher_is_better) for s, own in scores.items()}
+    return {s: sorted(own, reverse=metric.sign > 0) for s, own in scores.items()}
 
 
 def _band(by_search: Mapping[int, float], metric: Metric) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class Searched:
         self._searches, self._problem = searches, problem
         plan, self._entry = searches[0].plan, searches[0].entry
         self._rungs = plan.rungs(self._entry)
-        self._metric = METRICS[plan.problems[self._entry.problem].objective]
+        self._metric = plan.problems[self._entry.problem].tuned_for
         self._spread = plan.spread
         self._won = [seeds[0] for search in searches if (seeds := search.at(None))]
 
@@ -192,11 +192,9 @@ class Searched:
         """Map jobs to scores. One that diverged or failed scores as untrained, or as the worst."""
         metric = self._metric
         runs = {job_id: run for search in self._searches for job_id, run in search.runs.items()}
-        found = {job.id: getattr(runs[job.id], metric.name) for job in rows if job.summary}
+        found = {job.id: runs[job.id].score(metric.name) for job in rows if job.summary}
         scores = {job_id: score for job_id, score in found.items() if score is not None}
-        lost = self._problem.untrained_score(metric)
-        if metric.unit == "loss":
-            lost = max([lost, *scores.values()])
+        lost = self._problem.lost_score(metric, scores.values())
         return {job.id: lost for job in rows if is_lost(job)} | scores
 
 

@@ -82,7 +82,7 @@ def _fill(
 
 def _has_learnt(pool: Pool, measure: str | None) -> bool:
     """Tell whether a baseline beat guessing. If it did not, it has no result to match."""
-    metric = METRICS[measure or pool.problem.objective]
+    metric = pool.problem.metric(measure or pool.problem.objective)
     sample = pool.sample(metric.name, Conditions())
     return bool(sample and pool.problem.shows_learning(metric, sample.mean))
 
@@ -106,7 +106,7 @@ def _finals(pools: Sequence[Pool], measure: str) -> Progression:
     """Gather the final results of rising horizons, on the seeds that all of them have."""
     by_steps = {_steps(p): s.values for p in pools if (s := p.sample(measure, Conditions()))}
     seeds = set.intersection(*map(set, by_steps.values()))
-    sign = METRICS[measure].sign
+    sign = pools[0].problem.metric(measure).sign
     costs = {seed: [-sign * scores[seed] for scores in by_steps.values()] for seed in seeds}
     return Progression(list(by_steps), costs)
 

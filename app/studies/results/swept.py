@@ -32,7 +32,7 @@ def common_target(entries: Sequence[EntryJobs]) -> float | None:
     samples = (pool.sample(metric.name, Conditions()) for pool in pools)
     means = [each.mean for each in samples if each]
     learnt = [mean for mean in means if pools[0].problem.shows_learning(metric, mean)] or means
-    learnt.sort(reverse=metric.higher_is_better)
+    learnt.sort(reverse=metric.sign > 0)
     return eased(learnt[math.ceil(REACHED_BY * len(learnt)) - 1], metric) if learnt else None
 
 
@@ -86,7 +86,8 @@ def _steps_by_batch(problems: Sequence[RankedProblem], name: str) -> dict[int, M
     """
     found: dict[int, Mapping[int, float]] = {}
     for problem in problems:
-        if (pool := problem.entries[name].pool) and (target := problem.conditions.target):
+        target = problem.conditions.target
+        if (pool := problem.entries[name].pool) and target is not None:
             sign = METRICS[pool.problem.objective].sign
             epochs = {s: _epochs_to(target, run, sign) for s, run in pool.by_seed.items()}
             if all(epochs.values()):

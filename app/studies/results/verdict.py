@@ -177,7 +177,8 @@ class Judge:
         if getattr(leader, self._top.rank_by).mean is None:
             return f"no entry reached {_target(self._top)}. Try an easier one."
         if not self._problems[0][1].shows_learning:
-            return self._with_remedies("no entry did better than guessing", untuned)
+            floor = "the untrained model" if self._top.own_metrics else "guessing"
+            return self._with_remedies(f"no entry did better than {floor}", untuned)
         return None
 
     def _with_remedies(self, reason: str, doubts: Sequence[Doubt]) -> str:

@@ -1,7 +1,7 @@
 """The ranked table and its curves, which a board and a study both show."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import ConfigDict, Field
@@ -25,11 +25,11 @@ from optbench.schema.leaderboard import (
     Scoring,
     Target,
 )
-from optbench.schema.measures import METRICS, EpochMetric, RankBy
+from optbench.schema.measures import METRICS, WantedCurve, can_rank
 from optbench.schema.study_results import StudyTable
 from optbench.views.charts.studies import Against, curves_chart
 from optbench.views.names import Defaults, entry_names
-from optbench.views.numbers import epoch_metrics, own_objective
+from optbench.views.numbers import directed, epoch_metrics, own_objective
 from optbench.views.ranking import ranked_table, shown_interval
 from optbench.views.wording import Json
 
@@ -39,7 +39,7 @@ DEFAULT_CURVES = 6
 class ComparisonView(Scoring):
     model_config = ConfigDict(extra="forbid")
 
-    measure: EpochMetric | None = None  # the objective by default
+    measure: WantedCurve = None  # the objective by default
     against: Against | None = None  # epochs by default, or steps where an epoch is no pass
     scale: Literal["linear", "log"] = "linear"
     target: Annotated[Target | None, AllowPercentage, messages.Number] = None
@@ -104,6 +104,7 @@ def compare(
     chart = curves_chart(plain, found, lines, dict.fromkeys(lines, 0), against, context)
     chart = chart._replace(target=ranked.target if metric.name == own else None)
     figure = to_plotly(chart, marks, is_log=view.scale == "log")
+    scored = [directed(plain, name) for name in ranked.metrics]
     return {
         "view": view,
         "ranked": ranked,
@@ -113,8 +114,13 @@ def compare(
         "marks": marks,
         "objective": METRICS[own],
         "target_field": "target",
-        "rank_metrics": [METRICS[name] for name in ranked.metrics if name in get_args(RankBy)],
-        "curve_metrics": epoch_metrics(own),
+        "rank_metrics": [
+            each for each in scored if can_rank(each.name) and each.higher_is_better is not None
+        ],
+        "curve_metrics": [
+            *(each for each in epoch_metrics(own) if can_rank(each.name) or each in scored),
+            *(each for each in scored if each.unit == "score"),
+        ],
         "curve_metric": metric,
         "axes": [
             (name, name.replace("epoch", "epochs").title())

@@ -25,7 +25,7 @@ from optbench.views import names, two_jobs
 from optbench.views.charts.runs import compared_charts, job_charts, trace_charts
 from optbench.views.inside import extent, log_lines, tensors_table
 from optbench.views.names import Defaults
-from optbench.views.numbers import epoch_metrics, logged_metrics
+from optbench.views.numbers import epoch_metrics, users_metrics
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
 
@@ -67,7 +67,7 @@ def job_page(
         job=job,
         active=job.status in ACTIVE,
         place=_place(service, job_id) if job.status == "queued" else None,
-        logged=logged_metrics([{"logged": epoch.logged} for epoch in shown["results"].epochs]),
+        logged=users_metrics([dict(epoch) for epoch in shown["results"].epochs]),
         metrics=epoch_metrics(job.objective),
         printed="\n".join(log_lines(read_log(service, job_id).text)),
         fields=flat(dict(job.spec)),

@@ -12,7 +12,7 @@ from operator import attrgetter
 from optbench.schema.measures import EPOCH_METRICS, SCORED, Metric, Phases
 from optbench.views.charts import Chart, Flag, Line, Point
 from optbench.views.inside import OF_STEPS
-from optbench.views.numbers import epoch_metrics, logged_metrics, measured, quantity, title
+from optbench.views.numbers import epoch_metrics, measured, quantity, title, users_metrics
 from optbench.views.wording import Json, sentence, words
 
 NO_EPOCHS = "No epoch has that result."
@@ -36,8 +36,9 @@ Series = Mapping[str, tuple[Json, Reader]]  # for each line, a run and what to r
 def job_chart(results: Json, measure: str | None) -> Chart:
     """Draw one measure of a job, or else its training and validation losses."""
     recorded = {each.name: each for each in epoch_metrics(results["objective"])}
-    for each in logged_metrics(results["epochs"]):
-        recorded[each.name if each.label in recorded else each.label] = each
+    for each in users_metrics(results["epochs"]):
+        is_named = each.unit == "score" or each.label in recorded
+        recorded[each.name if is_named else each.label] = each
     if measure and measure not in recorded:
         raise ValueError(f"this job has no {measure!r}; choose from {', '.join(recorded)}")
     wanted = [measure] if measure else ["train_loss", "val_loss"]
@@ -47,7 +48,7 @@ def job_chart(results: Json, measure: str | None) -> Chart:
 
 def job_charts(results: Json) -> dict[str, Chart]:
     """Draw all that a job recorded. A chart that every such job has may have no lines."""
-    metrics = *epoch_metrics(results["objective"]), *logged_metrics(results["epochs"])
+    metrics = *epoch_metrics(results["objective"]), *users_metrics(results["epochs"])
     drawn = _by_quantity(results, metrics)
     phases = {sentence(name): (results, _phase(name)) for name in Phases.model_fields}
     charts = {name: chart for name, chart in drawn.items() if chart.lines or name in LEARNING}
@@ -62,7 +63,7 @@ def compared_charts(runs: Mapping[str, Json]) -> dict[str, Chart]:
     def chart(caption: str, metric: Metric, read: Reader) -> Chart:
         return _chart(caption, metric, {name: (run, read) for name, run in runs.items()})
 
-    logged = logged_metrics(epoch for run in runs.values() for epoch in run["epochs"])
+    logged = users_metrics([epoch for run in runs.values() for epoch in run["epochs"]])
     charts = {
         COMPARED.get(each.name, each.name): chart(title(each), each, _measure(each.name))
         for each in (*EPOCH_METRICS.values(), *logged)

@@ -10,6 +10,7 @@ from optbench.schema.measures import METRICS, Metric
 from optbench.schema.typed import assignments, literal
 from optbench.views import names, numbers
 from optbench.views.charts import Chart, Dot, Line, Point, Scale
+from optbench.views.numbers import directed
 from optbench.views.wording import Json, count, sentence
 
 MAX_LINEAR_TRIALS = 16
@@ -83,7 +84,8 @@ def curves_chart(
     )
     caption = _caption(f"{metric.label} {what}", table, lines, "seeds")
     if any(line.points[0].epoch == 0 for line in lines):
-        start = "training loss" if metric.unit == "loss" else "chance of a guess"
+        start = "score" if table.get("own_metrics") else "chance of a guess"
+        start = "training loss" if metric.unit == "loss" else start
         caption += f" The first point is the untrained model's {start}."
     if any(curve.seeds == BAND_SEEDS - 1 for curve in found.curves):
         notes.append("A mean of two seeds is drawn without a band.")
@@ -114,7 +116,7 @@ def searched_names(table: Json, places: Places) -> list[str]:
 
 def sensitivity_chart(table: Json, places: Places, path: str, trials: Sequence[Json] = ()) -> Chart:
     """Draw the objective against one searched value, with a dot for each of `trials`."""
-    metric = METRICS[table["objective"]]
+    metric = directed(table, table["objective"])
     entries = [e for e in table["entries"] if e["name"] in places and path in e["ranges"]]
     scale, tuned = _scale_of([entry["ranges"][path] for entry in entries]), _tuned(table, places)
     dots, lines = _dots(trials, path, metric, table["epochs"]), []
@@ -152,8 +154,9 @@ def drawn_trials(trials: Sequence[Json]) -> list[Json]:
 def _dots(trials: Sequence[Json], path: str, metric: Metric, epochs: int) -> dict[str, list[Dot]]:
     """Place the trials, by entry. One that diverged lies beyond the worst of the others."""
     scores = [trial[metric.name] for trial in trials if trial["status"] != "diverged"]
-    worst = max((score for score in scores if score is not None), default=1)
-    beyond = 0 if metric.unit == "fraction" else worst + abs(worst) / 10
+    worse = min if metric.higher_is_better else max
+    worst = worse((score for score in scores if score is not None), default=1)
+    beyond = 0 if metric.unit == "fraction" else worst - metric.sign * abs(worst) / 10
     dots = defaultdict(list)
     for trial in trials:
         has_diverged, is_cut_short = trial["status"] == "diverged", trial["epochs"] != epochs
