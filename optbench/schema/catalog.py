@@ -9,12 +9,12 @@ from optbench.schema.fields import Id
 from optbench.schema.job import Augment, Device, Implementation, Precision, Schedule
 from optbench.schema.measures import (
     METRICS,
+    RANKING,
     SCORED,
     Metric,
     MetricName,
     Objective,
     OwnMetrics,
-    RankBy,
     metrics_of,
     objective_of,
 )
@@ -129,7 +129,7 @@ class Catalog(BaseModel):
     implementations: list[str] = list(get_args(Implementation))
     schedules: list[str] = list(get_args(Schedule))
     devices: list[str] = list(get_args(Device))
-    rank_by: list[str] = list(get_args(RankBy))
+    rank_by: list[str] = list(RANKING)
     job_defaults: dict[str, Any]
     study_defaults: dict[str, Any]
     limits: dict[str, int]

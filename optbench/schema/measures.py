@@ -27,6 +27,7 @@ OWN_SCORE = re.compile(r"(val|test)_([a-z0-9_]{1,40})")  # a set, and a `Problem
 OwnScore = Annotated[str, Field(pattern=f"^{OWN_SCORE.pattern}$")]
 StudyObjective = Learnt | OwnScore
 RankBy = Literal[Learnt, Cost] | OwnScore  # test scores are shown, and never rank
+RANKING = get_args(Literal[Learnt, Cost])
 FEW_SEEDS = 3  # so few show only large gaps, which readers are told
 
 # JSON has no NaN or infinity, so a value that is not finite is null.
@@ -253,7 +254,7 @@ def spelled_as(choices: Collection[str]) -> BeforeValidator:
 
 
 WantedObjective = Annotated[StudyObjective | None, spelled_as(get_args(Learnt))]
-WantedRanking = Annotated[RankBy | None, spelled_as(get_args(Literal[Learnt, Cost]))]
+WantedRanking = Annotated[RankBy | None, spelled_as(RANKING)]
 WantedCurve = Annotated[EpochMetric | None, spelled_as(EPOCH_METRICS)]
 
 

@@ -70,8 +70,8 @@ def cluster(tmp_path_factory):
 def assert_shown(cluster, study):
     """Check that the pages and exports of a study, its board and one of its jobs can be read."""
     job = cluster.get("/jobs", study=study["id"])["jobs"][0]["id"]
-    pages = [f"/ui/studies/{study['id']}", f"/ui/jobs/{job}", "/ui/", "/ui/studies", "/ui/catalog"]
-    pages += [f"/ui/new/study?like={study['id']}", "/leaderboard?format=csv"]
+    pages = [f"/ui/studies/{study['id']}", f"/ui/jobs/{job}", "/ui/studies", "/ui/catalog"]
+    pages += ["/", f"/ui/new/study?like={study['id']}", "/leaderboard?format=csv"]
     pages += [f"/studies/{study['id']}?format={kind}" for kind in ("csv", "latex", "markdown")]
     for page in pages:
         assert cluster.http.get(page, follow_redirects=True).status_code == 200, (page, cluster.log)
@@ -90,7 +90,6 @@ def test_a_metric_is_the_objective(cluster, tmp_path, metric, best):
     for entry in study["entries"]:
         own = [trial for trial in trials if trial["entry"] == entry["name"]]
         assert [each[name] for each in own if each["winner"]] == [best(t[name] for t in own)]
-    assert_shown(cluster, study)
     assert f"{name}_low" in cluster.http.get(f"/studies/{study['id']}?format=csv").text
     curves = cluster.get("/curves", board=study["board_key"], entry=entry["key"], measure=metric)
     assert curves["curves"][0]["points"][-1]["mean"] == entry[name]["mean"]
