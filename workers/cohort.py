@@ -20,6 +20,11 @@ from workers.lease import Lease, persist, starting
 
 LARGEST = 24  # torch has 32 streams
 TURN_SECONDS = 1  # for this long a cohort makes way only for more urgent jobs
+HELD = (
+    table.select()
+    .filter_by(**{name: sa.bindparam(name) for name in ("status", "claim", "worker_id")})
+    .order_by(table.c.id != sa.bindparam("first"), table.c.id)
+)
 
 
 def claim(
@@ -44,8 +49,7 @@ def claim(
                     connection.execute(joining.values(**held, stage=job_rows.WAITING))
                     router.feed_study(job.study_id)
         # Read back, so that a claim whose reply was lost finds the same jobs.
-        query = table.select().filter_by(**held).order_by(table.c.id != ticket.job_id, table.c.id)
-        rows = connection.execute(query).all()
+        rows = connection.execute(HELD, held | {"first": ticket.job_id}).all()
         offers, superseded = reuse.offers(connection, rows), read_superseded(connection)
         return [Lease(backend, job, offers.get(job.id, {}), superseded) for job in rows]
 

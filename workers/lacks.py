@@ -27,6 +27,8 @@ log = logging.getLogger("optbench")
 FIRST_PAUSE_SECONDS = 4
 LONGEST_PAUSE_SECONDS = 120
 MOST_PARKED = 500  # in a transaction, which must not delay heartbeats
+ANY_QUEUED = sa.select(table.c.id).filter_by(status="queued").limit(1)
+ANY_PARKED = ANY_QUEUED.filter_by(queue=job_rows.PARKED)
 
 
 class Lacks:
@@ -105,15 +107,14 @@ def next_parked(router: Router, queue: str, lacks: Collection[str]) -> sa.Select
 
 def take_up(backend: Backend, queue: str, lacks: Collection[str]) -> bool:
     """Queue the first parked job that this worker can run. Returns False if there is none."""
-    queued = sa.select(table.c.id).filter_by(status="queued").limit(1)
     with suppress(*UNAVAILABLE):
         with backend.database.read() as connection:
-            if not connection.scalar(queued.filter_by(queue=job_rows.PARKED)):
+            if not connection.scalar(ANY_PARKED):
                 return False
             job_id = connection.scalar(
                 next_parked(Router(backend, connection), queue, lacks).limit(1)
             )
-            single_waits = connection.scalar(queued.filter_by(queue=queue, study_id=None))
+            single_waits = connection.scalar(ANY_QUEUED.filter_by(queue=queue, study_id=None))
         if job_id:
             with backend.database.write() as connection:
                 job = lock_job(connection, job_id)

@@ -6,6 +6,7 @@ import secrets
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -25,7 +26,7 @@ from workers.state import WorkerState, child_problem, disk_problem
 
 log = logging.getLogger("optbench")
 IDLE_POLL_SECONDS = 0.08
-EAGER_POLL_SECONDS = 0.004  # just after a job, while DBOS frees the slot
+EAGER_POLL_SECONDS = 0.004  # just after the last job, while DBOS frees the slot
 RECHECK_SECONDS = 2
 RESPAWN_SECONDS = 15  # after a child that could not start
 
@@ -97,16 +98,18 @@ class Supervisor:
             return bool(connection.scalar(waiting))
         return False
 
-    def _take(self, ticket: Ticket) -> None:
-        """Run a ticket's job. DBOS sends no other until this returns, so a worker pauses here."""
+    def _take(self, tickets: Iterable[Ticket]) -> None:
+        """Run each ticket's job. No other is drawn meanwhile, so a worker pauses here."""
         with self._slot:
-            if not self._stopping.is_set() and self._check():
-                self._work(ticket)
-            else:
-                lease.decline(self._backend, ticket)
-            if self._problem or not self._child.alive:
-                self._wait_until_ready()
-            if not self._stopping.is_set():
+            for ticket in tickets:
+                if not self._stopping.is_set() and self._check():
+                    self._work(ticket)
+                else:
+                    lease.decline(self._backend, ticket)
+                if self._problem or not self._child.alive:
+                    self._wait_until_ready()
+                if self._stopping.is_set():
+                    break
                 self._report(self._status, self._problem)
                 self._requeue_parked()
         if self._stopping.is_set():

@@ -9,13 +9,23 @@ from app.database.engine import Now, Row, upsert
 from app.database.tables import boards, jobs
 from app.ranking.summary import SUMMARY, Problem, Summary
 
+_ADD = (
+    boards.update()
+    .filter_by(key=sa.bindparam("board"))
+    .values(version=boards.c.version + 1, updated_at=Now())
+    .values(job_count=boards.c.job_count + sa.bindparam("count"))
+    .returning(boards.c.version)
+)
+
 
 def add_job(connection: sa.Connection, problem: Problem, count: int = 1) -> int:
     """Count more jobs on the problem's board, and return the board's new version.
 
     The row stays locked until the transaction ends, so versions are committed in order.
     """
-    changed = {"version": boards.c.version + 1, "job_count": boards.c.job_count + count}
+    added = {"board": problem.key, "count": count}
+    if version := connection.scalar(_ADD, added):
+        return int(version)
     statement = (
         upsert(connection, boards)
         .values(
@@ -23,14 +33,15 @@ def add_job(connection: sa.Connection, problem: Problem, count: int = 1) -> int:
             problem=problem.model_dump(),
             **problem.model_dump(include={"model", "epochs", "batch_size"}),
             dataset=problem.dataset.lower(),
-            job_count=count,
-            version=1,
+            job_count=0,
+            version=0,
             last_removal=0,
             updated_at=Now(),
         )
-        .on_conflict_do_update(index_elements=["key"], set_=changed | {"updated_at": Now()})
+        .on_conflict_do_nothing()
     )
-    return int(connection.execute(statement.returning(boards.c.version)).scalar_one())
+    connection.execute(statement)
+    return int(connection.execute(_ADD, added).scalar_one())
 
 
 def remove_jobs(connection: sa.Connection, board_keys: Iterable[str | None]) -> None:

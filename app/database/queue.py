@@ -7,8 +7,8 @@ claim nothing.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -23,7 +23,9 @@ WORKFLOW = "train"
 # Polling is only a fallback: an idle worker watches the jobs table, which is far cheaper, and calls
 # `wake`.
 POLL_SECONDS = 1.0
+RETRY_SECONDS = 0.5
 ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+IS_LIVE = sa.text("status IN ('ENQUEUED', 'PENDING')")  # SQLite's index needs these very words
 
 
 class Ticket(NamedTuple):
@@ -33,6 +35,10 @@ class Ticket(NamedTuple):
     @property
     def workflow_id(self) -> str:
         return f"{self.job_id}.{self.number}"
+
+    @classmethod
+    def of(cls, workflow_id: str) -> "Ticket":
+        return cls(*map(int, workflow_id.split(".")))
 
 
 class Queue:
@@ -45,6 +51,9 @@ class Queue:
             lazy=True,
             retry_connection_errors=False,
         )
+        names = "workflow_uuid", "queue_name", "priority", "created_at", "status", "executor_id"
+        schema = None if database.is_sqlite else "dbos"
+        self._table = sa.table("workflow_status", *map(sa.column, names), schema=schema)
 
     def migrate(self) -> None:
         DBOS.migrate(self._database.url.render_as_string(hide_password=False))
@@ -73,19 +82,14 @@ class Queue:
             status=["PENDING", *ENDED], load_input=False, load_output=False, limit=2000
         )
         return {
-            Ticket(*map(int, w.workflow_id.split("."))): None
-            if w.status in ENDED
-            else w.executor_id
+            Ticket.of(w.workflow_id): None if w.status in ENDED else w.executor_id
             for w in workflows
         }
 
     def in_order(self, connection: sa.Connection) -> Sequence[Row]:
         """List each live ticket's workflow id, queue and order, as of the caller's snapshot."""
-        names = "workflow_uuid", "queue_name", "priority", "created_at", "status"
-        schema = None if self._database.is_sqlite else "dbos"
-        table = sa.table("workflow_status", *map(sa.column, names), schema=schema).c
-        query = sa.select(table.workflow_uuid, table.queue_name, table.priority)
-        query = query.where(table.status.in_(("ENQUEUED", "PENDING")))
+        table = self._table.c
+        query = sa.select(table.workflow_uuid, table.queue_name, table.priority).where(IS_LIVE)
         return connection.execute(query.order_by(table.priority, table.created_at)).all()
 
     def forget(self, tickets: list[Ticket]) -> None:
@@ -97,8 +101,45 @@ class Queue:
             with suppress(*UNAVAILABLE):  # a ticket that stays is harmless
                 self.forget(tickets)
 
-    def listen(self, queue: str, worker_id: str, handle: Callable[[Ticket], None]) -> None:
-        """Call `handle` for one ticket at a time, on another thread, until the process ends."""
+    def drain(self, first: Ticket, queue: str, worker_id: str) -> Generator[Ticket, None, None]:
+        """Yield a ticket that DBOS has handed to this worker, and then draw the others in turn.
+
+        DBOS takes three transactions and two threads for each ticket, which cost more than a short
+        job. A drawn ticket is marked as DBOS would mark it, so the janitor sees no difference.
+        """
+        table = self._table.c
+        in_queue = sa.and_(IS_LIVE, table.queue_name == queue)
+        head = sa.select(table.workflow_uuid).where(in_queue, table.status == "ENQUEUED")
+        head = head.order_by(table.priority, table.created_at).limit(1)
+        head = head.with_for_update(skip_locked=True).correlate(None)
+        draw = self._table.update().where(table.workflow_uuid == head.scalar_subquery())
+        draw = draw.values(status="PENDING", executor_id=worker_id).returning(table.workflow_uuid)
+        # This also ends a ticket whose draw lost its reply, so that the janitor issues another.
+        end = self._table.update().where(in_queue, table.workflow_uuid != first.workflow_id)
+        end = end.filter_by(status="PENDING", executor_id=worker_id).values(status="SUCCESS")
+
+        def exchange(is_last: bool) -> str | None:
+            while True:
+                with suppress(*UNAVAILABLE), self._database.write() as connection:
+                    connection.execute(end)
+                    return None if is_last else connection.scalar(draw)
+                time.sleep(RETRY_SECONDS)
+
+        yield first
+        while drawn := exchange(is_last=False):
+            try:
+                yield Ticket.of(drawn)
+            except GeneratorExit:
+                exchange(is_last=True)
+                raise
+
+    def listen(
+        self, queue: str, worker_id: str, handle: Callable[[Iterable[Ticket]], None]
+    ) -> None:
+        """Call `handle` on another thread whenever tickets wait, until the process ends.
+
+        It holds each ticket until it asks for the next.
+        """
         DBOS(
             config={
                 "name": APPLICATION,
@@ -114,7 +155,8 @@ class Queue:
 
         @DBOS.step()  # only a step may enqueue
         def run_ticket(job_id: int, number: int) -> None:
-            handle(Ticket(job_id, number))
+            with closing(self.drain(Ticket(job_id, number), queue, worker_id)) as tickets:
+                handle(tickets)
 
         @DBOS.workflow(name=WORKFLOW)
         def train(job_id: int, number: int) -> None:

@@ -174,6 +174,8 @@ def paused_seconds(epochs: Sequence[Epoch]) -> Floats:
     A pause is extra time that fell in a few steps, and in which no thread ran.
     """
     seconds = column(epoch.seconds for epoch in epochs)
+    if not (seconds > SHORTEST_PAUSE_SECONDS).any():
+        return np.zeros_like(seconds)
 
     def reading(name: str) -> Floats:
         return column(getattr(epoch.evidence, name) for epoch in epochs)

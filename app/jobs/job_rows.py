@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +19,18 @@ WAITING = "waiting its turn"  # the stage of a trial that a worker holds and has
 # what it needs takes it up.
 PARKED = "parked"
 NEEDS = jobs.c.optimizer, jobs.c.model, jobs.c.dataset  # what a worker may lack
+# Building a statement costs several times more than running it, so those that every job needs are
+# built once, here and in the other modules that a worker writes through.
+_IS_JOB = jobs.c.id == sa.bindparam("job_id")
+_FIND = jobs.select().where(_IS_JOB)
+_LOCK = _FIND.with_for_update(key_share=True)
+_UPDATE = jobs.update().where(_IS_JOB)
+_INSERT = jobs.insert().values(created_at=Now())
+_EPOCHS = (
+    sa.select(*(column for column in epochs.c if column is not epochs.c.trace))
+    .where(epochs.c.job_id.in_(sa.bindparam("job_ids")), epochs.c.epoch > sa.bindparam("after"))
+    .order_by(epochs.c.job_id, epochs.c.epoch)
+)
 
 
 def needs_of(job: Row) -> list[str]:
@@ -43,17 +56,16 @@ def new_row(spec: JobSpec, **columns: Any) -> dict[str, Any]:
 
 
 def insert(connection: sa.Connection, row: dict[str, Any]) -> Row:
-    return connection.execute(jobs.insert().values(created_at=Now()).returning(jobs), row).one()
+    return connection.execute(_INSERT.returning(jobs), row).one()
 
 
 def insert_many(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     if rows:
-        connection.execute(jobs.insert().values(created_at=Now()), rows)
+        connection.execute(_INSERT, rows)
 
 
 def find(connection: sa.Connection, job_id: int, *, lock: bool = False) -> Row | None:
-    query = jobs.select().where(jobs.c.id == job_id)
-    return connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    return connection.execute(_LOCK if lock else _FIND, {"job_id": job_id}).first()
 
 
 def get(connection: sa.Connection, job_id: int) -> Row:
@@ -63,7 +75,14 @@ def get(connection: sa.Connection, job_id: int) -> Row:
 
 
 def update(connection: sa.Connection, job_id: int, **columns: Any) -> None:
-    connection.execute(jobs.update().where(jobs.c.id == job_id).values(columns))
+    timed = tuple(name for name, value in columns.items() if isinstance(value, Now))
+    given = {name: value for name, value in columns.items() if name not in timed}
+    connection.execute(_update_at_now(timed), given | {"job_id": job_id})
+
+
+@cache
+def _update_at_now(names: tuple[str, ...]) -> sa.Update:
+    return _UPDATE.values(dict.fromkeys(names, Now())) if names else _UPDATE
 
 
 def count_queued(connection: sa.Connection) -> int:
@@ -93,10 +112,8 @@ def read_epochs(connection: sa.Connection, job_id: int, after: int = 0) -> list[
 def epochs_by_job(
     connection: sa.Connection, job_ids: Sequence[int], after: int = 0
 ) -> dict[int, list[Epoch]]:
-    query = sa.select(*(column for column in epochs.c if column is not epochs.c.trace))
-    query = query.where(epochs.c.job_id.in_(job_ids), epochs.c.epoch > after)
     found = defaultdict(list)
-    for row in connection.execute(query.order_by(epochs.c.job_id, epochs.c.epoch)):
+    for row in connection.execute(_EPOCHS, {"job_ids": job_ids, "after": after}):
         found[row.job_id].append(Epoch.model_validate(row._asdict() | row.measures))
     return found
 

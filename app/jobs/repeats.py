@@ -20,6 +20,7 @@ from optbench.schema.measures import Epoch
 Fingerprints = Mapping[tuple[str, str], str]  # the plug-ins' present ones, by kind and name
 PARTS = ("model", "task", "optimizer")  # a new model or task starts a new board
 RAN = ("succeeded", "diverged")
+_SUPERSEDED = sa.select(tables.superseded.c.key)
 
 
 def users_code(fingerprints: Mapping[str, str] | None) -> dict[str, str]:
@@ -29,7 +30,7 @@ def users_code(fingerprints: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def read_superseded(connection: sa.Connection) -> set[str]:
-    return set(connection.scalars(sa.select(tables.superseded.c.key)))
+    return set(connection.scalars(_SUPERSEDED))
 
 
 def present_fingerprints(connection: sa.Connection, sources: Fingerprints) -> Fingerprints:

@@ -14,6 +14,17 @@ from optbench.schema.job import MAX_PRIORITY
 
 STUDY_PREFIX = "study-"
 QUEUES = {"any": ("cpu", "cuda"), "cpu": ("cpu",), "cuda": ("cuda",)}  # for a job's device
+_IS_QUEUED = (job_table.c.study_id == sa.bindparam("study_id")) & (job_table.c.status == "queued")
+_WITH_TICKETS = sa.select(job_table.c.queue, *job_rows.NEEDS).where(
+    _IS_QUEUED, job_table.c.ticket > 0
+)
+_NEXT_WITHOUT = (
+    sa.select(*job_table.c["id", "ticket", "device", "study_id", "queue", "priority"])
+    .where(_IS_QUEUED, job_table.c.ticket == 0)
+    .order_by(job_table.c.id)
+    .limit(sa.bindparam("room"))
+    .with_for_update()
+)
 
 
 def study_queue(study_id: int) -> str:
@@ -94,15 +105,13 @@ class Router:
         With only a few tickets each, studies take turns, and a large one is quick to submit, move
         and cancel.
         """
-        queued = (job_table.c.study_id == study_id) & (job_table.c.status == "queued")
-        issued = sa.select(job_table.c.queue, *job_rows.NEEDS).where(queued, job_table.c.ticket > 0)
-        rows = self.connection.execute(issued).all()
+        rows = self.connection.execute(_WITH_TICKETS, {"study_id": study_id}).all()
         parked = [tuple(needs) for queue, *needs in rows if queue == job_rows.PARKED]
         if (room := 2 * len(self._live) + 2 - (len(rows) - len(parked))) > 0:
-            query = job_table.select().where(queued, job_table.c.ticket == 0).order_by("id")
+            query = _NEXT_WITHOUT
             if parked:  # more jobs with those needs would be parked too, and hold up the rest
                 query = query.where(sa.tuple_(*job_rows.NEEDS).not_in(set(parked)))
-            for job in self.connection.execute(query.limit(room).with_for_update()).all():
+            for job in self.connection.execute(query, {"study_id": study_id, "room": room}).all():
                 self.issue(job)
 
     def why_waiting(self, job: Row) -> str | None:

@@ -8,6 +8,9 @@ import sqlalchemy as sa
 from app.database.engine import Now, Row, upsert
 from app.database.tables import workers
 
+_IS_LIVE = workers.c.heartbeat_at > Now() - sa.bindparam("timeout")
+_EVERY = sa.select(workers, _IS_LIVE.label("live")).order_by(workers.c.started_at)
+
 
 def beat(connection: sa.Connection, row: dict[str, Any]) -> None:
     """Record a worker's heartbeat and state, adding its row if it has none."""
@@ -19,8 +22,7 @@ def beat(connection: sa.Connection, row: dict[str, Any]) -> None:
 
 def every(connection: sa.Connection, timeout: float) -> Sequence[Row]:
     """List the workers, each with `live`: whether its last heartbeat was within `timeout`."""
-    live = (workers.c.heartbeat_at > Now() - timeout).label("live")
-    return connection.execute(sa.select(workers, live).order_by(workers.c.started_at)).all()
+    return connection.execute(_EVERY, {"timeout": timeout}).all()
 
 
 def remove(connection: sa.Connection, worker_id: str) -> None:

@@ -25,15 +25,12 @@ log = logging.getLogger("optbench")
 def advance(router: Router, ended: Row) -> None:
     """Queue whatever the end of this job allows, and end the study after its last."""
     connection, study_id = router.connection, ended.study_id
-    active = job_table.c.status.in_(ACTIVE)
-    of_search = job_table.c.entry == ended.entry, job_table.c.search == ended.search
     if ended.checks:
         settle_check(connection, job_rows.get(connection, ended.id))
         plan = study_rows.plan_of(connection, study_id)
         job_rows.insert_many(connection, missing_jobs(connection, study_id, plan))
-    elif ended.rung is not None and not study_rows.has_job(
-        connection, study_id, *of_search, active
-    ):
+    elif ended.rung is not None and not study_rows.search_goes_on(connection, ended):
+        of_search = job_table.c.entry == ended.entry, job_table.c.search == ended.search
         rows = study_rows.jobs_of(connection, study_id, *of_search)
         search = Search(study_rows.plan_of(connection, study_id), ended.entry, ended.search, rows)
         job_rows.insert_many(
@@ -45,8 +42,7 @@ def advance(router: Router, ended: Row) -> None:
 def carry_on(router: Router, study_id: int) -> None:
     """Give a study's next jobs their tickets, or end it if none is left."""
     connection = router.connection
-    is_active = study_rows.has_job(connection, study_id, job_table.c.status.in_(ACTIVE))
-    if is_active or _add_remaining_jobs(connection, study_id):
+    if study_rows.has_active_job(connection, study_id) or _add_remaining_jobs(connection, study_id):
         router.feed_study(study_id)
         return
     is_ranked = job_table.c.board_key.is_not(None), job_table.c.status != "failed"

@@ -12,6 +12,7 @@ from app.database.engine import Now, Row
 from app.database.tables import jobs, studies
 from app.errors import NotFoundError
 from app.studies.plan import StudyPlan
+from optbench.schema.job_results import ACTIVE
 
 
 class QuickJson(sa.TypeDecorator[Any]):
@@ -34,17 +35,30 @@ JOB_COLUMNS = (
 # Its fields are much quicker to read than a row's.
 StudyJob = namedtuple("StudyJob", [column.name for column in JOB_COLUMNS])  # type: ignore[misc]
 
+_IS_STUDY = studies.c.id == sa.bindparam("study_id")
+_GET = studies.select().where(_IS_STUDY)
+_LOCK = sa.select(studies.c.status).where(_IS_STUDY).with_for_update(key_share=True)
+_PLAN = sa.select(sa.cast(studies.c.plan, sa.Text)).where(_IS_STUDY)
+_OF_SEARCH = {
+    name: sa.bindparam(name, type_=sa.Integer) for name in ("study_id", "entry", "search")
+}
+_ANY_ACTIVE = sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE)).limit(1)
+_ACTIVE_IN_STUDY = _ANY_ACTIVE.filter_by(study_id=_OF_SEARCH["study_id"])
+_ACTIVE_IN_SEARCH = _ANY_ACTIVE.filter_by(**_OF_SEARCH)
+_TUNED_ON = (
+    sa.select(CODE).select_from(jobs).filter_by(**_OF_SEARCH, trial=sa.bindparam("trial"), rung=0)
+)
+
 
 def get(connection: sa.Connection, study_id: int) -> Row:
-    if study := connection.execute(studies.select().where(studies.c.id == study_id)).first():
+    if study := connection.execute(_GET, {"study_id": study_id}).first():
         return study
     raise NotFoundError(f"there is no study {study_id}")
 
 
 def lock(connection: sa.Connection, study_id: int) -> str | None:
     """Lock a study and return its status. Do so before locking its jobs, to avoid deadlocks."""
-    query = sa.select(studies.c.status).where(studies.c.id == study_id)
-    return connection.scalar(query.with_for_update(key_share=True))  # type: ignore[no-any-return]
+    return connection.scalar(_LOCK, {"study_id": study_id})  # type: ignore[no-any-return]
 
 
 def end(connection: sa.Connection, study_id: int, status: str) -> None:
@@ -56,8 +70,8 @@ def update(connection: sa.Connection, study_id: int, **columns: Any) -> None:
 
 
 def plan_of(connection: sa.Connection, study_id: int) -> StudyPlan:
-    text = sa.select(sa.cast(studies.c.plan, sa.Text)).where(studies.c.id == study_id)
-    return StudyPlan.model_validate_json(connection.execute(text).scalar_one())
+    text = connection.execute(_PLAN, {"study_id": study_id}).scalar_one()
+    return StudyPlan.model_validate_json(text)
 
 
 def jobs_of(
@@ -83,8 +97,17 @@ def checks_of(connection: sa.Connection, study_id: int) -> list[Row]:
 def tuned_on(connection: sa.Connection, job: Row) -> dict[str, str] | None:
     """Return the fingerprints of the trial whose settings a fresh seed repeats."""
     place = {name: job._mapping[name] for name in ("study_id", "entry", "search", "trial")}
-    query = sa.select(CODE).select_from(jobs).filter_by(**place, rung=0)
-    return connection.scalar(query)  # type: ignore[no-any-return]
+    return connection.scalar(_TUNED_ON, place)  # type: ignore[no-any-return]
+
+
+def has_active_job(connection: sa.Connection, study_id: int) -> bool:
+    return bool(connection.scalar(_ACTIVE_IN_STUDY, {"study_id": study_id}))
+
+
+def search_goes_on(connection: sa.Connection, job: Row) -> bool:
+    """Tell whether any job of this one's search has yet to end."""
+    search = {name: job._mapping[name] for name in _OF_SEARCH}
+    return bool(connection.scalar(_ACTIVE_IN_SEARCH, search))
 
 
 def has_job(connection: sa.Connection, study_id: int, *conditions: sa.ColumnElement[bool]) -> bool:
