@@ -24,6 +24,7 @@ STOP_SECONDS = 0.4  # after which a child that runs only stopped jobs is killed
 SETUP_PATIENCE = 5  # times the stall limit: a plug-in's loader shows no progress
 LOG_SECONDS = 1  # between writes of a running job's log
 TIDY_SECONDS = 3  # before the next job; a janitor frees the rest
+GATHER_SECONDS = 0.05  # for more reports to share a transaction; the child does not wait
 MOST_REPORTS = 100  # in a transaction, which must not delay heartbeats
 
 
@@ -172,14 +173,16 @@ class Attempt:
         return factor * self._backend.settings.stall_seconds
 
     def _receive(self) -> tuple[list[messages.Report], Message | None]:
-        """Take the reports that have arrived and the next message, without waiting for more."""
+        """Take the reports that arrive close together, and any other message that ends them."""
         reports: list[messages.Report] = []
-        while len(reports) < MOST_REPORTS:
-            message = self._watched.receive(0 if reports else POLL_SECONDS)
-            if not isinstance(message, messages.Report):
-                return reports, message
+        message = self._watched.receive(POLL_SECONDS)
+        due = time.monotonic() + GATHER_SECONDS
+        while isinstance(message, messages.Report):
             reports.append(message)
-        return reports, None
+            if len(reports) == MOST_REPORTS:
+                return reports, None
+            message = self._watched.receive(max(0, due - time.monotonic()))
+        return reports, message
 
     def _record(self, reports: list[messages.Report]) -> None:
         def write(connection: sa.Connection) -> set[int]:

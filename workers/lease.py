@@ -22,6 +22,9 @@ log = logging.getLogger("optbench")
 RETRY_SECONDS = 0.5
 MAX_ERROR_LENGTH = 2000
 Result = TypeVar("Result")
+UPDATE_IF_HELD = tables.jobs.update().filter_by(
+    id=sa.bindparam("job_id"), claim=sa.bindparam("held_by"), status="running"
+)
 
 
 class LeaseLostError(Exception):
@@ -70,7 +73,7 @@ class Lease:
         self, backend: Backend, job: Row, offers: dict[int, dict[str, Any]], superseded: set[str]
     ) -> None:
         self._backend, self.job, self.offers, self.superseded = backend, job, offers, superseded
-        self._held = {"id": job.id, "claim": job.claim, "status": "running"}
+        self._held = {"job_id": job.id, "held_by": job.claim}
         self._waited = job.stage == job_rows.WAITING
         self._checkpoint_key = job.checkpoint_key or ""
         self._skipped_key = ""  # of a checkpoint that lacks a part
@@ -242,5 +245,5 @@ class Lease:
         return work(connection) if connection else persist(self._backend, work)
 
     def _update(self, connection: sa.Connection, **columns: Any) -> None:
-        if not connection.execute(tables.jobs.update().filter_by(**self._held), columns).rowcount:
+        if not connection.execute(UPDATE_IF_HELD, columns | self._held).rowcount:
             raise LeaseLostError

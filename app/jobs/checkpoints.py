@@ -16,6 +16,9 @@ from app.database.tables import checkpoint_parts as parts
 WEIGHTS = "weights"  # the key of the final weights, which outlive the job
 STORED = parts.join(blobs)
 Columns = TypeVarTuple("Columns")
+_DROP = parts.delete().where(
+    parts.c.job_id == sa.bindparam("job_id"), parts.c.key != sa.bindparam("keep")
+)
 
 
 def add_part(connection: sa.Connection, job_id: int, key: str, part: int, data: bytes) -> None:
@@ -44,7 +47,7 @@ def share_weights(connection: sa.Connection, source_id: int, job_id: int) -> Non
 
 
 def drop(connection: sa.Connection, job_id: int, *, keep: str = "") -> None:
-    connection.execute(parts.delete().where(parts.c.job_id == job_id, parts.c.key != keep))
+    connection.execute(_DROP, {"job_id": job_id, "keep": keep})
 
 
 def _of(job_id: int, key: str) -> sa.ColumnElement[bool]:

@@ -19,12 +19,13 @@ from optbench.schema.job_results import ACTIVE
 
 log = logging.getLogger("optbench")
 MAX_FAILURES = 3  # in a row, with no checkpoint that can be loaded between them
+_STUDY_OF = sa.select(tables.jobs.c.study_id).filter_by(id=sa.bindparam("job_id"))
 TIDY_SECONDS = 20  # for which a deletion waits; a janitor frees the rest
 
 
 def lock_job(connection: sa.Connection, job_id: int) -> Row | None:
     """Lock a job's study and then the job, as ending it requires, and return the job."""
-    if study_id := connection.scalar(sa.select(tables.jobs.c.study_id).filter_by(id=job_id)):
+    if study_id := connection.scalar(_STUDY_OF, {"job_id": job_id}):
         study_rows.lock(connection, study_id)
     return job_rows.find(connection, job_id, lock=True)
 
