@@ -17,7 +17,11 @@ FLAGS = [
 
 
 def launch(playwright):
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+    return playwright.chromium.launch(
+        executable_path=shutil.which("chromium"),
+        args=FLAGS,
+        ignore_default_args=["--disable-back-forward-cache"],  # users have it
+    )
 
 
 class Site(Scripted):

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
-from app.database.engine import UNAVAILABLE
+from app.database.engine import UNAVAILABLE, Database
 from app.errors import FieldError, QueryError, RequestError
 
 log = logging.getLogger("optbench")
@@ -61,6 +61,11 @@ def invalid(message: str, *loc: str | int) -> Response:
     return refusal(422, [{"loc": loc, "msg": message, "type": "value_error"}])
 
 
+def unavailable(database: Database, error: Exception) -> Response:
+    log.warning("the database is unavailable: %s", database.explain(error))
+    return refusal(503, "the database is unavailable; try again shortly", {"Retry-After": "2"})
+
+
 def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:
@@ -76,12 +81,11 @@ def add_error_handlers(app: FastAPI) -> None:
             error.status, str(error), {"Retry-After": "10"} if error.status == 429 else {}
         )
 
-    async def unavailable(request: Request, error: Exception) -> Response:
-        log.warning("the database is unavailable: %s", app.state.service.database.explain(error))
-        return refusal(503, "the database is unavailable; try again shortly", {"Retry-After": "2"})
+    async def out_of_reach(request: Request, error: Exception) -> Response:
+        return unavailable(app.state.service.database, error)
 
     for kind in UNAVAILABLE:
-        app.add_exception_handler(kind, unavailable)
+        app.add_exception_handler(kind, out_of_reach)
 
 
 def _problem(error: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,20 @@
 """Keeps out strangers, other web pages and oversized bodies, before any route runs."""
 
-import hashlib
 import hmac
 import ipaddress
 import socket
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.errors import invalid, refusal
+from app.api.errors import invalid, refusal, unavailable
+from app.api.sign_ins import SignIns
+from app.database.engine import UNAVAILABLE
 from app.logs.files import MAX_UPLOAD_BYTES
-from app.service import CurrentService
-from app.settings import Settings
+from app.service import CurrentService, Service
 from optbench.schema.fields import Request as RequestBody
 from optbench.schema.fields import Text
 from optbench.schema.transfer import MAX_FILE_BYTES, MEDIA_TYPE
@@ -40,32 +41,33 @@ class Login(RequestBody):
 
 
 @router.post("/login", status_code=204)
-async def log_in(login: Login, service: CurrentService, request: Request) -> Response:
+def log_in(login: Login, service: CurrentService, request: Request) -> Response:
     """Trade the token for a cookie, as a browser cannot add a header to pages or event streams."""
     response = Response(status_code=204)
     if token := service.settings.token:
-        if not _equal(login.token.strip(), token.get_secret_value()):
+        if not hmac.compare_digest(login.token.strip().encode(), token.get_secret_value().encode()):
             raise HTTPException(401, "that is not this service's token")
+        sign_ins = SignIns(service.database, token.get_secret_value())
+        sign_ins.end(request.cookies.get(COOKIE, ""))
+        is_secure = request.url.scheme == "https"
         response.set_cookie(
-            COOKIE,
-            _session(token.get_secret_value()),
-            httponly=True,
-            samesite="strict",
-            secure=request.url.scheme == "https",
+            COOKIE, sign_ins.begin(), httponly=True, samesite="strict", secure=is_secure
         )
     return response
 
 
 @router.post("/logout", status_code=204)
-async def log_out() -> Response:
+def log_out(service: CurrentService, request: Request) -> Response:
+    if token := service.settings.token:
+        SignIns(service.database, token.get_secret_value()).end(request.cookies.get(COOKIE, ""))
     response = Response(status_code=204)
     response.delete_cookie(COOKIE)
     return response
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._database, settings = app, service.database, service.settings
         self._token = settings.token.get_secret_value() if settings.token else None
         listed = [name.strip() for name in settings.allowed_hosts.split(",")]
         self._hosts = {
@@ -78,8 +80,11 @@ class Guard:
         request = Request(scope)
         limit, kind = BODIES.get(scope["path"], (MAX_BODY_BYTES, JSON))
         too_large = f"the body is over the limit of {limit} bytes"
-        response = self._check_sender(request) or self._check_body(request, limit, kind, too_large)
-        if response:
+        try:
+            response = await self._check_sender(request)
+        except UNAVAILABLE as error:
+            response = unavailable(self._database, error)
+        if response := response or self._check_body(request, limit, kind, too_large):
             return await response(scope, receive, send)
         received = 0
 
@@ -93,7 +98,7 @@ class Guard:
 
         return await self._app(scope, receive_within_limit, send)
 
-    def _check_sender(self, request: Request) -> Response | None:
+    async def _check_sender(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
         # Without a token, refuse unknown host names, since DNS rebinding needs one. With a token
         # that attack fails anyway.
@@ -102,7 +107,7 @@ class Guard:
         if origin and origin.lower().partition("://")[2] != host:
             return refusal(403, "requests from other web pages are refused")
         path = request.scope["path"]
-        if self._is_authorised(request) or path in OPEN_PATHS or path.startswith(OPEN_PREFIX):
+        if path in OPEN_PATHS or path.startswith(OPEN_PREFIX) or await self._is_authorised(request):
             return None
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             query = request.scope["query_string"].decode("latin-1")
@@ -118,13 +123,14 @@ class Guard:
             return name in self._hosts
         return True
 
-    def _is_authorised(self, request: Request) -> bool:
+    async def _is_authorised(self, request: Request) -> bool:
         if not self._token:
             return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return hmac.compare_digest(given.encode("latin-1"), self._token.encode())
-        return _equal(request.cookies.get(COOKIE, ""), _session(self._token))
+        cookie, sign_ins = request.cookies.get(COOKIE), SignIns(self._database, self._token)
+        return cookie is not None and await run_in_threadpool(sign_ins.has, cookie)
 
     @staticmethod
     def _check_body(request: Request, limit: int, kind: str, too_large: str) -> Response | None:
@@ -137,11 +143,3 @@ class Guard:
             advice = f"the body must be {what}: add the header 'Content-Type: {kind}'"
             return invalid(advice, "header", "content-type")
         return None
-
-
-def _session(token: str) -> str:
-    return hmac.new(token.encode(), b"dashboard", hashlib.sha256).hexdigest()
-
-
-def _equal(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(), secret.encode())

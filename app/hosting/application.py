@@ -37,7 +37,7 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(module.router, responses=RESPONSES)
     add_dashboard(app)
     add_error_handlers(app)
-    app.add_middleware(guard.Guard, settings=service.settings)
+    app.add_middleware(guard.Guard, service=service)
     app.add_middleware(BrowserHeaders)
     app.add_middleware(status.RequestTimer)
     return app

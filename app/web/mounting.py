@@ -39,10 +39,14 @@ class BrowserHeaders:
                 path, headers = scope["path"], MutableHeaders(scope=message)
                 headers["Content-Security-Policy"] = DOCS_POLICY if path == "/docs" else POLICY
                 headers["X-Content-Type-Options"] = "nosniff"
-                lasting = path.startswith(PLOTLY_FOLDER) and message["status"] in (200, 304)
-                headers.setdefault(
-                    "Cache-Control", "max-age=31536000, immutable" if lasting else "no-cache"
-                )
+                headers.setdefault("Cache-Control", _caching(path, message["status"]))
             await send(message)
 
         await self._app(scope, receive, send_with_headers)
+
+
+def _caching(path: str, status: int) -> str:
+    if path.startswith(PLOTLY_FOLDER) and status in (200, 304):
+        return "max-age=31536000, immutable"
+    # Back shows a stored page without asking, even after a sign-out or a deletion.
+    return "no-cache" if path.startswith("/static") else "no-store"

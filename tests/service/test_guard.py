@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from app.database.engine import Database, network_file_system
+from app.database.engine import Database, Now, network_file_system
+from app.database.tables import sign_ins
 from app.errors import SetupError
 from app.hosting.server import serve
 
@@ -39,6 +40,26 @@ def test_a_token_guards_everything_but_health(open_api):
     assert http.post("/login", json={"token": "é"}).status_code == 401
     assert "sesame" not in http.post("/login", json={"token": "sesame"}).headers["set-cookie"]
     assert http.get("/jobs").status_code == 200
+
+
+def test_a_cookie_ends_with_its_sign_out_its_age_or_the_token(open_api, database_url):
+    def opens(api, cookie):
+        return api.http.get("/jobs", headers={"Cookie": cookie}).is_success
+
+    def sign_in():
+        first.http.cookies.clear()
+        return first.http.post("/login", json={"token": "sesame"}).headers["set-cookie"]
+
+    first, second, changed = (
+        open_api(token=token, database_url=database_url) for token in ("sesame", "sesame", "new")
+    )
+    colleagues, mine = (sign_in().partition(";")[0] for _ in range(2))
+    assert opens(second, mine) and not opens(changed, mine)
+    first.http.post("/logout")
+    assert [opens(first, mine), opens(second, mine), opens(first, colleagues)] == [0, 0, 1]
+    with first.service.database.write() as connection:
+        connection.execute(sign_ins.update().values(expires_at=Now() - 1))
+    assert not opens(first, colleagues)
 
 
 def test_a_large_body_is_refused_with_or_without_a_length(api):

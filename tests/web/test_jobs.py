@@ -122,3 +122,15 @@ def test_tickets_that_are_issued_together_have_an_order(open_api, postgres):
             service.queue.put(connection, Ticket(number, 1), "cpu", 1)
         stamps = connection.exec_driver_sql("SELECT created_at FROM dbos.workflow_status").all()
     assert len(set(stamps)) == 100
+
+
+def test_back_shows_nothing_that_was_deleted(site, open_page):
+    job = site.finish(site.submit(label="Regretted"))
+    page = open_page(f"{site.url}/ui/jobs?label=Regretted", refused=(404,))
+    page.locator(f"#job-{job} a").first.click()
+    page.get_by_role("button", name="Delete").click()
+    page.wait_for_url(f"{site.url}/ui/jobs")
+    page.evaluate("history.back()")
+    expect(page.locator("main")).to_contain_text(f"no job {job}")
+    page.evaluate("history.back()")
+    expect(page.locator("#list")).to_contain_text("No job matches")

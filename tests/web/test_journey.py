@@ -77,7 +77,11 @@ def test_an_expired_login_keeps_what_was_typed_and_signing_out_ends_it(cluster, 
         page.get_by_role("button", name="Cancel job").click()
     [job] = cluster.get("/jobs", status="queued")["jobs"]
     cluster.post(f"/jobs/{job['id']}/cancel")  # a first visit finds nothing under way
+    cookies = page.context.cookies()
     page.get_by_role("button", name="Sign out").click()
     page.wait_for_url("**/login")
+    page.evaluate("history.back()")
+    page.wait_for_url("**/login?next=*")
+    page.context.add_cookies(cookies)
     page.goto(f"{cluster.url}/ui/jobs")
     expect(page.get_by_label("Token")).to_be_visible()

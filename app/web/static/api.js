@@ -71,6 +71,13 @@ export async function readPage(url) {
   }
 }
 
+// Some browsers keep a page alive for Back, whatever its headers say.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  document.body.style.visibility = "hidden";
+  location.reload();
+});
+
 document.getElementById("sign-out")?.addEventListener("click", async () => {
   await send("POST", "/logout");
   location.assign("/login");
