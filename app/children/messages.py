@@ -42,20 +42,18 @@ class Exited(Message):
         return f"exited with code {self.code}"
 
 
-def wait(
-    sources: Sequence[socket.socket | int], timeout: float | None, events: int = select.POLLIN
-) -> list[int]:
-    """Return the descriptors that have these events, or whose other end has closed."""
+def wait(sources: Sequence[socket.socket | int], timeout: float | None) -> dict[int, int]:
+    """Return the events of each descriptor that can be read, or whose other end has closed."""
     poll = select.poll()
     for source in sources:
-        poll.register(source, events | select.POLLHUP)
-    milliseconds = None if timeout is None else min(1000 * timeout, 2**31 - 1)
-    return [descriptor for descriptor, _ in poll.poll(milliseconds)]
+        poll.register(source, select.POLLIN)
+    return dict(poll.poll(None if timeout is None else min(1000 * timeout, 2**31 - 1)))
 
 
 def is_closed(line: socket.socket) -> bool:
     """Tell whether the other end has closed, even if its messages are still unread."""
-    return bool(wait([line], 0, events=0))
+    # Waiting for POLLHUP alone is not portable: macOS also returns when there is data.
+    return any(events & ~select.POLLIN for events in wait([line], 0).values())
 
 
 def write(line: socket.socket, message: Message) -> None:
