@@ -10,6 +10,7 @@ import yaml
 from optbench.client import yaml_text
 from optbench.client.yaml_text import CURLY_QUOTES, STANDARD_TAG, UNTAGGED
 from optbench.errors import FileError, RefusedError
+from optbench.schema import typed
 from optbench.schema.fields import described
 from optbench.schema.job import MAPPINGS
 from optbench.schema.study import Contender, StudyRequest
@@ -96,6 +97,8 @@ class StudyFile:
         self._admit(node, depth)
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node, place)
+        if getattr(node, "flow_style", False):
+            self._check_commas(node)
 
         def member(key: str | int, start: yaml.Node, value: yaml.Node) -> Any:
             self._lines[(*place, key)] = start.start_mark.line + 1
@@ -106,6 +109,21 @@ class StudyFile:
         found = {name: member(name, *nodes) for name, nodes in self._members(node, depth).items()}
         # A field that is left empty takes its default.
         return {k: v for k, v in found.items() if v is not None or not _holds_fields(place)}
+
+    def _check_commas(self, node: yaml.Node) -> None:
+        """Refuse a decimal comma inside brackets or braces, which YAML reads as two values."""
+        is_list = isinstance(node, yaml.SequenceNode)
+        parts = node.value if is_list else [part for pair in node.value for part in pair]
+        text, end = "", node.start_mark
+        for part in parts:
+            start, is_bare = part.start_mark, isinstance(part, yaml.ScalarNode) and not part.style
+            is_tight = start.index == end.index + 1
+            text += ",\n" if start.line != end.line else "," if is_tight else ", "
+            text, end = text + (part.value if is_bare else "text"), part.end_mark
+        try:
+            typed.check_commas(text.lstrip(", \n"))
+        except ValueError as error:
+            raise self._mistake(node, str(error)) from None
 
     def _members(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """Gather a mapping's keys and values by name, with those that `<<` brings in."""

@@ -17,6 +17,9 @@ NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,3})?"
 # It begins as a number does, so that a path such as a/../b is no range.
 SPAN = re.compile(r"(?=[-+−]?[.,]?\d)(.+?)(?:\.\.| to )(.+?)((?:@\s*\w+\s*)*)")
 DECIMAL_COMMA = re.compile(r"(?<![\w.])0,\d+(?![\d.])")
+# A comma with no space, between what could be the two halves of a number.
+TIGHT_COMMA = re.compile(r"(?<![\w.])(?=([-+−]?\d+),(\d+(?:[eE][-+]?\d+)?%?)(?![\w.]))")
+QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'""")
 WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
@@ -54,11 +57,28 @@ def word(text: str) -> Any:
     return WORDS.get(text.lower(), text)
 
 
+def check_commas(text: str) -> None:
+    """Refuse a list in which a comma may be part of a number, as in `[0,9, 0,99]` or `1,000`."""
+    for items in re.split(r"[][(){}]", QUOTED.sub("text", text)):
+        items = items.strip()
+        is_parted_otherwise = re.search(r"[;|]|[^\s,],? +\S|,\xa0", items)
+        is_all_zeros_and_decimals = re.fullmatch(r"(0,[1-9]\d*,)+0,[1-9]\d*", items)
+        for whole, rest in TIGHT_COMMA.findall(items):
+            if is_parted_otherwise or is_all_zeros_and_decimals or re.match(r"0\d", rest):
+                is_grouped = re.fullmatch(r"[1-9]\d{0,2},\d{3}", f"{whole},{rest}")
+                one = f"{whole}{rest}, without a comma" if is_grouped else f"{whole}.{rest}"
+                raise ValueError(
+                    f"{whole},{rest} may be one number or two: write {one}"
+                    f"{'' if is_grouped else ', with a point'}, or put a space after each comma"
+                )
+
+
 def value(text: str) -> Any:
     """Read a word, a list with or without its brackets, JSON or a Python literal."""
     text = text.strip()
     if re.fullmatch(NUMBER, text, re.IGNORECASE):
         return number(text)
+    check_commas(text)
     if text[:1] in "[({\"'":
         with suppress(ValueError, RecursionError):
             return json.loads(text)
@@ -69,6 +89,13 @@ def value(text: str) -> Any:
     items = [word(item.strip()) for item in text.strip("[]()").split(",") if item.strip()]
     is_bare_list = "," in text and items and not any(isinstance(item, str) for item in items)
     return items if is_bare_list or text[:1] + text[-1:] in ("[]", "()") else word(text)
+
+
+def several(text: str) -> list[Any]:
+    """Read values that are typed as `a,b` or `a|b`. `none` stays text."""
+    check_commas(text)
+    items = (each.strip() for each in text.replace("|", ",").split(","))
+    return [each if word(each) is None else word(each) for each in items]
 
 
 def searched(text: str) -> dict[str, Any] | None:
@@ -130,7 +157,13 @@ def literal(given: Any) -> str:
     """Write a value as briefly as one would type it."""
     if isinstance(given, float) and float(f"{given:g}") == given:
         return f"{given:g}"
-    return given if isinstance(given, str) else json.dumps(given, separators=(",", ":"))
+    if isinstance(given, str):
+        return given
+    try:
+        check_commas(text := json.dumps(given, separators=(",", ":")))
+    except ValueError:
+        return json.dumps(given)
+    return text
 
 
 def exact(given: Any) -> str:

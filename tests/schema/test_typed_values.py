@@ -1,12 +1,16 @@
 """A typed text means the same on the command line, in a form and in a study file."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.web.forms.draft import Draft
+from optbench.cli.exits import UsageError
 from optbench.cli.requests import take_fields
 from optbench.client.study_file import StudyFile
+from optbench.errors import FileError
 from optbench.schema import typed
 from optbench.schema.fields import described
 from optbench.schema.job import JobRequest
@@ -67,6 +71,37 @@ def test_every_interface_reads_a_text_alike(read, tmp_path):
 def test_a_decimal_comma_is_explained(text):
     with pytest.raises(ValueError, match="with a point"):
         typed.value(text)
+
+
+@pytest.mark.parametrize("read", [on_the_command_line, in_a_form, in_a_file])
+def test_a_comma_that_may_lie_inside_a_number_never_parts_a_list(read, tmp_path):
+    doubtful = [
+        *("[0,001, 0,01]", "[0,9, 0,99]", "[0,9,0,99]", "[0,5, 1]", "[0,05]", "[-0,5; 0,5]"),
+        *("[1,5e-3, 2,5e-3]", "[1,000]", "[1,024, 2,048]", "[[0,9, 0,99], [0.8, 0.9]]"),
+    ]
+    for text in doubtful:
+        try:
+            assert read("keyword", text, tmp_path) is None, text  # a form keeps the error
+        except (ValueError, FileError, UsageError) as error:
+            assert "one number or two" in str(error)
+    plain = ["[0,1]", "[1,2,4]", "[0, 5, 1]", "[0.9,0.99, 0.5]", "[[1,2], [3,4]]", '["0,01", 2]']
+    assert [read("keyword", text, tmp_path) for text in plain] == [*map(json.loads, plain)]
+    assert typed.value(typed.exact([0, 1, 0, 2])) == [0, 1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ranges:\n  lr:\n    choices: [0,001, 0,01]",
+        "ranges:\n  lr:\n    choices: [\n  0,001,\n  0,01]",
+        "epochs: 2\nranges:\n  lr: {low: 0,001, high: 0,1}",
+        '{\n"ranges":\n{"momentum": {"choices": [0,9, 0,99]}}}',
+    ],
+)
+def test_a_study_file_names_the_line_of_a_decimal_comma(text, tmp_path):
+    (tmp_path / "study.yaml").write_text(text)
+    with pytest.raises(FileError, match=r"line 3: .* write 0\.\d+, with a point"):
+        StudyFile(tmp_path / "study.yaml")
 
 
 NUMBERS = st.integers(-(10**9), 10**9) | st.floats(allow_nan=False, allow_infinity=False)
