@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
@@ -7,7 +7,7 @@ from app.api.downloads import Format, declared, download, typeset
 from app.catalog.reading import read_catalog
 from app.jobs import ending
 from app.service import CurrentService, IdempotencyKey, StudyId
-from app.studies import extending, starting
+from app.studies import extending, repeating, starting
 from app.studies.results import reading
 from optbench.schema.fields import IgnoreCase
 from optbench.schema.leaderboard import Scoring
@@ -61,6 +61,12 @@ def read_study(
     defaults = defaults_in(read_catalog(service.settings, service.plugins).model_dump(mode="json"))
     tables = concluded_tables(plain, defaults)
     return download(typeset(tables, wanted.format), name, wanted.format)
+
+
+@router.get("/{study_id}/request")
+def read_request(study_id: StudyId, service: CurrentService) -> dict[str, Any]:
+    """The request that repeats it: its own, with any default that has changed since."""
+    return repeating.request_to_repeat(service, service.plugins, study_id)
 
 
 @router.get("/{study_id}/trials")

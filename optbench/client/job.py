@@ -1,6 +1,8 @@
 """One training run."""
 
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from optbench.client import records
@@ -138,6 +140,14 @@ class Job(Work, records.Job):
         """Download the final weights of a job that set `keep_weights`, as safetensors bytes."""
         with self._session.connected() as connection:
             return connection.export(f"{self._path}/weights")
+
+    def save_weights(self, path: str | PathLike[str]) -> Path:
+        """Download those weights into a file, without holding them in memory."""
+        from optbench.client.transfer import save_download
+
+        with self._session.connected() as connection:
+            save_download(connection, f"{self._path}/weights", file := Path(path).expanduser())
+        return file
 
     def _read(self, connection: Connection) -> Json:
         self.update(connection.get(self._path))

@@ -37,9 +37,10 @@ def write_report(
         for name in ("environments", "trials")
     )
     files = report_files(study, defaults, environments, trials, charts)
-    repeat = HEADER.format(id=study["id"]) + yaml_text.dump(_in_brief(study["request"]))
+    request = connection.get(f"/studies/{study['id']}/request")
+    repeat = HEADER.format(id=study["id"]) + yaml_text.dump(_in_brief(request))
     try:
-        return write_folder(folder, files | {"study.yaml": repeat.encode()})
+        return write_folder(folder, files | {"study.yaml": repeat.encode()}, study)
     except OSError as error:
         raise FileError(f"cannot write the report to {folder}: {error.strerror}") from None
 

@@ -36,15 +36,19 @@ def check_output(path: Path) -> None:
 
 
 def save_study(connection: Connection, study: str, path: Path) -> None:
-    """Replace the file in one step, so that it is whole whenever this process is killed."""
     check_output(path)
+    save_download(connection, f"{study}/export", path)
+
+
+def save_download(connection: Connection, address: str, path: Path) -> None:
+    """Replace the file in one step, so that it is whole whenever this process is killed."""
     target = path.resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     with explained("write", path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.writelines(connection.download(f"{study}/export", timeout=FILE_TIMEOUT))
+                file.writelines(connection.download(address, timeout=FILE_TIMEOUT))
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(target)

@@ -99,8 +99,8 @@ def _latex(title: str, charts: Mapping[str, Chart]) -> Iterator[str]:
     yield r"\end{document}"
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Write a report over an earlier one. A user's file in the way raises before any write."""
+def write_folder(folder: Path, files: Mapping[str, bytes], study: Json) -> list[Path]:
+    """Write a report over the study's earlier one. Anything else in the way raises at once."""
     folder.mkdir(parents=True, exist_ok=True)
     manifest = folder / MANIFEST
     earlier = manifest.read_text(errors="replace").splitlines() if manifest.exists() else []
@@ -111,6 +111,13 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
         for path in folder.iterdir()
         if path.name in names and path.is_file() and _line(path.name, path.read_bytes()) in known
     ]
+    owner = _owner_line(study)
+    if ours and (other := _earlier_owner(folder, earlier, ours)) and other != owner:
+        raise FileExistsError(
+            errno.EEXIST,
+            f"it holds the report of another study ({other.removeprefix('# ')}). "
+            "Delete that, or choose another folder",
+        )
     paths = [folder / name for name in files]
     if taken := [p.name for p in paths if p not in ours and (p.exists() or p.is_symlink())]:
         raise FileExistsError(
@@ -119,13 +126,26 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
             "Move that, or choose another folder",
         )
     # Both reports are listed meanwhile, so that one which is cut short can be written again.
-    _replace(manifest, "".join(f"{line}\n" for line in known).encode())
+    _replace(manifest, "".join(f"{line}\n" for line in known | {owner}).encode())
     for path, content in zip(paths, files.values(), strict=True):
         _replace(path, content)
     for path in set(ours).difference(paths):
         path.unlink()
-    _replace(manifest, "".join(f"{_line(*file)}\n" for file in files.items()).encode())
+    lines = [owner, *(_line(*file) for file in files.items())]
+    _replace(manifest, "".join(f"{line}\n" for line in lines).encode())
     return paths
+
+
+def _owner_line(study: Json) -> str:
+    """Name a study by its time too, since each installation counts from 1."""
+    return f"# study {study['id']} of {study['created_at']}"
+
+
+def _earlier_owner(folder: Path, manifest: Sequence[str], ours: Sequence[Path]) -> str | None:
+    """Name the study of a folder's report. An earlier release did not put it in the manifest."""
+    if (answer := folder / "study.json") in ours:
+        return _owner_line(json.loads(answer.read_bytes()))
+    return next((line for line in manifest if line.startswith("# ")), None)
 
 
 def _line(name: str, content: bytes) -> str:

@@ -12,14 +12,14 @@ import pandas as pd
 import pytest
 
 import optbench
-from harness import studies
+from harness import scripted, studies
 from optbench.schema.measures import METRICS
 from optbench.views.charts import MAX_LINES, Chart, Line, Point
 from optbench.views.method import describe_method
 from optbench.views.names import defaults_in
 from optbench.views.render.figures import draw
 from optbench.views.render.lines import STYLES
-from optbench.views.report import write_folder
+from optbench.views.report import MANIFEST, write_folder
 from tests.support.loss_runs import loss_study
 
 LABELS = ["_$a^$ 50% \\bad{ & #", "=数据 Ωμέγα 🙂\n\u202e", "W" * 100]
@@ -145,19 +145,39 @@ def test_each_environment_is_listed_once(store):
     assert store.http.get("/studies/2/environments").status_code == 404
 
 
+@pytest.mark.parametrize("lost", [None, "study.json", "the manifest's first line"])
+def test_a_report_never_replaces_another_studys(tmp_path, lost):
+    def write(study, text):
+        write_folder(tmp_path, {"study.json": json.dumps(study).encode(), "text": text}, study)
+
+    first, manifest = {"id": "1", "created_at": "today"}, tmp_path / MANIFEST
+    write(first, b"first")
+    if lost == "study.json":
+        (tmp_path / lost).unlink()
+    elif lost:  # as an earlier release wrote it
+        manifest.write_text(manifest.read_text().partition("\n")[2])
+    for other in {"id": "2"}, {"created_at": "in another installation"}:
+        with pytest.raises(FileExistsError, match=r"another study \(study 1 of today"):
+            write(first | other, b"other")
+        assert (tmp_path / "text").read_bytes() == b"first"
+    write(first | {"seeds": 9}, b"extended")
+    assert (tmp_path / "text").read_bytes() == b"extended"
+
+
 def test_a_folder_loses_only_an_earlier_reports_own_files(tmp_path):
     def contents():
         return {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
 
+    study = {"id": "1", "created_at": "today"}
     (tmp_path / "notes").write_bytes(b"mine")
-    write_folder(tmp_path, dict.fromkeys(["kept", "stale", "edited"], b"first"))
+    write_folder(tmp_path, dict.fromkeys(["kept", "stale", "edited"], b"first"), study)
     (tmp_path / "edited").write_bytes(b"mine")
     before = contents()
     for name in ("notes", "edited"):
         with pytest.raises(FileExistsError, match=name):
-            write_folder(tmp_path, {"kept": b"second", name: b"second"})
+            write_folder(tmp_path, {"kept": b"second", name: b"second"}, study)
         assert contents() == before
-    write_folder(tmp_path, {"kept": b"second"})
+    write_folder(tmp_path, {"kept": b"second"}, study)
     assert contents() == {"notes": b"mine", "edited": b"mine", "kept": b"second"}
 
 
@@ -199,3 +219,18 @@ def test_a_label_does_not_hide_its_optimizer(api, client):
     assert re.findall(r"1\.00 +(.*)lr=", repr(study)) == ["adam ", ""]
     method = describe_method(study, [], defaults_in(client.catalog()))
     assert "AdamW-like (adam, fp32, lr=0.001) and Plain SGD (fp32" in method
+
+
+def test_weights_replace_a_file_only_once_they_are_whole(api, listen, tmp_path):
+    lease = api.claim(job_id := api.submit(keep_weights=True, epochs=1))
+    lease.begin(scripted.environment(), resumed=False)
+    lease.record(*scripted.curve(0.9, 1))
+    scripted.save_weights(lease, weights := bytes(range(256)) * 20_000)
+    lease.end("succeeded")
+    listen(api)
+    job, file = optbench.Client().job(job_id), tmp_path / "out" / "model.safetensors"
+    assert job.save_weights(file).read_bytes() == weights
+    api.http.delete(f"/jobs/{job_id}")
+    with pytest.raises(optbench.RefusedError):
+        job.save_weights(file)
+    assert [each.read_bytes() for each in file.parent.iterdir()] == [weights]

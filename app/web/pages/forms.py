@@ -12,6 +12,7 @@ from app.jobs.reading import read_job
 from app.jobs.resolving import names_in
 from app.service import CurrentService, StudyId
 from app.studies import study_rows
+from app.studies.repeating import request_to_repeat
 from app.web.briefs import read_briefs
 from app.web.forms import costs, draft, filling
 from app.web.forms.draft import FIELDS, Kind
@@ -40,8 +41,8 @@ def new_job_page(request: Request, service: CurrentService, like: str | None = N
 def new_study_page(request: Request, service: CurrentService, like: str | None = None) -> Response:
     catalog, texts = read_catalog(service.settings, service.plugins), _typed(request, "study")
     if like:
-        with service.database.read() as connection:
-            texts = filling.like_study(study_rows.get(connection, parse_id("study", like)).request)
+        repeat = request_to_repeat(service, service.plugins, parse_id("study", like))
+        texts = filling.like_study(repeat)
     check = partial(costs.of_study, service)
     return _form(request, "study", texts, catalog, check, action="/studies")
 
