@@ -2,6 +2,7 @@
 
 python -m benchmarks.twins surface     # simulated from measured accuracies
 python -m benchmarks.twins budgets     # the same, for other numbers of trials and rounds
+python -m benchmarks.twins thorough    # the same, for thorough searches
 python -m benchmarks.twins looks       # the same, for studies that gain seeds
 python -m benchmarks.twins real        # real studies, on the service at OPTBENCH_URL
 """
@@ -13,6 +14,7 @@ import numpy as np
 
 from harness.simulated_searches import (
     OVERSHOOTS,
+    THOROUGH,
     USUAL,
     Design,
     Entry,
@@ -58,6 +60,18 @@ def budgets(studies: int) -> None:
         print_row(rounds, f"{accuracy.mean():.2%}", *worst)
 
 
+def thorough(studies: int) -> None:
+    print_row("optimizer", "shift", "ranked apart", "gap", "at an edge")
+    shares = []
+    for name in OVERSHOOTS:
+        for shift in SHIFTS:
+            found = simulate_searches([Entry(name), Entry(name, shift)], THOROUGH, studies)
+            shares.append(found.apart)
+            gap = f"{100 * found.gap:.2f}"
+            print_row(name, shift, f"{found.apart:.1%}", gap, f"{found.at_edge:.1%}")
+    print(f"ranked apart in {np.mean(shares):.1%} of all")
+
+
 def looks(studies: int) -> None:
     plans = [((5,), True), ((20,), True), ((5, 10, 15, 20), False), ((5, 10, 15, 20), True)]
     plans += [((10,), True), ((5, 10), True)]
@@ -100,7 +114,7 @@ def real(
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["surface", "budgets", "looks", "real"])
+    parser.add_argument("kind", choices=["surface", "budgets", "thorough", "looks", "real"])
     parser.add_argument("--studies", type=int, default=100)
     parser.add_argument("--first", type=int, default=0, help="the first study's number")
     parser.add_argument("--searched", type=int, choices=[1, 3], default=1)
@@ -109,6 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("--shift", type=float, default=100, help="of the twin's range")
     given = parser.parse_args()
     if given.kind != "real":
-        {"surface": surface, "budgets": budgets, "looks": looks}[given.kind](given.studies)
+        kinds = {"surface": surface, "budgets": budgets, "thorough": thorough, "looks": looks}
+        kinds[given.kind](given.studies)
     else:
         real(given.first, given.studies, given.searched, given.optimizer, given.rival, given.shift)

@@ -13,6 +13,7 @@ import numpy as np
 from app.ranking.comparisons import ALPHA, alpha_of_look
 from app.studies.plan import Domain
 from app.studies.rounds import Outcome, Space
+from app.studies.thorough import ThoroughSpace
 from harness.simulated_ranks import rank_entries
 from optbench.schema.ranges import Range
 
@@ -39,6 +40,10 @@ class Design(NamedTuple):
     searched: int = 1
     tuning: str = "each-seed"
     rounds: tuple[int, ...] = ROUNDS
+    tune: str = "rate"
+
+
+THOROUGH = Design(searched=3, rounds=(4, *[2] * 13), tune="thorough")
 
 
 class Result(NamedTuple):
@@ -52,13 +57,18 @@ def outcome(entry: Entry, values: dict[str, float], column: int) -> Outcome:
     rate = np.prod(list(values.values()))
     row = SURFACE[entry.optimizer][int(np.abs(RATES - np.log(rate)).argmin())]
     accuracy = row[column] - entry.handicap
-    return Outcome(values, accuracy, accuracy > LEARNT, rate >= OVERSHOOTS[entry.optimizer])
+    overshot = rate >= OVERSHOOTS[entry.optimizer]
+    return Outcome(values, accuracy, accuracy > LEARNT, overshot, cost=-accuracy)
 
 
 def space_of(entry: Entry, design: Design) -> Space:
     low, high = (entry.shift * end for end in USUAL[entry.optimizer])
     ranges = {"lr": Range(low=low, high=high, open=True)}
-    return Space(ranges | (SCALINGS if design.searched == 3 else {}), {"lr": Domain(least=1e-15)})
+    ranges |= SCALINGS if design.searched == 3 else {}
+    domains = {"lr": Domain(least=1e-15)}
+    if design.tune == "thorough":
+        return ThoroughSpace(ranges, domains, [(path, r.at(0.5)) for path, r in ranges.items()])
+    return Space(ranges, domains)
 
 
 def search(entry: Entry, design: Design, seed: int, column: int) -> list[Outcome]:

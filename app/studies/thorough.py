@@ -40,7 +40,8 @@ def thorough_ranges(spec: JobSpec, recipe: Recipe, *, is_text: bool) -> dict[str
     ranges |= own
     # The head of a built-in model of text is its embedding, and only text has one.
     lacked = "embedding" if not is_text else "head" if spec.model in STANDARD_MODELS else ""
-    ranges |= {f"{MULTIPLIER}{role}": _open(*FACTORS) for role in ROLES if role != lacked}
+    if recipe.follows_group_rates(spec.hyperparameters):
+        ranges |= {f"{MULTIPLIER}{role}": _open(*FACTORS) for role in ROLES if role != lacked}
     return ranges | ({} if recipe.schedule_free else {"schedule": Range(choices=SCHEDULES)})
 
 

@@ -45,6 +45,11 @@ class Plugin(Recipe):
             resolved["max_grad_norm"] = checks.check_limit("max_grad_norm", values["max_grad_norm"])
         return resolved
 
+    def follows_group_rates(self, resolved: Mapping[str, Any]) -> bool:
+        from optim.registry import group_rates
+
+        return group_rates.follows_group_rates(self, resolved)
+
     def _needs_the_real_model(self) -> bool:
         """Tell whether the class needs certain layers, so that only a job can try its values."""
         sees_layers = self.constructor.takes("model", "named", "names")

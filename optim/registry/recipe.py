@@ -39,6 +39,10 @@ class Recipe(ABC):
         """Tell whether a CUDA graph can replay the step of its `fused` implementation."""
         return False
 
+    def follows_group_rates(self, resolved: Mapping[str, Any]) -> bool:
+        """Tell whether `lr_multipliers` work, which they do not if it has one rate for all."""
+        return True
+
     def resolve(self, hyperparameters: Mapping[str, Any], implementation: str) -> dict[str, Any]:
         """Return every hyperparameter in canonical form, or raise `HyperparameterError`."""
         if implementation not in self.implementations:
