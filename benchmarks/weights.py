@@ -1,6 +1,6 @@
 """What keeping the weights of a large model costs in disk and memory.
 
-python -m benchmarks.weights [--postgresql] [--width 9600]
+python -m benchmarks.weights [--postgresql] [--width 13400]
 """
 
 import argparse
@@ -73,7 +73,7 @@ def measure(cluster, url, width):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgresql", action="store_true")
-    parser.add_argument("--width", type=int, default=9600, help="9600 gives 100 million weights")
+    parser.add_argument("--width", type=int, default=13400, help="13400 gives 100 million weights")
     arguments = parser.parse_args()
     with ExitStack() as stack:
         url = stack.enter_context(Postgres()).new_database() if arguments.postgresql else None

@@ -14,7 +14,7 @@ from app.children.messages import is_closed
 ROOT = Path(__file__).parents[1]
 # Libraries keep all of POSIX. Our own modules get `os`, `signal` and the rest as Windows has them.
 AS_ON_WINDOWS = """
-import builtins, importlib, pathlib, types
+import builtins, importlib, pathlib, sys, types
 LACKED = {"fcntl", "grp", "pty", "pwd", "resource", "termios", "tty", "uvloop"}
 HIDDEN = {
     "os": "fork register_at_fork killpg setsid setpgid getuid nice sysconf uname sched_getaffinity",
@@ -47,11 +47,18 @@ weight = torch.ones(3, requires_grad=True)
 weight.sum().backward()
 optim.SGD([weight], lr=1).step()
 assert not weight.any()
+
+sys.platform = "win32"
+try:
+    optbench.hosting.serve("127.0.0.1", 0, 0)
+except optbench.OptbenchError as error:
+    print(error)
 """
 
 
 def test_the_client_and_optim_need_nothing_that_windows_lacks():
-    subprocess.run([sys.executable, "-c", AS_ON_WINDOWS], cwd=ROOT, check=True)
+    printed = subprocess.check_output([sys.executable, "-c", AS_ON_WINDOWS], cwd=ROOT, text=True)
+    assert "under WSL" in printed
 
 
 def test_uvloop_is_installed_everywhere_but_on_windows():

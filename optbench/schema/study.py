@@ -71,8 +71,7 @@ SuiteProblem: Any = create_model(
 def _listed(given: Any) -> Any:
     """Read a sweep's values that were typed as `a,b` or `a|b`, or that are only one."""
     if isinstance(given, str):
-        items = (each.strip() for each in given.replace("|", ",").split(","))
-        return [each if typed.word(each) is None else typed.word(each) for each in items]
+        return typed.several(given)
     return [given] if isinstance(given, int | float) else given
 
 

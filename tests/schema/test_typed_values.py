@@ -14,6 +14,7 @@ from optbench.errors import FileError
 from optbench.schema import typed
 from optbench.schema.fields import described
 from optbench.schema.job import JobRequest
+from optbench.schema.study import StudyRequest
 
 FIELDS = described(JobRequest)
 
@@ -102,6 +103,14 @@ def test_a_study_file_names_the_line_of_a_decimal_comma(text, tmp_path):
     (tmp_path / "study.yaml").write_text(text)
     with pytest.raises(FileError, match=r"line 3: .* write 0\.\d+, with a point"):
         StudyFile(tmp_path / "study.yaml")
+
+
+@pytest.mark.parametrize("text", ["0,001", "0,1|0,01", "1,5|2,5", "0,5, 1,5", "512, 1,024"])
+def test_a_sweep_is_not_parted_at_a_comma_inside_a_number(text):
+    with pytest.raises(ValueError, match="one number or two"):
+        typed.mapping(f"l2={text}")
+    with pytest.raises(ValueError, match="one number or two"):
+        StudyRequest(optimizers=["adam"], sweep={"l2": text})
 
 
 NUMBERS = st.integers(-(10**9), 10**9) | st.floats(allow_nan=False, allow_infinity=False)
