@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from optim.engine.tracing import trace_at
@@ -72,7 +73,7 @@ class Recipe(ABC):
 class BuiltIn(Recipe):
     rule: type[Rule]
 
-    @property
+    @cached_property
     def capturable(self) -> bool:
         return not trace_at(self.rule, self.defaults).reads_device
 
