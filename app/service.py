@@ -9,14 +9,15 @@ from app.boards.leaderboard import Leaderboards
 from app.database.backend import Backend
 from app.database.lookups import parse_id
 from app.plugins.inspected import InspectedPlugins
+from app.plugins.objects import Objects
 from app.settings import Settings
 
 
 class Service(Backend):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, objects: Objects | None = None) -> None:
         super().__init__(settings)
         self.migrate()
-        self.plugins = InspectedPlugins(settings)
+        self.plugins = InspectedPlugins(settings, objects)
         self.leaderboards = Leaderboards(self.database)
 
     def check_database(self) -> None:

@@ -28,6 +28,10 @@ class FileError(OptbenchError):
     """A study file cannot be read, or a report cannot be written."""
 
 
+class BuildError(OptbenchError):
+    """An entry's optimizer cannot be made in this process."""
+
+
 class StillRunningError(OptbenchError, TimeoutError):
     """A wait ran out of time. The work carries on."""
 

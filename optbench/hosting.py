@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 if TYPE_CHECKING:
-    from app.hosting.local_workers import LocalWorkers
-    from app.hosting.server import TemporaryService
+    from app.hosting.server import Crew, TemporaryService
+    from app.plugins.objects import Given
     from app.transfer.scratch import ScratchService
+    from optim.registry import Recipe
     from workers.foreground import Foreground
 
 Service: TypeAlias = "TemporaryService"
-Workers: TypeAlias = "LocalWorkers"
+Workers: TypeAlias = "Crew"
 
 
 def serve(host: str, port: int, workers: int | None) -> None:
@@ -52,6 +53,19 @@ def foreground(
 
     with real_tensors(), redirected([1] if spares_stdout else [], 2):
         yield Foreground(request, threads)
+
+
+def given_object(kind: str, title: str, value: Any) -> "Given":
+    from app.plugins.objects import Given
+
+    return Given(kind, title, value, {})
+
+
+def recipe_named(name: str) -> "Recipe":
+    """Find a study's optimizer in this process: a built-in, a plug-in or a stored object."""
+    from app.plugins import objects
+
+    return objects.recipe_named(name)
 
 
 def log_warnings() -> None:

@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, help="1, 2 or 4 by default, by the number of cores")
     parser.add_argument("--study", type=int, help="take only this study's jobs")
     parser.add_argument("--quiet", action="store_true", help="log only warnings")
+    parser.add_argument("--queue", help=argparse.SUPPRESS)
     parser.add_argument("--managed", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     # Several workers on `cuda` spread over the GPUs.
@@ -67,13 +68,15 @@ def work(arguments: argparse.Namespace, stopping: threading.Event) -> None:
     child = TrainingProcess(arguments.device or default_device(), threads)
 
     from app.database.backend import Backend
+    from app.jobs.routing import study_queue
     from app.settings import load_settings
     from workers.supervisor import Supervisor
 
     try:
         backend = Backend(load_settings())
         backend.migrate()
-        Supervisor(backend, child, arguments.study, stopping).run()
+        queue = study_queue(arguments.study) if arguments.study else arguments.queue
+        Supervisor(backend, child, queue, stopping).run()
     finally:
         child.kill()
 

@@ -16,9 +16,9 @@ from app.database import tables
 from app.database.backend import Backend
 from app.database.engine import UNAVAILABLE
 from app.database.queue import Ticket
-from app.jobs import job_rows, worker_rows
+from app.jobs import assigning, job_rows, worker_rows
 from app.jobs.janitor import ROUNDS_PER_TIMEOUT, Janitor
-from app.jobs.routing import study_queue
+from app.jobs.routing import CLIENT_PREFIX
 from workers import cohort, lacks, lease
 from workers.attempt import Attempt
 from workers.child_process import TrainingProcess
@@ -36,12 +36,12 @@ class Supervisor:
         self,
         backend: Backend,
         child: TrainingProcess,
-        study_id: int | None,
+        queue: str | None,
         stopping: threading.Event,
     ) -> None:
         self._backend, self._child, self._stopping = backend, child, stopping
         self._id = f"{socket.gethostname()[:32]}-{secrets.token_hex(3)}"
-        self._queue = study_queue(study_id) if study_id else child.device.partition(":")[0]
+        self._queue = queue or child.device.partition(":")[0]
         queued = sa.select(tables.jobs.c.id).filter_by(status="queued", queue=self._queue)
         self._waiting = queued.limit(1)
         self._status = "starting"
@@ -60,6 +60,7 @@ class Supervisor:
         self._wait_until_ready()
         if not self._stopping.is_set():
             self._backend.queue.listen(self._queue, self._id, self._take)
+            self._gather_assigned()
             child = self._child
             log.info(
                 "worker %s is ready on %s (threads: %d)", self._id, child.device, child.threads
@@ -86,6 +87,7 @@ class Supervisor:
             elif time.monotonic() >= self._next_check and self._slot.acquire(blocking=False):
                 try:
                     if self._check():
+                        self._gather_assigned()
                         self._requeue_parked()
                 finally:
                     self._slot.release()
@@ -123,6 +125,10 @@ class Supervisor:
             return
         if leases := cohort.claim(backend, ticket, self._id, state.cohort_limits, lacking):
             Attempt(backend, leases, self._child, state, self._stopping).run()
+
+    def _gather_assigned(self) -> None:
+        if self._queue.startswith(CLIENT_PREFIX):
+            assigning.gather(self._backend, self._queue)
 
     def _requeue_parked(self) -> None:
         if lacks.take_up(self._backend, self._queue, self._state.lacks.reasons):

@@ -235,6 +235,7 @@ def describe_entry(
         tuning_trials=min((r.tuning_trials for r in pool.runs if r.tuning_trials), default=0),
         jobs=[str(run.job_id) for run in pool.runs[-MAX_LISTED_JOBS:]],
         findings=Counter(kind for run in counted for kind in run.findings),
+        output_layer=max(run.output_layer for run in pool.runs),
         notes=sorted({note for run in counted for note in run.notes}),
         peak_memory_bytes=max(run.peak_memory_bytes or 0 for run in counted) or None,
         optimizer_state_bytes=max(sizes, default=None),

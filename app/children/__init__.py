@@ -6,7 +6,8 @@ and all that the child has started.
 """
 
 from app.children.child import Child, python_command
+from app.children.forks import kept_from_forks
 from app.children.messages import Exited, Message
 from app.children.parent import Parent, connect
 
-__all__ = ["Child", "Exited", "Message", "Parent", "connect", "python_command"]
+__all__ = ["Child", "Exited", "Message", "Parent", "connect", "kept_from_forks", "python_command"]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
+from app.children.forks import kept_from_forks
 from app.children.messages import Exited, Message, is_closed, read, wait, write
 
 SECRETS = ("OPTBENCH_TOKEN", "OPTBENCH_DATABASE_URL", "PGPASSWORD")
@@ -25,12 +26,17 @@ class Child:
 
     def __init__(self, launch: Callable[[list[int]], subprocess.Popen[bytes] | None]) -> None:
         """Use `start` or `fork`. `launch` hands the child's two sockets to a new process."""
-        (self._line, line), (self._lifeline, lifeline) = socket.socketpair(), socket.socketpair()
-        self._line.setblocking(True)  # whatever a user's program has made the default
-        for ours in self._line, self._lifeline:
-            weakref.finalize(self, ours.close)  # not in `kill`, as a thread may still be reading
-        with line, lifeline:
-            self.process = launch([line.fileno(), lifeline.fileno()])  # None for a fork
+        with kept_from_forks() as keep:
+            (self._line, line), (self._lifeline, lifeline) = (
+                socket.socketpair(),
+                socket.socketpair(),
+            )
+            self._line.setblocking(True)  # whatever a user's program has made the default
+            for ours in self._line, self._lifeline:
+                keep(ours)
+                weakref.finalize(self, ours.close)  # not in `kill`: a thread may still be reading
+            with line, lifeline:
+                self.process = launch([line.fileno(), lifeline.fileno()])  # None for a fork
         self._is_killed = False
 
     @staticmethod

@@ -176,6 +176,18 @@ sign_ins = Table(
     Column("expires_at", Double, nullable=False),
 )
 
+# The jobs and studies that a client's own workers run, by those workers' queue.
+assignments = Table(
+    "assignments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("queue", Text, nullable=False),
+    Column("job_id", ForeignKey("jobs.id", ondelete="CASCADE")),
+    Column("study_id", ForeignKey("studies.id", ondelete="CASCADE")),
+    Index("ix_assignments_job", "job_id"),
+    Index("ix_assignments_study", "study_id"),
+)
+
 workers = Table(
     "workers",
     metadata,

@@ -1,13 +1,14 @@
 """Starts this machine's workers, replaces any that exits, and stops them."""
 
 import logging
+import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from app.children import python_command
+from app.children import kept_from_forks, python_command
 from app.hosting.machine import Slot
 
 log = logging.getLogger("optbench")
@@ -22,9 +23,11 @@ class LocalWorkers:
         *arguments: str,
         once: Callable[[], bool] = lambda: True,
         detached: bool = False,
+        environment: Mapping[str, str] = {},
     ) -> None:
         """Start the workers as soon as `once()` is true. Ctrl-C does not reach `detached` ones."""
         self._may_start, self._detached = once, detached
+        self._environment = {**os.environ, **environment}
         self._commands = [
             python_command(
                 "workers", f"--device={device}", f"--threads={threads}", "--managed", *arguments
@@ -43,7 +46,7 @@ class LocalWorkers:
         while not self._may_start():
             if self._stop.wait(0.02):
                 return
-        processes = [_spawn(command, self._detached) for command in self._commands]
+        processes = [self._spawn(command) for command in self._commands]
         while not self._stop.wait(RESTART_SECONDS):
             for index, process in enumerate(processes):
                 # A Ctrl-C reaches the workers first: give it time to reach us.
@@ -52,7 +55,7 @@ class LocalWorkers:
                         "a worker exited with code %d; starting another", process.returncode
                     )
                     process.communicate()
-                    processes[index] = _spawn(self._commands[index], self._detached)
+                    processes[index] = self._spawn(self._commands[index])
         for process in processes:
             process.terminate()
         deadline = time.monotonic() + STOP_SECONDS
@@ -63,9 +66,15 @@ class LocalWorkers:
                 process.kill()
                 process.wait()
 
-
-def _spawn(command: list[str], detached: bool) -> subprocess.Popen[bytes]:
-    """Start a worker. It hands its job back when its input closes, so it never outlives us."""
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=sys.__stderr__, start_new_session=detached
-    )
+    def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
+        """Start a worker. It hands its job back when its input closes, so it never outlives us."""
+        with kept_from_forks() as keep:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=sys.__stderr__,
+                env=self._environment,
+                start_new_session=self._detached,
+            )
+            keep(process.stdin)
+        return process

@@ -12,17 +12,25 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from pickle import PicklingError
+from typing import NamedTuple
 
+import sqlalchemy as sa
 import uvicorn
 
+from app.children import kept_from_forks
+from app.database.engine import UNAVAILABLE
+from app.database.tables import jobs
 from app.errors import SetupError
 from app.hosting.application import create_app
 from app.hosting.local_workers import LocalWorkers
 from app.hosting.machine import Slot, local_workers
+from app.jobs import assigning
+from app.plugins.objects import KINDS, Given, Objects, registered_here
 from app.service import Service
 from app.settings import Settings, configure_logging, load_settings
-from optim import registry
+from optbench.errors import UnsendableError
+from optim import RuleError, registry
 
 log = logging.getLogger("optbench")
 # It gives the API half of a training process's CPU time. With a tenth, requests go unanswered.
@@ -35,7 +43,7 @@ def serve(host: str, port: int, workers: int | None) -> None:
     settings = load_settings()
     listener = _listen(host, port, settings)
     slots = local_workers(workers, settings.cache)
-    server = _server(settings, slots)
+    server = _server(Service(settings), slots)
     # The workers' imports would take the cores from the API's last steps of start-up.
     pool = LocalWorkers(slots, once=lambda: server.started)
     # Training comes first. On Linux this lowers only this thread and those that it starts, so
@@ -56,16 +64,54 @@ def serve(host: str, port: int, workers: int | None) -> None:
 class TemporaryService:
     """A service on a free loopback port, with the same database as `optbench serve`."""
 
-    def __init__(self, url: str, slots: list[Slot], backend: Service) -> None:
-        self.url, self._slots, self.backend = url, slots, backend
+    def __init__(self, url: str, slots: list[Slot], backend: Service, objects: Objects) -> None:
+        self.url, self._slots, self.backend, self._objects = url, slots, backend, objects
+        self._pid = os.getpid()
         self.device = "cuda" if any(slot.device != "cpu" for slot in self._slots) else "cpu"
 
-    def registered_here(self) -> set[str]:
-        """Name the optimizers that this process itself has registered."""
-        return {name for name, recipe in registry.recipes().items() if recipe.plugin}
+    def registered_only_here(self, kind: str, name: str) -> Given | None:
+        """Find what this process has registered under a name that no plug-in module offers."""
+        if not (given := registered_here(kind, name.lower())):
+            return None
+        if self._is_fork:  # which cannot ask the inspectors
+            return None if registry.plugin_modules() else given
+        key = KINDS[kind], name.lower()
+        return None if key in self.backend.plugins.catalog([key]).fingerprints else given
 
-    def start_workers(self, device: str, study_id: str | None, detached: bool) -> LocalWorkers:
-        """Start workers, which the caller must stop. Given a study, they take only its jobs."""
+    def store(self, given: Given) -> str:
+        """Store an object for the workers, see that another process can load it, and name it."""
+        try:
+            name = self._objects.store(given)
+        except (PicklingError, OSError, RuleError) as error:
+            raise UnsendableError(f"{given.title} cannot be sent to the workers: {error}") from None
+        errors = (
+            {}
+            if self._is_fork
+            else self.backend.plugins.catalog([(KINDS[given.kind], name)]).errors
+        )
+        if name in errors:
+            raise UnsendableError(f"{given.title} cannot be used by a worker: {errors[name]}")
+        return name
+
+    def prune_objects(self) -> None:
+        def find_named(names: list[str]) -> list[str]:
+            queries = (sa.select(c).where(c.in_(names)) for c in (jobs.c.optimizer, jobs.c.dataset))
+            with self.backend.database.read() as connection:
+                return list(connection.scalars(sa.union(*queries)))
+
+        with suppress(*UNAVAILABLE):
+            self._objects.prune(find_named)
+
+    @property
+    def _is_fork(self) -> bool:
+        return os.getpid() != self._pid
+
+    def start_crew(self, device: str, detached: bool) -> "Crew":
+        queue = assigning.new_queue()
+        return Crew(self.backend, queue, self.start_workers(device, queue, detached))
+
+    def start_workers(self, device: str, queue: str | None, detached: bool) -> LocalWorkers:
+        """Start workers, which the caller must stop. They take only a `queue` that is given."""
         slots = [
             slot if device == "cuda" else slot._replace(device="cpu")
             for slot in self._slots
@@ -73,28 +119,45 @@ class TemporaryService:
         ]
         if not slots:
             raise SetupError(f"it needs a {device} worker, and this machine has none")
-        only = [f"--study={study_id}"] if study_id else []
-        return LocalWorkers(slots, "--quiet", *only, detached=detached)
+        only = [f"--queue={queue}"] if queue else []
+        return LocalWorkers(
+            slots, "--quiet", *only, detached=detached, environment=self._objects.environment
+        )
+
+
+class Crew(NamedTuple):
+    """A client's own workers on one kind of device. They run only what is assigned to them."""
+
+    backend: Service
+    queue: str
+    workers: LocalWorkers
+
+    def assign(self, job_id: int | None, study_id: int | None) -> None:
+        with suppress(sa.exc.IntegrityError):  # it has just been deleted
+            assigning.assign(self.backend, self.queue, job_id, study_id)
+
+    def stop(self) -> None:
+        self.workers.stop()
+        assigning.forget(self.backend, self.queue)
 
 
 @contextmanager
 def temporary_service(workers: int | None = None) -> Iterator[TemporaryService]:
     settings = load_settings()
     listener = _listen("127.0.0.1", 0, settings)
-    slots = local_workers(workers, settings.cache)
-    server = _server(settings, slots)
-    app: Any = server.config.app
+    slots, objects = local_workers(workers, settings.cache), Objects.at_home(settings)
+    service = Service(settings, objects)
+    server = _server(service, slots)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:
-        yield TemporaryService(_url(listener), slots, app.state.service)
+        yield TemporaryService(_url(listener), slots, service, objects)
     finally:
         server.should_exit = True
         thread.join()
 
 
-def _server(settings: Settings, slots: list[Slot]) -> uvicorn.Server:
-    service = Service(settings)
+def _server(service: Service, slots: list[Slot]) -> uvicorn.Server:
     service.starts_gpu_worker = any(slot.device != "cpu" for slot in slots)
     app = create_app(service)
     config = uvicorn.Config(
@@ -119,7 +182,8 @@ def _listen(host: str, port: int, settings: Settings) -> socket.socket:
                 f"anyone who can reach {host} could run jobs here. Set OPTBENCH_TOKEN, or "
                 "OPTBENCH_ALLOW_NO_TOKEN=1 if something else guards the port."
             )
-        listener = socket.create_server(address, family=family, backlog=2048)
+        with kept_from_forks() as keep:
+            keep(listener := socket.create_server(address, family=family, backlog=2048))
     except (OSError, OverflowError) as error:
         raise SetupError(
             f"cannot listen on {host}:{port}: {error}. Try --host or --port."

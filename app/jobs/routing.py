@@ -8,11 +8,13 @@ import sqlalchemy as sa
 from app.database.backend import Backend
 from app.database.engine import Row
 from app.database.queue import Ticket
+from app.database.tables import assignments
 from app.database.tables import jobs as job_table
 from app.jobs import job_rows, worker_rows
 from optbench.schema.job import MAX_PRIORITY
 
 STUDY_PREFIX = "study-"
+CLIENT_PREFIX = "client-"  # of the queue of a client's own workers
 QUEUES = {"any": ("cpu", "cuda"), "cpu": ("cpu",), "cuda": ("cuda",)}  # for a job's device
 _IS_QUEUED = (job_table.c.study_id == sa.bindparam("study_id")) & (job_table.c.status == "queued")
 _WITH_TICKETS = sa.select(job_table.c.queue, *job_rows.NEEDS).where(
@@ -41,6 +43,8 @@ class Router:
         every = worker_rows.every(connection, backend.settings.worker_timeout_seconds)
         self._live = [worker for worker in every if worker.live]
         self._served = Counter(worker.queue for worker in self._live if not worker.problem)
+        self.clients = {w.queue for w in self._live if w.queue.startswith(CLIENT_PREFIX)}
+        self._owners: dict[int, str | None] = {}  # by study
 
     @property
     def gpu_is_live(self) -> bool:
@@ -58,14 +62,22 @@ class Router:
         """Build the condition for the jobs that a worker of that queue may take up."""
         if queue.startswith(STUDY_PREFIX):
             return job_table.c.study_id == int(queue.removeprefix(STUDY_PREFIX))
+        if queue.startswith(CLIENT_PREFIX):
+            return _is_assigned({queue})
         private = [name for name in self._served if name.startswith(STUDY_PREFIX)]
         has_own_workers = job_table.c.study_id.is_not(None) & sa.or_(
             sa.false(), *map(self.may_serve, private)
         )
+        if self.clients:
+            has_own_workers |= _is_assigned(self.clients)
         return job_table.c.device.in_(("any", queue)) & ~has_own_workers
 
     def route(self, device: str, study_id: int | None, current: str | None) -> str:
-        """Choose a job's queue: its study's, its device's, or else one that has workers."""
+        """Choose a job's queue: its client's, its study's, its device's, or one with workers."""
+        if current and current in self.clients:
+            return current
+        if study_id and (owner := self._client_of(study_id)):
+            return owner
         if study_id and study_queue(study_id) in self._served:
             return study_queue(study_id)
         if device != "any":
@@ -120,6 +132,9 @@ class Router:
             return None
         own = study_queue(job.study_id) if job.study_id else None
         queues = {own} if own in self._served else {own, *QUEUES[job.device]}
+        if self.clients:
+            work = {"study_id": job.study_id} if job.study_id else {"job_id": job.id}
+            queues = {*self._assigned_to(**work)} or queues
         obstacles = [(w.id, _obstacle(w, job)) for w in self._live if w.queue in queues]
         if not all(obstacle for _, obstacle in obstacles):
             return None
@@ -137,6 +152,22 @@ class Router:
         kinds = sa.select(*job_table.c["status", "study_id", "device"], *job_rows.NEEDS).distinct()
         queued = self.connection.execute(kinds.filter_by(study_id=study_id, status="queued"))
         return min(filter(None, map(self.why_waiting, queued)), default=None)
+
+    def _client_of(self, study_id: int) -> str | None:
+        if self.clients and study_id not in self._owners:
+            self._owners[study_id] = min(self._assigned_to(study_id=study_id), default=None)
+        return self._owners.get(study_id)
+
+    def _assigned_to(self, **work: int) -> set[str]:
+        """Name the queues of the live clients that have this job or study."""
+        query = sa.select(assignments.c.queue).filter_by(**work)
+        return self.clients.intersection(self.connection.scalars(query))
+
+
+def _is_assigned(queues: set[str]) -> sa.ColumnElement[bool]:
+    theirs = assignments.c.queue.in_(queues)
+    by_job = sa.exists().where(theirs, assignments.c.job_id == job_table.c.id)
+    return by_job | sa.exists().where(theirs, assignments.c.study_id == job_table.c.study_id)
 
 
 def lacks_for(worker: Row, job: Row) -> list[str]:

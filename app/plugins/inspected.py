@@ -4,7 +4,7 @@ A request waits only for the names that it uses, so a broken module holds up nob
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,7 @@ from app.catalog.plugins import Key
 from app.plugins.inspection import Inspection, Outcome
 from app.plugins.inspectors import Launcher
 from app.plugins.loader import find_clash, is_built_in
+from app.plugins.objects import Objects
 from app.settings import Settings
 from optbench.schema.catalog import DatasetInfo
 from optim import registry
@@ -35,10 +36,12 @@ class InspectedData(PluginData):
 
 
 class InspectedPlugins:
-    def __init__(self, settings: Settings) -> None:
-        self._data_dir = settings.data
+    def __init__(self, settings: Settings, objects: Objects | None = None) -> None:
+        """Only a client's own service has `objects`, and it inspects each when it is named."""
+        self._data_dir, self._objects = settings.data, objects
         self._modules = registry.plugin_modules()
-        self._launcher = Launcher(settings.plugin_seconds)
+        self._launcher = Launcher(settings.plugin_seconds, objects.environment if objects else {})
+        self._of_objects: dict[str, Inspection] = {}  # by the object's name
         self._inspections: dict[str, Inspection] = {}
         self._lock = threading.Lock()
         self._refresh()
@@ -46,8 +49,9 @@ class InspectedPlugins:
     def catalog(self, needs: Iterable[Key] = ()) -> Catalog:
         """Return the catalog once it is known what these names mean. No other import is awaited."""
         wanted = {(kind, name.lower()) for kind, name in needs}
+        objects = self._inspect_objects({name for _, name in wanted})
         while True:
-            catalog, pending, sources = self._gather()
+            catalog, pending, sources = self._gather(objects)
             awaited = {
                 inspection.task.future
                 for need in wanted
@@ -62,7 +66,7 @@ class InspectedPlugins:
         for inspection in self._refresh():
             if not inspection.is_retry:
                 inspection.task.wait_briefly()
-        catalog, pending, sources = self._gather(is_urgent=True)
+        catalog, pending, sources = self._gather(self._inspect_objects(()), is_urgent=True)
         for (kind, name), inspection in sources.items():
             if kind == "dataset":
                 inspection.description(name)  # so that all loaders run at once
@@ -75,7 +79,7 @@ class InspectedPlugins:
 
     def close(self) -> None:
         with self._lock:
-            for inspection in self._inspections.values():
+            for inspection in *self._inspections.values(), *self._of_objects.values():
                 inspection.cancel()
                 inspection.checker.close()
         self._launcher.close()
@@ -93,11 +97,32 @@ class InspectedPlugins:
                 current.append(self._inspections[module])
         return current
 
+    def _inspect_objects(self, names: Collection[str]) -> dict[str, Inspection]:
+        """Wait for the stored objects of these names, and add the optimizers named before."""
+        found = self._objects.module_of if self._objects else lambda _: None
+        modules = {name: module for name in names if (module := found(name))}
+        with self._lock:
+            for name, module in modules.items():
+                last = self._of_objects.get(name)
+                if not last or last.task.latest.error or last.is_stale:
+                    self._of_objects[name] = Inspection(self._launcher, module, [], None)
+                    if last:
+                        last.checker.close()
+            known = dict(self._of_objects)
+        wait([known[name].task.future for name in modules])
+        for name in known.keys() - modules.keys() if modules else ():
+            known[name].checker.close()  # or each edit would leave a process behind
+        return {
+            name: inspection
+            for name, inspection in known.items()
+            if name in modules or ("optimizer", name) in inspection.task.latest.offers
+        }
+
     def _gather(
-        self, *, is_urgent: bool = False
+        self, objects: Mapping[str, Inspection], *, is_urgent: bool = False
     ) -> tuple[Catalog, list[Inspection], dict[Key, Inspection]]:
         """Return the catalog as it stands, the unfinished imports, and each plug-in's import."""
-        if not (inspections := self._refresh()):
+        if not (inspections := self._refresh()) and not objects:
             return Catalog.of_this_process(self._data_dir), [], {}
         # Noted first, or one that ends meanwhile would pass for finished with its last outcome.
         pending = [inspection for inspection in inspections if inspection.is_pending]
@@ -111,6 +136,12 @@ class InspectedPlugins:
                 if key not in sources:  # one module may import another
                     found.offers[key], found.infos[key] = offer, outcome.infos[key]
                     sources[key] = inspection
+        for name, inspection in objects.items():
+            outcome = inspection.task.latest
+            errors |= {name: outcome.error} if outcome.error else {}
+            for key in (key for key in outcome.offers if key[1] == name):
+                found.offers[key], found.infos[key] = outcome.offers[key], outcome.infos[key]
+                sources[key] = inspection
 
         def of_kind(wanted: str) -> dict[str, Any]:
             return {name: info for (kind, name), info in found.infos.items() if kind == wanted}

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -99,8 +99,9 @@ class Inspector:
 class Launcher:
     """Forks inspectors from a process that has imported torch, and starts that when needed."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, environment: Mapping[str, str]) -> None:
         self._seconds = seconds
+        self._environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a kill would lose prints
         self._source: Child | None = None
         self._lock = threading.Lock()
         self._is_closed = False
@@ -111,7 +112,7 @@ class Launcher:
                 with suppress(OSError):
                     self._source = Child.start(
                         "app.plugins.inspecting_child",
-                        defaults={"PYTHONUNBUFFERED": "1"},  # or a kill would lose its prints
+                        defaults=self._environment,
                         output=sys.__stderr__,  # our stdout may be a command's JSON
                     )
             # Without a source it has no process, and the first question reports that.

@@ -12,6 +12,7 @@ from app.catalog.info import STANDARD_DATASETS, STANDARD_MODELS, STANDARD_TASKS
 from app.catalog.plugins import Key, registered
 from app.children import Message
 from app.plugins.fingerprints import fingerprint
+from app.plugins.objects import PREFIX, Objects, restore_path
 from app.plugins.sources import Code, Sources, Stamps, defining, is_edited, take_stamps
 from optim import registry
 
@@ -48,6 +49,7 @@ class Plugins:
         self._library_stamps: Stamps = {}  # from when each file was first loaded
         self._sources: Sources | None = None
         self._loaded_at = 0.0
+        self._objects = Objects.of_this_process()
         if self.modules:
             # A console script leaves the working directory off the path.
             sys.path.append(str(Path.cwd()))
@@ -87,12 +89,21 @@ class Plugins:
             )
         self._loaded_at = time.monotonic()
 
+    def include_object(self, name: str, announce: Callable[[str, Stamps], None]) -> bool:
+        """Import the stored object of this name, until the next `reload`. Tell if there is one."""
+        module = self._objects and self._objects.module_of(name)
+        if module and module not in (*self.stamps, *self.errors):
+            assert self._sources
+            self._import(module, self._sources, partial(announce, module))
+        return bool(module)
+
     def _start_afresh(self) -> Sources:
         registry.forget_plugins()
         catalog.forget_plugins()
         self.fingerprints = {}
         if self._sources:
             self._sources.forget()
+        restore_path()
         every = *self.modules, *registry.plugin_modules()
         self._sources = Sources({module.partition(".")[0] for module in every})
         return self._sources
@@ -102,6 +113,8 @@ class Plugins:
         before = origins()
         announce({})
         try:
+            if self._objects and module.startswith(PREFIX):
+                self._objects.put_on_path(module)
             with sources.recording(announce):
                 importlib.import_module(module)
             if clash := find_clash(before, origins()):

@@ -167,6 +167,14 @@ class Sources:
             )
 
 
+def is_own_code(name: str) -> bool:
+    """Tell whether a loaded module is a user's own source file, and not a library's."""
+    module = sys.modules.get(name)
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    is_source = isinstance(file, str) and file.endswith(".py") and not _is_platform(name)
+    return is_source and module.__name__ == name and LIBRARY_FOLDERS.isdisjoint(file.split("/"))  # type: ignore[union-attr]
+
+
 def defining(plugin: object) -> set[Module]:
     """Find the modules that define a registered class and its bases."""
     bases = plugin.__mro__ if isinstance(plugin, type) else [plugin]

@@ -127,6 +127,7 @@ class Summary:
     # These show a search which way the rate must go.
     has_learnt: bool = True
     overshot: bool = False
+    output_layer: tuple[str, ...] = ()
     own_scores: Mapping[str, float | None] | None = None
 
     def score(self, name: str) -> float | None:
@@ -186,6 +187,7 @@ def summarise(
         tuning_trials=tuning_trials,
         test_loss=last.test_loss,
         notes=tuple(environment.notes),
+        output_layer=tuple(environment.output_layer),
         optimizer_state_bytes=last.evidence.optimizer_state_bytes,
         gradients_per_epoch=gradients[-1] / len(epochs) if takes_more else None,
         gradients_to_records=tuple(gradients[n - 1] for _, n, _ in records if takes_more),

@@ -33,6 +33,12 @@ def tell(line: str, style: str = "") -> None:
     say(line, style, err)
 
 
+def show_code(lines: Sequence[str]) -> None:
+    """Print lines to copy, which are never broken."""
+    for line in lines:
+        out.print(Text(printable(line), "cyan"), soft_wrap=True)
+
+
 def show_json(found: object) -> None:
     print(json.dumps(found, indent=2), flush=True)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from optbench.client.job import Job
 from optbench.client.rankings import Leaderboard
-from optbench.client.records import Contender, request_of, with_fields_of, wrap
+from optbench.client.records import Contender, GivenProblem, request_of, with_fields_of, wrap
 from optbench.client.session import Options, Session
 from optbench.client.showing import Rows
 from optbench.client.study import Study
@@ -57,14 +57,19 @@ class Client:
         self._session.close()
 
     @with_fields_of("JobRequest")
-    def submit(self, optimizer: str, *, idempotency_key: str | None = None, **fields: Any) -> Job:
+    def submit(
+        self,
+        optimizer: str | type,
+        *,
+        problem: GivenProblem = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Job:
         """Queue one training run. `.wait()` follows it to its end."""
         session = self._session
-        session.check_new(optimizer)
-        request = request_of({**fields, "optimizer": optimizer})
-        # A repeat must be the same request, whatever is queued by then.
-        if session.own and "priority" not in request and idempotency_key is None:
-            request["priority"] = session.own.priority_ahead_of_paused()
+        request = session.sendable(
+            request_of({**fields, "optimizer": optimizer, "problem": problem})
+        )
         job = Job(session, session.connection.submit("/jobs", request, idempotency_key))
         session.run(path_of("jobs", job.id), job)
         return job
@@ -74,6 +79,7 @@ class Client:
         self,
         optimizers: Sequence[Contender] | None = None,
         *,
+        problem: GivenProblem = None,
         config: "str | PathLike[str] | StudyFile | None" = None,
         wait: bool = True,
         idempotency_key: str | None = None,
@@ -81,16 +87,18 @@ class Client:
     ) -> Study:
         """Tune each optimizer with the same budget, run the winners on fresh seeds, and rank them.
 
+        An optimizer is a name, a class or a rule, and `problem` takes the place of `dataset`.
         `config` is a YAML or JSON file of the same fields, which those given here override.
         """
         session, file = self._session, None
-        request = given = request_of({**fields, "optimizers": optimizers})
+        request = given = session.sendable(
+            request_of({**fields, "optimizers": optimizers, "problem": problem})
+        )
         if config is not None:
             from optbench.client.study_file import StudyFile
 
             file = config if isinstance(config, StudyFile) else StudyFile(config)
-            request = file.under(given)
-        session.check_new(request.get("optimizers"))
+            request = session.sendable(file.under(given))
         if session.own and str(request.get("device", "any")).lower() == "any":
             request = request | {"device": session.own.device}
         try:

@@ -55,6 +55,11 @@ class Connection:
             raise UnsendableError(
                 "OPTBENCH_TOKEN contains a line break or another control character"
             )
+        self._base, self._token = base, token
+        self._connect()
+
+    def _connect(self) -> None:
+        base, token = self._base, self._token
         try:
             self._http = httpx.Client(
                 base_url=base,
@@ -63,6 +68,7 @@ class Connection:
                 # Given a transport, httpx ignores the environment's proxies.
                 transport=httpx.HTTPTransport() if _is_local(base.host) else None,
             )
+            self._pid = os.getpid()
         except (ImportError, ValueError, httpx.InvalidURL) as error:
             raise UnsendableError(f"cannot use the environment's proxy: {error}") from None
 
@@ -70,7 +76,8 @@ class Connection:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._http.close()
+        if self._pid == os.getpid():
+            self._http.close()
 
     def get(self, path: str, **query: Any) -> Json:
         return self._json("GET", path, params=_given(query))
@@ -161,6 +168,8 @@ class Connection:
 
     @contextmanager
     def _open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
+        if self._pid != os.getpid():  # on its parent's sockets, a fork would get others' answers
+            self._connect()
         try:
             with self._http.stream(method, path, **request) as response:
                 if not response.is_success:

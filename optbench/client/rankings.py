@@ -4,18 +4,27 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from optbench.client import records
+from optbench.client.entry import Buildable
 from optbench.client.records import Record, wrap
 from optbench.client.showing import Rows, Shown, to_frame
+from optbench.errors import UnsendableError
 from optbench.views.wording import Json
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from optbench.schema.leaderboard import Entry
-    from optbench.schema.study_results import Pair, StudyEntry
+    from optbench.schema.study_results import Pair
     from optbench.views.names import Defaults
     from optbench.views.sheets import Sheet
     from optbench.views.table import Table
+
+
+class Entry(Buildable, records.Entry):
+    pass
+
+
+class StudyEntry(Buildable, records.StudyEntry):
+    pass
 
 
 class Ranked(Shown, Record):
@@ -49,7 +58,8 @@ class Ranked(Shown, Record):
 class Board(Ranked, records.Board):
     @property
     def entries(self) -> "Rows[Entry]":
-        return Rows(wrap("Entry", self["entries"]), self._ranking, self._entries_sheet)
+        entries = (Entry(each, self["epochs"]) for each in self["entries"])
+        return Rows(entries, self._ranking, self._entries_sheet)
 
     def to_pandas(self) -> "DataFrame":
         return self.entries.to_pandas()
@@ -64,7 +74,18 @@ class StudyRanking(Ranked):
     @property
     def entries(self) -> "Rows[StudyEntry]":
         """List the entries, the best first."""
-        return Rows(wrap("StudyEntry", self["entries"]), self._ranking, self._entries_sheet)
+        epochs = None if self.get("problems") else self["epochs"]
+        entries = (StudyEntry(each, epochs) for each in self["entries"])
+        return Rows(entries, self._ranking, self._entries_sheet)
+
+    def entry(self, name: str) -> StudyEntry:
+        """Get the entry of this name."""
+        from optbench.schema.fields import unknown
+
+        by_name = {each["name"]: each for each in self.entries}
+        if name not in by_name:
+            raise UnsendableError(unknown("entry", name, by_name))
+        return by_name[name]
 
     @property
     def pairs(self) -> "Rows[Pair]":

@@ -7,29 +7,34 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from optbench.schema import model_named
 from optbench.views.wording import Json
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-# A name, or its `name` with `label`, `hyperparameters`, `ranges` and so on.
-Contender = str | Mapping[str, Any]
+# A name, a class or a rule, or that as `name` with `label`, `hyperparameters`, `ranges` and so on.
+Contender = str | type | Mapping[str, Any]
+GivenProblem: TypeAlias = "Problem | Callable[[], Problem] | str | None"
 
 # The client's classes inherit these. A type checker sees the models; at run time they name them.
 if TYPE_CHECKING:
+    from optbench.problem import Problem
     from optbench.schema.inside import Trace as Trace
     from optbench.schema.job_results import Job as Job
     from optbench.schema.job_results import Results as Results
     from optbench.schema.leaderboard import Board as Board
+    from optbench.schema.leaderboard import Entry as Entry
     from optbench.schema.leaderboard import Leaderboard as Leaderboard
     from optbench.schema.study_results import Study as Study
+    from optbench.schema.study_results import StudyEntry as StudyEntry
     from optbench.schema.study_results import SuiteTable as SuiteTable
 else:
     Job, Results, Board, Leaderboard, Study, SuiteTable, Trace = (
         type(name, (), {"_model": name})
         for name in ("Job", "Results", "Board", "Leaderboard", "Study", "SuiteTable", "Trace")
     )
+    Entry, StudyEntry = (type(name, (), {"_model": name}) for name in ("Entry", "StudyEntry"))
 
 
 class Record(dict[str, Any]):
@@ -65,6 +70,8 @@ def _kinds(model: str) -> dict[str, type]:
 
 
 def _typed(value: Any, kind: Any) -> Any:
+    if kind is None and isinstance(value, dict) and "mean" in value:  # a problem's own score
+        return wrap("Interval", [value])[0]
     is_model = hasattr(kind, "model_fields")
     if isinstance(value, list) and is_model:
         return wrap(kind.__name__, value)
@@ -88,7 +95,11 @@ def request_of(fields: Mapping[str, Any]) -> Json:
         request["hyperparameters"] = {**request.get("hyperparameters", {}), "lr": request.pop("lr")}
     for name in request.keys() & {"optimizers", "retune"}:
         given = request[name]
-        request[name] = [given] if isinstance(given, str | dict) else list(given)
+        request[name] = (
+            list(given)
+            if isinstance(given, Iterable) and not isinstance(given, str | dict)
+            else [given]
+        )
     return request
 
 

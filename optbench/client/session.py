@@ -4,7 +4,7 @@ import atexit
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from optbench.client.connection import Connection, configured_url, default_service_is_up
+from optbench.client.objects import shared_namer, with_names
 from optbench.client.records import is_active, name_of
 from optbench.errors import StartError, StillRunningError, UnsendableError
 from optbench.views.wording import Json
@@ -72,11 +73,11 @@ class Session:
         with self.connected() as connection:
             return connection.get(path, **query)
 
-    def check_new(self, optimizers: object) -> None:
-        """Refuse new work if the client is closed, or its workers lack these optimizers."""
+    def sendable(self, request: Json, taken: Collection[str] = ()) -> Json:
+        """Put names in place of a new request's objects, which only our own workers can get."""
         self._check_open()
-        if self.own:
-            self.own.check(optimizers)
+        namer = self.own.name_of if self.own else shared_namer(self.connection.url)
+        return with_names(request, namer, taken)
 
     def run(self, path: str, work: Json) -> None:
         """Keep the client's own workers, if it has any, running until this work has ended."""

@@ -50,8 +50,8 @@ class Study(Work, StudyRanking, records.Study):
     ) -> Self:
         """Add optimizers, seeds or trials, or retune entries, and take up what was cancelled."""
         connection = self._session.connection
-        extension = request_of({"optimizers": optimizers, **fields})
-        self._session.check_new(extension["optimizers"])
+        taken = [entry["name"] for entry in self["entries"]]
+        extension = self._session.sendable(request_of({"optimizers": optimizers, **fields}), taken)
         self.update(connection.submit(f"{self._path}/extend", extension, None))
         if any(self._scoring.values()):
             self._read(connection)

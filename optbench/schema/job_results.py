@@ -51,6 +51,8 @@ class Environment(BaseModel):
     blind_loss: Reading = None
     blind_accuracy: Reading = None
     own_metrics: OwnMetrics | None = None  # only a `Problem` has them
+    # The output layer's weights, if the optimizer needs them and they are not the last layer's.
+    output_layer: list[str] = []
     notes: list[str] = []  # what a reader of its results must know
 
     def times_like(self, other: "Environment") -> bool:

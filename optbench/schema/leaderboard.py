@@ -69,6 +69,9 @@ class Entry(RecipeFields, Placed, WithOwnScores):
     jobs: list[Id] = Field([], description=f"The latest {MAX_LISTED_JOBS}.")
     findings: dict[str, int] = Field({}, description="For each kind, how many seeds show it.")
     notes: list[str] = Field([], description="What a reader of its results must know.")
+    output_layer: list[str] = Field(
+        [], description="Its weights' names, if they matter and are not the model's last layer's."
+    )
     peak_memory_bytes: int | None = Field(None, description="Of the whole training process.")
     optimizer_state_bytes: int | None = None
     val_accuracy: Interval = Interval()

@@ -22,12 +22,15 @@ __all__ = [
     "Recipe",
     "forget_plugins",
     "plugin_modules",
+    "recipe_of",
     "recipes",
     "register",
+    "registrations",
 ]
 
 NAME = re.compile(r"[a-z0-9][a-z0-9._+-]{0,63}")
 _plugins: dict[str, Recipe] = {}
+registrations: dict[str, tuple[type, dict[str, Any]]] = {}  # the arguments of each `register`
 
 
 def _built_in(
@@ -114,7 +117,23 @@ def register(
     taken = _plugins[name].plugin if name in _plugins else None
     if taken and repr(taken) != repr(rule or optimizer_class):  # a reload may register it again
         raise ValueError(f"{name} is already registered, for {taken.__qualname__}")
-    model = recipes().get(str(like).lower())
+    keywords = {"ranges": ranges, "defaults": defaults, "thorough": thorough, "like": like}
+    _plugins[name] = recipe_of(name, optimizer_class, **keywords, **declared)  # type: ignore[arg-type]
+    registrations[name] = optimizer_class, {**keywords, **declared}
+
+
+def recipe_of(
+    name: str,
+    optimizer_class: type,
+    *,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    thorough: Mapping[str, tuple[float, float]] | None = None,
+    like: str | None = None,
+    **declared: Unpack[Declared],
+) -> Recipe:
+    """Make the recipe that `register` would offer."""
+    rule, model = rule_behind(optimizer_class), recipes().get(str(like).lower())
     if like is not None and not model:
         raise ValueError(f"like={like!r} is not one of {', '.join(recipes())}")
     recipe: Recipe
@@ -124,11 +143,12 @@ def register(
         recipe = describe_rule(name, rule, ranges, defaults or {})
     else:
         recipe = describe(name, optimizer_class, ranges, defaults or {}, declared)
-    _plugins[name] = with_tuning(recipe, thorough, model, has_ranges=ranges is not None)
+    return with_tuning(recipe, thorough, model, has_ranges=ranges is not None)
 
 
 def forget_plugins() -> None:
     _plugins.clear()
+    registrations.clear()
 
 
 def plugin_modules() -> list[str]:

@@ -89,8 +89,9 @@ def build(
 ) -> Optimizer:
     """Make the optimizer for the model's parameters, with float32 masters for 16-bit ones.
 
-    `forward` gives the model's output on a sample batch, in which the output layer is found.
-    A worker passes the `habits` that it observed in a plug-in, and has `attach` called with it.
+    `forward` gives the model's output on a sample batch, in which the output layer is found, or it
+    names that layer's weights. A worker passes the `habits` that it observed in a plug-in, and has
+    `attach` called with it.
     """
     resolved = recipe.resolve(hyperparameters, implementation)
     spares_biases = not decay_biases and bool(resolved.get("weight_decay"))

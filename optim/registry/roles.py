@@ -1,13 +1,14 @@
 """Finds the roles of a model's parameters: hidden matrices, embeddings, the head and vectors."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-Forward: TypeAlias = Callable[[], Tensor]
+# It runs the model, so that its output layer can be found, or it names that layer's weights.
+Forward: TypeAlias = Callable[[], Tensor] | Sequence[str]
 
 LINEAR_OR_CONV = (nn.Linear, nn.modules.conv._ConvNd)
 LAYERS = (*LINEAR_OR_CONV, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)
@@ -24,6 +25,14 @@ def split_for_muon(model: nn.Module, forward: Forward | None) -> tuple[list[Tens
         [param for param in model.parameters() if param in hidden],
         [param for param in model.parameters() if param not in hidden],
     )
+
+
+def unusual_output_layer(model: nn.Module, forward: Forward) -> list[str]:
+    """Name the output layer's weights, unless that is the last layer that the model declares."""
+    weights = _weights_of(model, LAYERS)
+    found, last = (_output_layer(model, weights, each) for each in (forward, None))
+    is_usual = found == {param for param in last if param.ndim >= 2} or found == last
+    return [] if is_usual else [name for name, param in model.named_parameters() if param in found]
 
 
 def _head(model: nn.Module, forward: Forward | None) -> set[Tensor]:
@@ -51,7 +60,11 @@ def _weights_of(model: nn.Module, kinds: tuple[type[nn.Module], ...]) -> set[Ten
 
 
 def _output_layer(model: nn.Module, weights: set[Tensor], forward: Forward | None) -> set[Tensor]:
-    if forward is not None:
+    if isinstance(forward, Sequence):
+        named: set[Tensor] = {param for name, param in model.named_parameters() if name in forward}
+        if named:
+            return named
+    elif forward is not None:
         with torch.enable_grad():
             output = forward()
         if nearest := _nearest_weights(output, weights):

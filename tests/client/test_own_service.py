@@ -14,14 +14,9 @@ import nbformat
 import psutil
 import pytest
 import safetensors.numpy
-import torch
 from nbclient import NotebookClient
 
 import optbench
-import optim
-from app.hosting.local_workers import LocalWorkers
-from app.hosting.server import TemporaryService
-from app.jobs.queue_order import queue_order
 from harness.processes import is_gone, wait_until
 from optbench.errors import StartError
 from tests.cli.support import read_until
@@ -47,10 +42,14 @@ def test_jobs_and_studies_share_warm_workers_off_the_main_thread(api):
 
     def work():
         with optbench.Client(workers=1) as client:
+            paused = [api.submit(priority=3)]
             job = client.submit("adam", **QUICK, keep_weights=True).wait()
+            paused.append(api.submit(priority=3))  # while this client is idle
             for name in ("sgd", "adamw"):
                 assert client.compare([name], **QUICK, trials=0, seeds=2).entries[0].seeds == 2
-            assert len({each["worker_id"] for each in client.jobs()}) == 1
+            assert [client.job(each).attempt for each in paused] == [0, 0]
+            assert client.job(paused[0]).wait().status == "succeeded"
+            assert len({each["worker_id"] for each in client.jobs(status=["succeeded"])}) == 1
             return client, job, set(me.children(recursive=True)) - before
 
     with ThreadPoolExecutor() as pool:
@@ -96,7 +95,6 @@ input("submitted\\n")
             paused = attempts()
             python.stdin.write("\n")
             read_until(python.stdout, "succeeded")
-            assert not workers()
             assert attempts() == paused
             python.stdin.write("\n")
             read_until(python.stdout, "submitted")
@@ -106,18 +104,6 @@ input("submitted\\n")
             python.kill()
     assert python.returncode == 0
     assert all(map(is_gone, last))
-
-
-def test_a_new_job_goes_ahead_of_paused_ones_but_not_of_the_clients_own(api, monkeypatch):
-    monkeypatch.setattr(TemporaryService, "start_workers", lambda *_: LocalWorkers([]))
-    api.post("/studies", {"dataset": "mnist-mini", "optimizers": ["adam"], "priority": 2})
-    paused = api.submit(priority=3)
-    with optbench.Client() as client:
-        first, second = (client.submit("adam", **QUICK).id for _ in range(2))
-        asked = client.submit("adam", **QUICK, priority=3).id
-    with api.service.database.read() as connection:
-        order = list(map(str, queue_order(api.service, connection)))
-    assert order[:4] == [first, second, paused, asked]
 
 
 def test_a_forgotten_client_stops_its_service():
@@ -141,15 +127,38 @@ def test_what_keeps_it_from_starting_is_named(monkeypatch, tmp_path, dead_url):
         optbench.Client()
 
 
-def test_an_optimizer_that_workers_cannot_import_is_refused():
-    optim.register("mine", torch.optim.Adagrad)
-    try:
-        with optbench.Client() as client:
-            with pytest.raises(optbench.OptbenchError, match="mine is registered only in this"):
-                client.compare(["sgd", {"name": "Mine"}], dataset="mnist-mini", wait=False)
-            assert client.jobs() == []
-    finally:
-        optim.registry.forget_plugins()
+def test_forks_get_their_own_answers_and_do_not_keep_workers_alive(api, dead_url):
+    ids = [api.submit() for _ in range(6)]
+    script = f"""{shielded(dead_url)}import multiprocessing, os, sys, optbench
+client = optbench.Client(workers=1)
+client.jobs()
+def read(id):
+    return client.job(id).id
+def submit(_):
+    with client:  # which must leave the parent's service running
+        return client.submit("adam", dataset="mnist-mini", epochs=1000).id
+with multiprocessing.get_context("fork").Pool(3) as pool:
+    assert pool.map(read, {ids} * 10, 1) == {ids} * 10
+    assert client.job(pool.map(submit, [0])[0]).status in ("queued", "running")
+input("submitted\\n")
+os.fork() and print("forked", flush=True)
+sys.stdin.read()
+"""
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], **pipes, text=True, bufsize=1) as python:
+        try:
+            read_until(python.stdout, "submitted")
+            children = psutil.Process(python.pid).children
+            workers = wait_until(
+                lambda: [c for c in children() if not is_gone(c) and "workers" in c.cmdline()]
+            )
+            python.stdin.write("\n")
+            read_until(python.stdout, "forked")
+            [fork] = set(children()) - set(workers)
+        finally:
+            python.kill()
+        wait_until(lambda: all(map(is_gone, workers)), timeout=30)
+        assert not is_gone(fork)
 
 
 def test_the_example_notebook_runs(tmp_path, dead_url, monkeypatch):

@@ -8,11 +8,16 @@ from app import catalog
 from app.catalog.plugins import Key
 from app.identity import latest_version
 from app.plugins.loader import Importing, Plugins, is_built_in
+from app.plugins.objects import NAME as OBJECT_NAME
 from app.plugins.sources import Stamps
 from optbench.schema.job import JobSpec
 from workers.child.link import Link
 
 log = logging.getLogger("optbench")
+ONLY_FOR_ITS_CLIENT = (
+    "it was defined in a notebook or a script, so only the workers of its author's own Client() "
+    "have it, on that machine"
+)
 
 
 def needs_of(spec: JobSpec) -> list[str]:
@@ -63,7 +68,7 @@ class JobPlugins:
 
     def _refresh(self) -> None:
         plugins, known_errors = self._plugins, self._plugins.errors
-        if self._is_current or not plugins.modules:
+        if self._is_current:
             return
         if not self._is_reusable or plugins.is_stale or plugins.skipped != self._skipped:
             plugins.reload(self._skipped, self._announce)
@@ -80,14 +85,23 @@ class JobPlugins:
         if is_built_in(kind, name):
             return None
         self._refresh()
+        if self._plugins.include_object(name, self._announce):
+            self._announce(None, {})
+            self._is_reusable = False  # the next object may need other modules of the same names
         if (kind, name) in self._plugins.fingerprints:
             return None
         causes = [f"{module} failed to import: {e}" for module, e in self._plugins.errors.items()]
+        if OBJECT_NAME.fullmatch(name) and not causes and name not in _lower_names(data_dir):
+            return ONLY_FOR_ITS_CLIENT
         if kind == "dataset":
             if not (problem := _problem_of_files(name, data_dir)):
                 return None
             causes.insert(0, problem)
         return "; ".join(causes) or "no module in its OPTBENCH_PLUGINS registers it"
+
+
+def _lower_names(data_dir: Path) -> set[str]:
+    return {name.lower() for name in catalog.dataset_names(data_dir)}
 
 
 def _problem_of_files(name: str, data_dir: Path) -> str | None:

@@ -124,6 +124,7 @@ class Run:
             task=self.task.name,
             objective=self.task.info.objective,
             untrained_loss=self.task.untrained_loss,
+            output_layer=self.learner.output_layer(),
             notes=self.learner.notes(),
             **references,
         )

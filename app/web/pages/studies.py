@@ -16,8 +16,9 @@ from app.web.pages.comparison import ComparisonView, compare
 from app.web.remembered import read_whole
 from app.web.rendering import PageRoute, render
 from optbench.schema.fields import IgnoreCase, Paging, Text
-from optbench.schema.measures import METRICS, Metric
+from optbench.schema.measures import Metric, metric_of
 from optbench.schema.study_results import StudyFilter, StudyStatus, Trial
+from optbench.views.building import IN_THE_LOOP, lines_alone, lines_from_study
 from optbench.views.charts import MAX_LINES
 from optbench.views.charts.studies import RAN, budget_chart, drawn_trials, sensitivity_chart
 from optbench.views.charts.sweeps import sweep_charts
@@ -74,7 +75,7 @@ def study_page(
     trials = [t for t in every_trial if t.problem == view.problem]
     names = sorted({name for entry in shown.entries for name in entry.ranges})
     searched = view.searched if view.searched in names else next(iter(names), None)
-    plain, tuned_for = study.model_dump(mode="json"), METRICS[shown.objective]
+    plain, tuned_for = study.model_dump(mode="json"), metric_of(shown.objective, shown.own_metrics)
     plain_shown = plain["problems"][view.problem] if study.problems else plain
     context = compare(service, shown, view, board=shown.board_key, study=study.id)
     if len({"val_accuracy" in each.metrics for each in study.problems}) > 1:
@@ -105,6 +106,9 @@ def study_page(
         tuning=to_plotly(tuning, marks) if tuning else None,
         by_budget=to_plotly(budget_chart(plain_shown, places), marks),
         speedups=speedup_table(plain if study.speedup_from else plain_shown),
+        building=lines_from_study(plain, view.problem, str(request.base_url).rstrip("/")),
+        building_alone=lines_alone(plain_shown),
+        in_the_loop=IN_THE_LOOP,
         **_sweep(plain, marks, view.rates) if study.sweep else {},
         **context,
     )

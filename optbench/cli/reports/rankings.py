@@ -3,6 +3,7 @@
 from optbench.cli import terminal
 from optbench.cli.terminal import STATUS_STYLES, mention_next_page
 from optbench.views import names
+from optbench.views.building import IN_THE_LOOP, lines_from_study
 from optbench.views.listings import studies_table
 from optbench.views.ranking import NO_BOARDS, board_tables, profile_note
 from optbench.views.study import count_done, study_tables, time_left
@@ -44,6 +45,13 @@ def show_study(study: Json, catalog: Json) -> None:
         if index:
             terminal.say()
         show_titled(table)
+    if study["status"] == "succeeded" and (
+        lines := lines_from_study(study, len(study["problems"]) - 1)
+    ):
+        terminal.say()
+        terminal.say(f"These lines put the first entry in your own loop. {IN_THE_LOOP}", "dim")
+        terminal.say()
+        terminal.show_code(lines)
     if study["warnings"]:
         terminal.say()
     for warning in study["warnings"]:

@@ -14,6 +14,7 @@ from optim.registry import recipes
 from optim.registry.build import notes, optimizer_and_scheduler
 from optim.registry.habits import Habits, asks_for_group, set_process_group
 from optim.registry.plugin_build import count_hooks
+from optim.registry.roles import unusual_output_layer
 from optim.schedule import Scheduler
 from workers.training import process
 from workers.training.data.batches import Batch
@@ -42,6 +43,7 @@ class Learner:
         self.loop = Loop(self.model, self.habits) if spec.implementation == "plugin" else None
         if not self.habits.process_group:  # an earlier job may have had one
             set_process_group(False)
+        self._was_sampled = False
         self.optimizer, self.scheduler = self._build_optimizer(spec)
         self._has_graph = self._needs_graph()
         self.passes = (WithGraph if self._has_graph else passes_for)(self.model, arithmetic, task)
@@ -82,6 +84,10 @@ class Learner:
         """Whether `eval()` swaps other weights into the model, as Schedule-Free's does."""
         optimizer = unwrapped(self.optimizer)[0]
         return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
+
+    def output_layer(self) -> list[str]:
+        """Name the output layer's weights, if the optimizer needed them and they are unusual."""
+        return unusual_output_layer(self.model, self._sample_output) if self._was_sampled else []
 
     def notes(self) -> list[str]:
         recipe = recipes()[self.task.spec.optimizer]
@@ -256,6 +262,7 @@ class Learner:
 
     def _sample_output(self) -> Tensor:
         """Run the model in eval mode on two examples, so that its output layer can be found."""
+        self._was_sampled = True
         inputs, _ = next(self.task.batches.unseen(2))
         return self.task.last_layer_output(self.model.eval(), self.arithmetic, inputs)
 
