@@ -52,6 +52,11 @@ class Problem:
         for name, given in (functions | dict(self.metrics)).items():
             if not callable(given):
                 raise TypeError(f"{name} must be a function, not {type(given).__name__}.")
+        if str(getattr(self.loss, "__module__", "")).startswith("torch.nn."):
+            raise TypeError(
+                "loss is called with the model and a batch: give "
+                "`lambda model, batch: criterion(model(batch[0]), batch[1])`."
+            )
         if len(self.metrics) > MAX_METRICS:
             raise ValueError(f"A problem has at most {MAX_METRICS} metrics.")
         if len(self.directions) < len(self.metrics) or "loss" in self.directions:

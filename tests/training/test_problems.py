@@ -105,6 +105,7 @@ def plain_loop(loss_of):
         ({"form": lambda x, y: (x.numpy(), y.numpy())}, True),
         ({"form": lambda x, y: list(zip(x, y, strict=True))}, True),
         ({"form": lambda x, y: {"x": x, "y": y}, "loss": by_key}, True),
+        ({"form": lambda x, y: ({"x": x, "y": y},), "loss": lambda m, b: by_key(m, b[0])}, True),
         ({"form": Rows, "collate_fn": encode, "loss": by_key}, False),
     ],
 )
@@ -151,7 +152,10 @@ def own_generator():
 @pytest.mark.parametrize("new_draw", [lambda: random.random, own_generator])
 def test_random_examples_are_drawn_afresh_and_resume_exactly(train, new_draw):
     def make():
-        return problem(lambda x, y: Rows(x, y, new_draw()))
+        noise = new_draw()
+        return problem(
+            lambda x, y: Rows(x, y, new_draw()), loss=lambda m, b: squared(m, b) + noise()
+        )
 
     whole = train(make)
     assert whole.data.sources["train"].kept is None and not whole.environment.notes
@@ -245,6 +249,7 @@ def test_a_loss_may_differentiate_the_model(train):
         ({"form": lambda x, y: (x, y[1:])}, r"must be equally long, and have \[60, 59\]"),
         ({"form": lambda x, y: (x[:0], y[:0])}, "train has no examples"),
         ({"form": lambda x, y: DataLoader(Rows(x, y))}, "give its .dataset"),
+        ({"form": lambda x, y: [x, x]}, "give whole tensors as a tuple"),
         ({"form": lambda x, y: iter(x)}, "train must be a Dataset"),
         ({"train": [torch.ones(n) for n in range(1, 9)]}, "Give the Problem a collate_fn"),
         ({"validation": (X[:, :4], Y)}, "batch of validation.*shapes cannot be multiplied"),
@@ -262,6 +267,8 @@ def test_a_trial_names_the_cause(parts, message):
     ("parts", "message"),
     [
         ({"model": network()}, "must build the model"),
+        ({"loss": mse_loss}, "called with the model and a batch"),
+        ({"loss": nn.MSELoss()}, "called with the model and a batch"),
         ({"loss": "mse"}, "loss must be a function"),
         ({"metrics": [mae]}, "must be a dict"),
         ({"metrics": {"MAE": mae, "mae": mae}}, "a name of its own"),

@@ -77,6 +77,8 @@ class OwnTask(Task):
     def last_layer_output(self, model: nn.Module, arithmetic: Arithmetic, inputs: Any) -> Tensor:
         """Return the model's own output if the loss calls it, as a penalty would hide the head."""
         seen: list[Any] = []
+        if isinstance(model, torch.jit.ScriptModule):  # which takes no hooks
+            return self.training_outputs(model, arithmetic, inputs)
         with model.register_forward_hook(lambda _, __, output: seen.extend(leaves(output))):
             loss = self.training_outputs(model, arithmetic, inputs)
         return next((each for each in seen if getattr(each, "requires_grad", False)), loss)
@@ -136,6 +138,7 @@ def _running(model: nn.Module, arithmetic: Arithmetic) -> Iterator[None]:
         stack.enter_context(arithmetic.products())
         if arithmetic.dtype != torch.float32:
             stack.enter_context(torch.autocast(arithmetic.device.type, arithmetic.dtype))
+        if arithmetic.dtype != torch.float32 and not isinstance(model, torch.jit.ScriptModule):
             narrow = partial(mapped, arithmetic.narrowed)
             before = model.register_forward_pre_hook(
                 lambda _, *both: narrow(both), with_kwargs=True

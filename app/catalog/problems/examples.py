@@ -24,6 +24,11 @@ class Examples:
         self.tensors: Any = None
         if isinstance(given, DataLoader):
             raise ProblemError(f"{name} is a DataLoader: give its .dataset, and any collate_fn.")
+        is_short_list = isinstance(given, list) and len(given) in (2, 3) and not collate_fn
+        if is_short_list and all(isinstance(each, Tensor | np.ndarray) for each in given):
+            raise ProblemError(
+                f"{name} is a list, which holds examples: give whole tensors as a tuple."
+            )
         if type(given) is TensorDataset:
             given = given.tensors
         if isinstance(given, Tensor | np.ndarray):
@@ -55,7 +60,7 @@ class Examples:
         except (RuntimeError, TypeError, KeyError) as error:
             raise ProblemError(
                 f"The examples of {self.name} cannot be stacked into a batch: {error}. Give the "
-                "Problem a collate_fn, or if these are whole tensors, give them as a tuple."
+                "Problem a collate_fn."
             ) from None
 
     def spread(self, count: int) -> list[int]:
@@ -70,7 +75,10 @@ class Columns:
     def __init__(self, name: str, given: Any) -> None:
         self._keys = list(given) if isinstance(given, Mapping) else None
         self._kind = getattr(given, "_make", tuple)
-        self._columns = [_as_column(each) for each in (given.values() if self._keys else given)]
+        self._columns = [
+            Columns(name, each) if isinstance(each, Mapping) else _as_column(each)
+            for each in (given.values() if self._keys else given)
+        ]
         try:
             lengths = [len(column) for column in self._columns]
         except TypeError:
@@ -79,8 +87,12 @@ class Columns:
             raise ProblemError(
                 f"The parts of {name} must be equally long, and have {lengths} rows."
             )
-        self.are_tensors = all(isinstance(each, Tensor) for each in self._columns)
-        self.whole = self._joined(self._columns)
+        parts = [each.whole if isinstance(each, Columns) else each for each in self._columns]
+        self.whole: Any = self._joined(parts)
+        self.are_tensors: bool = all(
+            each.are_tensors if isinstance(each, Columns) else isinstance(each, Tensor)
+            for each in self._columns
+        )
 
     def __len__(self) -> int:
         return len(self._columns[0])

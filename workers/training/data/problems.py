@@ -32,9 +32,12 @@ DOES_NOT_REPEAT = (
 class Source:
     """Gives batches of one set. It is `kept` unless it is random, ragged or too large."""
 
-    def __init__(self, examples: Examples, device: torch.device, tick: Tick) -> None:
+    def __init__(
+        self, examples: Examples, problem: Problem, device: torch.device, tick: Tick
+    ) -> None:
         self._examples, self._device = examples, device
-        self.survey = Survey(examples, KEPT_SHARE * usable_memory(), tick)
+        functions = [problem.loss, *problem.metrics.values()]
+        self.survey = Survey(examples, functions, KEPT_SHARE * usable_memory(), tick)
         self.kept, self.home = self.survey.tensors, torch.device("cpu")
         room = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else np.inf
         if self.kept is not None:
@@ -75,7 +78,7 @@ class ProblemData(Dataset):
 
 
 def place_problem(name: str, problem: Problem, device: torch.device, tick: Tick) -> ProblemData:
-    sources = {part: Source(each, device, tick) for part, each in sets_of(problem).items()}
+    sources = {part: Source(each, problem, device, tick) for part, each in sets_of(problem).items()}
     hashes = [source.survey.fingerprint for source in sources.values()]
     fingerprint = digest(hashes, list(problem.directions.items()))[:16]
     return ProblemData(describe(name, problem), fingerprint, problem, sources, device)

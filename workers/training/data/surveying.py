@@ -18,7 +18,7 @@ from workers.training import process
 
 AT_ONCE = 64  # examples
 HASHED_BYTES = 1 << 30  # of a larger Dataset, only a sample is hashed
-SAMPLED = 2048
+SAMPLED = 1024
 SEARCHED_DEPTH, SEARCHED_ITEMS = 6, 200  # for generators: a longer container holds data
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 CPU = torch.device("cpu")
@@ -31,25 +31,30 @@ class Survey:
     gave the same examples.
     """
 
-    def __init__(self, examples: Examples, room: float, tick: Tick) -> None:
+    def __init__(self, examples: Examples, functions: list[Any], room: float, tick: Tick) -> None:
+        """`functions` are those that will be called with its batches."""
         self._examples, self._tick = examples, tick
         self.tensors, self.repeats = examples.tensors, True
-        self._generators: list[Any] = []
+        self._generators = _generators_in([examples.given, examples.collate_fn, *functions])
         if self.tensors is not None:
             self.fingerprint = _hash(self.tensors)
-            return
-        self._generators = _generators_in([examples.given, examples.collate_fn])
-        self._seed()
-        first = examples.batch(rows := examples.spread(AT_ONCE))
-        size = examples.count / len(rows) * sum(getattr(e, "nbytes", 8) for e in leaves(first))
-        may_keep = not examples.collate_fn and size <= room
-        may_keep = may_keep and all(isinstance(each, Tensor) for each in leaves(first))
-        # Whatever this machine's memory, the same examples must be hashed.
-        is_whole = size <= HASHED_BYTES
+        else:
+            self._read_through(room)
+
+    def _read_through(self, room: float) -> None:
+        examples, first = self._examples, list[Any]()
+        rows = examples.spread(AT_ONCE)
+        is_random, parts = self._read(rows, first)[1], leaves(first)
+        size = examples.count / len(rows) * sum(getattr(each, "nbytes", 8) for each in parts)
+        is_fixed = not (is_random or examples.collate_fn)
+        is_fixed = is_fixed and all(isinstance(each, Tensor) for each in parts)
+        # Only data that may be kept repays a whole reading. This machine's memory must not decide
+        # which examples are hashed.
+        is_whole = is_fixed and size <= HASHED_BYTES
         rows = examples.spread(examples.count if is_whole else SAMPLED)
-        kept: list[Any] | None = [] if may_keep else None
+        kept: list[Any] | None = [] if is_fixed and size <= room else None
         hashes, has_drawn = self._read(rows, kept if is_whole else None)
-        again = self._read(rows[: AT_ONCE if has_drawn else SAMPLED])[0]
+        again = self._read(rows[: SAMPLED if is_fixed else AT_ONCE])[0]
         self.repeats = again == hashes[: len(again)]
         self.fingerprint = _hash([examples.count, hashes if self.repeats else None])
         if kept is not None and self.repeats and not has_drawn:
@@ -57,7 +62,7 @@ class Survey:
             self.tensors = None if has_drawn else _joined(kept)
 
     def seed_generators(self, seed: int, epoch: int) -> None:
-        """Seed the generators that the Dataset holds, so that a checkpoint need not save them."""
+        """Seed the generators of the user's code, so that a checkpoint need not save them."""
         for place, generator in enumerate(self._generators):
             number = int(np.random.SeedSequence([seed, epoch, place]).generate_state(1)[0])
             if isinstance(generator, np.random.Generator):
@@ -67,13 +72,10 @@ class Survey:
             else:
                 generator.seed(number)
 
-    def _seed(self) -> None:
-        process.seed_everything(0, 0, CPU)
-        self.seed_generators(0, 0)
-
     def _read(self, rows: list[int], kept: list[Any] | None = None) -> tuple[list[str], bool]:
         """Hash these examples in batches, and tell whether that drew any random number."""
-        self._seed()
+        process.seed_everything(0, 0, CPU)
+        self.seed_generators(0, 0)
         before, hashes = self._random_state(), []
         for start in range(0, len(rows), AT_ONCE):
             self._tick()
