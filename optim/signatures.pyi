@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from torch.optim import ASGD as ASGD
 from torch.optim import LBFGS as LBFGS
-from torch.optim import Adafactor as Adafactor
 from torch.optim import Optimizer as Optimizer
 from torch.optim import Rprop as Rprop
 from torch.optim import SparseAdam as SparseAdam
@@ -15,6 +14,7 @@ from torch.optim.optimizer import ParamsT
 from optim.optimizer import FusedOptimizer
 from optim.rules import (
     adadelta,
+    adafactor,
     adagrad,
     adam,
     adamax,
@@ -29,6 +29,8 @@ from optim.rules import (
     mars,
     muon,
     nadam,
+    normuon,
+    prodigy,
     radam,
     rmsprop,
     schedulefreeadamw,
@@ -106,3 +108,12 @@ class MARS(mars.MARS, _TakesParams): ...
 
 @dataclass
 class ADOPT(adopt.ADOPT, _TakesParams): ...
+
+@dataclass
+class Adafactor(adafactor.Adafactor, _TakesParams): ...
+
+@dataclass
+class NorMuon(normuon.NorMuon, _TakesParams): ...
+
+@dataclass
+class Prodigy(prodigy.Prodigy, _TakesParams): ...

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optim.engine.program import Program, log_columns
+from optim.engine.program import Program, log_columns, part_column
 
 
 @dataclass(eq=False)
@@ -19,8 +19,8 @@ class Member:
     group: int
     param: Tensor
     state: dict[str, Any]
-    # Dense copies of a weight or gradient that kernels cannot use in place, the buffers of
-    # matrix work, and the totals of what the rule logs.
+    # Dense copies of a weight or gradient that kernels cannot use in place, the scratch buffers,
+    # the totals of what the rule logs, and the tensor's parts of the model's totals.
     spare: dict[str, Tensor] = field(default_factory=dict)
 
     def tensor(self, name: str) -> Tensor:
@@ -39,12 +39,26 @@ class Bundle(ABC):
         self.program = program
         self.members = members
         self.device = members[0].param.device
-        if columns := log_columns(program.logged):
-            dtype = getattr(torch, program.counter_dtype)
-            home = self.device if self.uses_addresses else "cpu"
-            self.logs = torch.zeros(len(members), len(columns), dtype=dtype, device=home)
-            for member, row in zip(members, self.logs, strict=True):
-                member.spare.update(zip(columns, row, strict=True))
+        if program.logged:
+            self.logs = self._spare_counters(log_columns(program.logged))
+        if program.parts:
+            self.parts = self._spare_counters([*map(part_column, range(len(program.parts)))])
+
+    def _spare_counters(self, names: list[str]) -> Tensor:
+        """Give each member these counters, as one row of a table."""
+        dtype = getattr(torch, self.program.counter_dtype)
+        home = self.device if self.uses_addresses else "cpu"
+        table = torch.zeros(len(self.members), len(names), dtype=dtype, device=home)
+        for member, row in zip(self.members, table, strict=True):
+            member.spare.update(zip(names, row, strict=True))
+        return table
+
+    def take_parts(self, number: int) -> Tensor | float:
+        """Sum the members' parts of one of the model's totals, and clear them for the next step."""
+        parts = self.parts[:, number]
+        total = parts.sum()
+        parts.zero_()
+        return total
 
     @abstractmethod
     def set_options(self, numbers: Sequence[Sequence[Any]]) -> None:
@@ -52,7 +66,7 @@ class Bundle(ABC):
 
     @abstractmethod
     def set_signal(self, slot: int, value: Tensor | float) -> None:
-        """Take one of the program's `SIGNALS`."""
+        """Take one of the `SIGNALS`, or one of the model's totals."""
 
     @abstractmethod
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
@@ -66,7 +80,7 @@ class Bundle(ABC):
         )
 
     @abstractmethod
-    def gradient_squares(self) -> Tensor:
+    def gradient_squares(self) -> Tensor | float:
         """Sum the squares of the rescaled gradients."""
 
     @abstractmethod

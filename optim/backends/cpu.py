@@ -43,9 +43,8 @@ def converts_float16() -> bool:
 
 @cache
 def _load(program: Program, stage: Stage) -> tuple[Any, Any]:
-    prepare = kernels.compiled(kernels.prepare, program, stage.prepare)
-    sweep = kernels.compiled(kernels.sweep, program, stage.sweep)
-    return Kernel(prepare.address), Kernel(sweep.address)
+    prepare = Kernel(kernels.compiled(kernels.prepare, program, stage).address)
+    return prepare, stage.sweep and Kernel(kernels.compiled(kernels.sweep, program, stage).address)
 
 
 class CpuBundle(TableBundle):
@@ -56,7 +55,8 @@ class CpuBundle(TableBundle):
         self.stages = [None if each.only_logs else _load(program, each) for each in program.stages]
         self.measure: tuple[Any, Any] | None = None
         self.options = np.zeros((len(self.groups), program.option_count))
-        self.signals = np.zeros(len(SIGNALS))
+        self.signals = np.zeros(program.signal_count)
+        self.host_parts = self.parts.numpy().T if program.parts else np.zeros(0)
         self.sums = np.zeros((len(self.owners), program.count("accumulate")))
         self.coefficients = np.zeros((len(members), program.count("coefficient")), program.dtype)
 
@@ -93,11 +93,15 @@ class CpuBundle(TableBundle):
     def set_signal(self, slot: int, value: Tensor | float) -> None:
         self.signals[slot] = float(value)
 
-    def gradient_squares(self) -> Tensor:
+    def gradient_squares(self) -> float:
         self.measure = self.measure or _load(self.program, self.program.measure)
         self.sums.fill(0)
         self._launch(*self.measure)
-        return torch.from_numpy(np.asarray(self.sums.sum()))
+        return float(self.sums.sum())
+
+    def take_parts(self, number: int) -> float:
+        total, self.host_parts[number] = float(self.host_parts[number].sum()), 0
+        return total
 
     def run(self, stage: int) -> None:
         if not self.signals[FOUND_INF]:
@@ -109,6 +113,8 @@ class CpuBundle(TableBundle):
         if (threads := torch.get_num_threads()) != self.threads:
             self._divide(threads)
         prepare(self.job_address)
+        if not sweep:
+            return
         if run_on_team is not None and self.team > 1:
             # Asking for fewer than all threads would make libgomp end the rest and start them anew.
             run_on_team(sweep, self.job_address, threads, 0)

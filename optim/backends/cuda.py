@@ -14,7 +14,7 @@ from optim.backends import cuda_kernels as kernels
 from optim.backends.bundle import Member
 from optim.backends.cuda_source import constants
 from optim.backends.table import TableBundle
-from optim.engine.program import SIGNALS, Program, Stage
+from optim.engine.program import Program, Stage
 
 PREPARE_WARPS = 1  # one warp runs in lockstep, so all threads read a counter before one writes it
 SWEEP_WARPS = 8
@@ -72,7 +72,7 @@ class CudaBundle(TableBundle):
 
         # Signals, options and rows share a buffer, so that a step makes at most one upload.
         # Each starts at a multiple of 16 bytes, or Triton would compile for both alignments.
-        self._options_at = _even(len(SIGNALS))
+        self._options_at = _even(program.signal_count)
         self._rows_at = self._options_at + _even(len(self.groups) * program.option_count)
         self._tables = np.zeros(self._rows_at + self.rows.size, np.int64)
         self._numbers = self._tables[: self._rows_at].view(np.float64)
@@ -193,8 +193,9 @@ class CudaBundle(TableBundle):
             prepare = len(self.members), PREPARE_WARPS, [rows, self.options, *shared], for_prepare
             sweep = len(self.owners), SWEEP_WARPS, [rows, self.device_owners, *shared], for_sweep
             self._launches[id(stage)] = [Launch(kernels.prepare, *prepare)]
-            if len(self.owners):
-                self._launches[id(stage)].append(Launch(kernels.sweep, *sweep))
+            if len(self.owners) and stage.sweep:
+                kernel = kernels.average if stage.average else kernels.sweep
+                self._launches[id(stage)].append(Launch(kernel, *sweep))
         for launch in self._launches[id(stage)]:
             launch()
 

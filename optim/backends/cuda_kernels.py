@@ -1,4 +1,4 @@
-"""Defines the two Triton kernels of a stage, and the helpers that the stage's own code calls."""
+"""Defines the Triton kernels of a stage, and the helpers that the stage's own code calls."""
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 # Triton reads annotations as its own types, so run-time arguments have none.
@@ -9,10 +9,13 @@ import triton.language as tl
 from optim.backends import table
 from optim.engine import packing
 from optim.engine.program import SIGNALS
+from optim.rules import grains
 
 CHUNK = 2048
 BLOCK = tl.constexpr(CHUNK)
-SIZE, ROWS, GROUP = map(tl.constexpr, (table.SIZE, table.ROWS, table.GROUP))
+SIZE, ROWS, COLUMNS = map(tl.constexpr, (table.SIZE, table.ROWS, table.COLUMNS))
+GROUP = tl.constexpr(table.GROUP)
+EACH_ROW, EACH_COLUMN = map(tl.constexpr, (grains.EACH_ROW, grains.EACH_COLUMN))
 FIRST_CHUNK, CHUNKS, ACTIVE = map(tl.constexpr, (table.FIRST_CHUNK, table.CHUNKS, table.ACTIVE))
 ADDRESSES, FOUND_INF = map(tl.constexpr, (table.ADDRESSES, SIGNALS.index("found_inf")))
 SHARING, SCALES = map(tl.constexpr, (packing.GROUP, CHUNK // packing.GROUP))
@@ -55,16 +58,20 @@ def sweep(
     CODE: tl.constexpr,
     ROW_WIDTH: tl.constexpr,
     BUFFERS: tl.constexpr,
+    GRAIN: tl.constexpr,
     SUM_WIDTH: tl.constexpr,
     COEFFICIENT_WIDTH: tl.constexpr,
 ):
-    """Update the elements, with one Triton program per chunk."""
+    """Update the elements, or the rows or columns, with one Triton program per chunk."""
     chunk = tl.program_id(0).to(tl.int64)
     tensor = tl.load(owners + chunk)
     row = rows + tensor * ROW_WIDTH
     if (tl.load(row + ACTIVE) != 0) & (tl.load(signals + FOUND_INF) == 0):
         start = (chunk - tl.load(row + FIRST_CHUNK)) * BLOCK
         left = tl.load(row + SIZE) - start
+        if GRAIN != 0:
+            start, last = owned(row, start, GRAIN, BLOCK)
+            left = last - start
         low_bits = tl.load(row + ADDRESSES)
         for buffer in tl.static_range(1, BUFFERS):
             low_bits |= tl.load(row + ADDRESSES + buffer)
@@ -72,8 +79,103 @@ def sweep(
         # Only whole, aligned chunks can be moved 128 bits at a time.
         if (left >= BLOCK) & (low_bits % 16 == 0):
             CODE(row, own_coefficients, sums + chunk * SUM_WIDTH, start, left, True)
-        else:
+        elif left > 0:
             CODE(row, own_coefficients, sums + chunk * SUM_WIDTH, start, left, False)
+
+
+@triton.jit
+def average(
+    rows,
+    owners,
+    signals,
+    sums,
+    coefficients,
+    CODE: tl.constexpr,
+    ROW_WIDTH: tl.constexpr,
+    COEFFICIENT_WIDTH: tl.constexpr,
+    GRAIN: tl.constexpr,
+    COARSE: tl.constexpr,
+    TARGET: tl.constexpr,
+):
+    """Work out the means that fall to each chunk. One program takes a mean from start to end."""
+    chunk = tl.program_id(0).to(tl.int64)
+    tensor = tl.load(owners + chunk)
+    row = rows + tensor * ROW_WIDTH
+    if (tl.load(row + ACTIVE) != 0) & (tl.load(signals + FOUND_INF) == 0):
+        start = (chunk - tl.load(row + FIRST_CHUNK)) * BLOCK
+        own = coefficients + tensor * COEFFICIENT_WIDTH
+        means = tl.load(row + TARGET).to(tl.pointer_type(coefficients.dtype.element_ty))
+        length = covered(row, COARSE - GRAIN)
+        if length <= 16:
+            average_in_tiles(row, own, means, start, length, CODE, COARSE, 512)
+        elif COARSE == EACH_COLUMN:
+            average_in_tiles(row, own, means, start, length, CODE, COARSE, 32)
+        else:
+            average_in_tiles(row, own, means, start, length, CODE, COARSE, 8)
+
+
+@triton.jit
+def average_in_tiles(
+    row, own, means, start, length, CODE: tl.constexpr, COARSE: tl.constexpr, MEANS: tl.constexpr
+):
+    """Take `MEANS` means at a time, in a tile whose neighbouring lanes are neighbours in memory."""
+    TERMS: tl.constexpr = BLOCK // MEANS
+    lanes = tl.arange(0, BLOCK)
+    if COARSE == EACH_COLUMN:
+        mean, term, inner = lanes % MEANS, lanes // MEANS, tl.load(row + COLUMNS)
+    else:
+        mean, term, inner = lanes // TERMS, lanes % TERMS, 1
+    first, last = owned(row, start, COARSE, MEANS)
+    while first < last:
+        begin = (first + mean) // inner * length * inner + (first + mean) % inner
+        running = tl.zeros((BLOCK,), means.dtype.element_ty)
+        done = tl.zeros((), tl.int64)
+        while done < length:
+            inside = (first + mean < last) & (done + term < length)
+            running += tl.where(inside, CODE(row, own, begin + (done + term) * inner, inside), 0)
+            done += TERMS
+        if COARSE == EACH_COLUMN:
+            sums = tl.sum(tl.reshape(running, (TERMS, MEANS)), 0)
+        else:
+            sums = tl.sum(tl.reshape(running, (MEANS, TERMS)), 1)
+        at = first + tl.arange(0, MEANS)
+        tl.store(means + at, sums / length.to(sums.dtype), at < last)
+        first += MEANS
+
+
+@triton.jit
+def covered(row, GRAIN: tl.constexpr):
+    """Count the elements that share one number of this grain."""
+    count = tl.full((), 1, tl.int64)
+    if GRAIN != EACH_COLUMN:
+        count *= tl.load(row + COLUMNS)
+    if GRAIN != EACH_ROW:
+        count *= tl.load(row + ROWS)
+    return count
+
+
+@triton.jit
+def owned(row, start, GRAIN: tl.constexpr, UNIT: tl.constexpr):
+    """Return the items of this grain that fall to the chunk at `start`, in whole units."""
+    each = covered(row, GRAIN)
+    first, last = tl.cdiv(start, each * UNIT) * UNIT, tl.cdiv(start + BLOCK, each * UNIT) * UNIT
+    return first, tl.minimum(last, tl.load(row + SIZE) // each)
+
+
+@triton.jit
+def coarser(row, at, FINE: tl.constexpr, COARSE: tl.constexpr):
+    """Find the item of the coarser grain that each of these belongs to."""
+    if COARSE == EACH_COLUMN:
+        columns = tl.load(row + COLUMNS)
+        found = at // (tl.load(row + ROWS) * columns) * columns + at % columns
+    else:
+        found = at // covered(row, COARSE - FINE)
+    return found
+
+
+@triton.jit
+def gather(cell, at, inside, STORED: tl.constexpr):
+    return tl.load(tl.load(cell).to(tl.pointer_type(STORED)) + at, inside, 0)
 
 
 @triton.jit

@@ -42,7 +42,9 @@ EXPRESSIONS = {
 EXACT_IN_FLOAT32 = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
 
 
-def _expression(program: Program, dtype: str, op: str, args: list[str], detail: Any) -> str:
+def _expression(
+    program: Program, stage: Stage, dtype: str, op: str, args: list[str], detail: Any
+) -> str:
     def narrow(value: str, to: str) -> str:
         return f"to_bfloat16_bits({value})" if to == "bfloat16" else f"{value}.to(tl.{to})"
 
@@ -52,6 +54,17 @@ def _expression(program: Program, dtype: str, op: str, args: list[str], detail: 
 
     cell = f"row + {table.column(program, detail)}" if detail in program.columns else None
     match op:
+        case "load" if stage.average or program.grain_of(detail) != stage.grain:
+            held, grain = program.buffers[detail], program.grain_of(detail)
+            at = "at" if stage.average else "start + tl.arange(0, BLOCK)"
+            inside = "inside" if stage.average else "tl.arange(0, BLOCK) < left"
+            if is_scale(detail):
+                at += " // SHARING"
+            elif grain != stage.grain:
+                at = f"coarser(row, {at}, {stage.grain}, {grain})"
+            return widen(f"gather({cell}, {at}, {inside}, {_stored(held)})", held)
+        case "store" if stage.average:
+            return f"return {args[0]}"
         case "load" if is_scale(detail):
             return f"load_scales({cell}, start, left).to(tl.{dtype})"
         case "store" if is_scale(detail):
@@ -60,8 +73,7 @@ def _expression(program: Program, dtype: str, op: str, args: list[str], detail: 
             return f"store({cell}, start, left, {args[0]}, WHOLE)"  # `dithered` gave the bits
         case "load":
             held = program.buffers[detail]
-            stored = "uint16" if held == "bfloat16" else held
-            return widen(f"load({cell}, start, left, tl.{stored}, WHOLE)", held)
+            return widen(f"load({cell}, start, left, {_stored(held)}, WHOLE)", held)
         case "store":
             return f"store({cell}, start, left, {narrow(args[0], program.buffers[detail])}, WHOLE)"
         case "rounded":
@@ -72,11 +84,14 @@ def _expression(program: Program, dtype: str, op: str, args: list[str], detail: 
             held = program.counter_dtype
             return f"tl.store(counter({cell}, tl.{held}), {narrow(args[0], held)})"
         case "shape":
-            size, rows = (f"tl.load(row + {at}).to(tl.float64)" for at in ("SIZE", "ROWS"))
-            return {"size": size, "rows": rows, "columns": f"{size} / {rows}"}[detail]
+            return f"tl.load(row + {table.LENGTHS[detail]}).to(tl.float64)"
     forms = EXPRESSIONS | EXACT_IN_FLOAT32 if dtype == "float32" else EXPRESSIONS
     sum_width = program.count("accumulate")
     return forms[op].format(*args, detail=detail, dtype=dtype, sum_width=sum_width)
+
+
+def _stored(dtype: str) -> str:
+    return "tl.uint16" if dtype == "bfloat16" else f"tl.{dtype}"
 
 
 def _first_unordered_store(code: Code) -> int | None:
@@ -94,12 +109,12 @@ def _first_unordered_store(code: Code) -> int | None:
     return None
 
 
-def _function(program: Program, code: Code, dtype: str, parameters: str) -> Any:
+def _function(program: Program, stage: Stage, code: Code, dtype: str, parameters: str) -> Any:
     used = {arg for instruction in code for arg in instruction.args}
     body, barrier = "", _first_unordered_store(code)
     for at, (op, args, detail) in enumerate(code):
         body += "    tl.debug_barrier()\n" if at == barrier else ""
-        expression = _expression(program, dtype, op, [f"v{arg}" for arg in args], detail)
+        expression = _expression(program, stage, dtype, op, [f"v{arg}" for arg in args], detail)
         body += f"    v{at} = {expression}\n" if at in used else f"    {expression}\n"
     return _jit(parameters, body or "    pass\n")
 
@@ -117,7 +132,7 @@ def _jit(parameters: str, body: str) -> Any:
 
 @cache
 def constants(program: Program, stage: Stage) -> tuple[dict[str, Any], ...]:
-    """Return the compile-time arguments of `prepare` and of `sweep`."""
+    """Return the compile-time arguments of `prepare`, and of `sweep` or `average`."""
     widths = {
         "ROW_WIDTH": table.ADDRESSES + len(program.columns),
         "SUM_WIDTH": program.count("accumulate"),
@@ -125,11 +140,16 @@ def constants(program: Program, stage: Stage) -> tuple[dict[str, Any], ...]:
     }
     per_tensor = "row, options, signals, sums, coefficients"
     per_chunk = "row, coefficients, sums, start, left, WHOLE: tl.constexpr"
+    for_sweep = {"BUFFERS": len(program.buffers), "GRAIN": stage.grain}
+    if stage.average:
+        per_chunk = "row, coefficients, at, inside"
+        for_sweep["COARSE"] = program.grains[stage.average]
+        for_sweep["TARGET"] = table.column(program, stage.average)
     return (
         widths
-        | {"CODE": _function(program, stage.prepare, "float64", per_tensor)}
+        | {"CODE": _function(program, stage, stage.prepare, "float64", per_tensor)}
         | {"OPTION_WIDTH": program.option_count},
         widths
-        | {"CODE": _function(program, stage.sweep, program.dtype, per_chunk)}
-        | {"BUFFERS": len(program.buffers)},
+        | {"CODE": _function(program, stage, stage.sweep, program.dtype, per_chunk)}
+        | for_sweep,
     )

@@ -171,8 +171,7 @@ def write_prepare(program: Program, code: Code, builder: Any, arguments: list[An
             case "total":
                 return total(detail)
             case "shape":
-                size, rows = (builder.sitofp(cell(at), DOUBLE) for at in (table.SIZE, table.ROWS))
-                return {"size": size, "rows": rows, "columns": builder.fdiv(size, rows)}[detail]
+                return builder.sitofp(cell(table.LENGTHS[detail]), DOUBLE)
         return double.compute(op, args, detail)
 
     replay(code, perform)

@@ -11,14 +11,15 @@ from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
-from optim.backends import table
-from optim.backends.llvm import INT32, IS_X86, WORD, Writer, cell_of
+from optim.backends import cpu_grains, table
+from optim.backends.llvm import INT32, IS_X86, STORED, WORD, Writer, cell_of
 from optim.engine.packing import GROUP, is_scale
-from optim.engine.program import Code, Program, replay
+from optim.engine.program import Code, Program, Stage, replay
 
-LANES = 16
+CHUNK, LANES = 8192, 16
 TILE = 8 * GROUP  # packed together, so that no group waits for its scales
 FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR register
 
@@ -48,9 +49,53 @@ def _flushing_subnormals(builder: Any) -> Iterator[None]:
     call("ldmxcsr", usual)
 
 
-def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]) -> None:
-    """Visit one chunk, in whole vectors and then one element at a time."""
+def _spread_scales(
+    target: Any, source: Any, cells: Any, start: int, stop: int, fine: int, coarse: int
+) -> None:
+    cpu_grains.spread(target, source, start, stop, GROUP, 1)
+
+
+def _spread_coarse(
+    target: Any, source: Any, cells: Any, start: int, stop: int, fine: int, coarse: int
+) -> None:
+    span, inner = cpu_grains.spans(cells, fine, coarse)
+    cpu_grains.spread(target, source, start, stop, span, inner)
+
+
+def _write_spreads(
+    program: Program, stage: Stage, context: Any, builder: Any, row: Any, start: Any, stop: Any
+) -> dict[str, Any]:
+    """Copy each coarser buffer to the stack with a number for each item, and return the addresses.
+
+    An average's vectors may straddle two groups, so its scales are copied too.
+    """
+    copies = {}
+    for name in (detail for op, _, detail in stage.sweep if op == "load"):
+        grain, dtype = program.grain_of(name), program.buffers[name]
+        if grain == stage.grain and not (stage.average and is_scale(name)):
+            continue
+        copy = cgutils.alloca_once(builder, STORED[dtype], CHUNK)
+        copy.align = 64
+        source = builder.inttoptr(cell_of(builder, row, table.column(program, name)), copy.type)
+        cells = builder.inttoptr(row, WORD.as_pointer())
+        numbers = types.CPointer(getattr(types, dtype))
+        signature = types.void(numbers, numbers, types.CPointer(types.int64), *[types.int64] * 4)
+        given = [copy, source, cells, start, stop, WORD(stage.grain), WORD(grain)]
+        spread = _spread_scales if is_scale(name) else _spread_coarse
+        context.compile_internal(builder, spread, signature, given)
+        copies[name] = builder.ptrtoint(copy, WORD)
+    return copies
+
+
+def write_sweep(
+    program: Program, stage: Stage, context: Any, builder: Any, arguments: list[Any]
+) -> None:
+    """Visit one chunk, in whole vectors and then one element at a time.
+
+    For an average, `sums` is room for the chunk's values.
+    """
     row, coefficients, sums, start, stop = arguments
+    code, copies = stage.sweep, _write_spreads(program, stage, context, builder, row, start, stop)
     single, double = Writer(builder, program.dtype, 1), Writer(builder, "float64", 1)
     cells = {name: cell_of(builder, row, table.column(program, name)) for name in program.buffers}
     slots = [detail for op, _, detail in code if op == "coefficient"]
@@ -76,6 +121,11 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
                     return single.compute(op, [uniform[args[0]], single.type(0)], None)
                 case "noise":
                     return writer.noise(index, uniform[args[0]])
+                case "load" if detail in copies:
+                    at = builder.sub(index, start)
+                    return writer.load(copies[detail], at, program.buffers[detail])
+                case "store" if stage.average:
+                    return writer.store(args[0], sums, builder.sub(index, start), program.dtype)
                 case "load" if is_scale(detail):
                     group = builder.udiv(index, WORD(GROUP))
                     return writer.broadcast(single.load(cells[detail], group, "float32"))
@@ -110,7 +160,8 @@ def write_sweep(program: Program, code: Code, builder: Any, arguments: list[Any]
                 writer.store(master, cells["weight"], index, program.buffers["weight"])
         return {slot: builder.load(pointer) for slot, pointer in running.items()}
 
-    boundary = builder.and_(stop, WORD(-GROUP if packs else -LANES))
+    in_vectors = builder.and_(builder.sub(stop, start), WORD(-GROUP if packs else -LANES))
+    boundary = builder.add(start, in_vectors)
     with _flushing_subnormals(builder):
         vectors = loop(Writer(builder, program.dtype, LANES), start, boundary)
         tails = loop(single, boundary, stop)

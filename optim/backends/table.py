@@ -8,9 +8,11 @@ from torch import Tensor
 
 from optim.backends.bundle import Bundle, Member
 from optim.engine.program import Program
+from optim.rules.grains import lengths
 
 # A row holds these, then an address for each of the program's columns.
-SIZE, ROWS, GROUP, FIRST_CHUNK, CHUNKS, ACTIVE, ADDRESSES = range(7)
+SIZE, ROWS, COLUMNS, GROUP, FIRST_CHUNK, CHUNKS, ACTIVE, ADDRESSES = range(8)
+LENGTHS = {"size": SIZE, "rows": ROWS, "columns": COLUMNS}
 GRAD = ADDRESSES + 1
 ABSENT = -1  # in place of the address of a gradient that is None
 
@@ -35,10 +37,10 @@ class TableBundle(Bundle):
         self._all_active = False
 
     def _row(self, member: Member) -> list[int]:
-        size, rows = member.param.numel(), (*member.param.shape, 1)[0]
+        size, rows, columns = lengths(member.param.shape, self.program.stacks).values()
         names = self.program.columns
         addresses = [0 if name == "grad" else member.tensor(name).data_ptr() for name in names]
-        return [size, rows, member.group, 0, -(-size // self.chunk), 0, *addresses]
+        return [size, rows, columns, member.group, 0, -(-size // self.chunk), 0, *addresses]
 
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
         try:

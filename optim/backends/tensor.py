@@ -13,6 +13,7 @@ from optim.backends.bundle import Bundle, Member
 from optim.backends.groups import Groups, to_bfloat16
 from optim.engine.packing import is_scale
 from optim.engine.program import SIGNALS, Program, Stage, replay
+from optim.rules.grains import lengths, shape_of
 
 Operations: TypeAlias = dict[str, Callable[..., Any]]
 ARITHMETIC: Operations = {
@@ -32,8 +33,10 @@ ON_TENSORS: Operations = ARITHMETIC | {name: getattr(torch, name) for name in FU
 ON_TENSORS |= {"kept": lambda x: x, "dithered": to_bfloat16}
 
 
-def dimension(shape: torch.Size, name: str) -> int:
-    return {"size": shape, "rows": shape[:1], "columns": shape[1:]}[name].numel()
+def average(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Average over the dimensions that have length 1 in `shape`."""
+    sums = x.sum_to_size(shape)
+    return sums / max(x.numel() // max(sums.numel(), 1), 1)
 
 
 class TensorBundle(Bundle):
@@ -43,7 +46,7 @@ class TensorBundle(Bundle):
         super().__init__(program, members)
         self.dtype = getattr(torch, program.dtype)
         self.options: Sequence[Sequence[Any]] = []
-        self.signals = [0.0] * len(SIGNALS)
+        self.signals = [0.0] * program.signal_count
         self.grads: Sequence[Tensor | None] = []
         self.groups = {member: Groups(member.param, member.state) for member in members}
         self.totals: dict[tuple[Member, int], float] = {}
@@ -57,10 +60,10 @@ class TensorBundle(Bundle):
     def set_gradients(self, grads: Sequence[Tensor | None]) -> None:
         self.grads = grads
 
-    def gradient_squares(self) -> Tensor:
+    def gradient_squares(self) -> float:
         self.totals.clear()
         self._pass(self.program.measure)
-        return torch.tensor(sum(self.totals.values()), dtype=torch.float64, device="cpu")
+        return sum(self.totals.values())
 
     def run(self, stage: int) -> None:
         if not self.signals[SIGNALS.index("found_inf")]:
@@ -88,7 +91,7 @@ class TensorBundle(Bundle):
                 case "total":
                     return self.totals[member, detail]
                 case "shape":
-                    return dimension(member.param.shape, detail)
+                    return lengths(member.param.shape, self.program.stacks)[detail]
             return detail
 
         def perform(op: str, args: list[Any], detail: Any) -> Any:
@@ -121,6 +124,10 @@ class TensorBundle(Bundle):
                     return groups.spread(groups.largest(args[0]))
                 case "load" if is_scale(detail):
                     return groups.spread(member.tensor(detail).to(self.dtype))
+                case "store" if stage.average:
+                    shape = shape_of(member.param.shape, stage.grain, self.program.stacks)
+                    means = member.tensor(detail)
+                    return means.copy_(average(args[0].expand(shape), means.shape))
                 case "store" if is_scale(detail):
                     return member.tensor(detail).copy_(groups.largest(args[0]))
                 case "load":

@@ -17,7 +17,14 @@ PRECISIONS = {
     "bf16-master": "bfloat16",
     "fp16-master": "float16",
 }
-USUAL_PEERS = [*TORCH_PEERS, "timm", "pytorch-optimizer", "schedulefree", "bitsandbytes"]
+USUAL_PEERS = [
+    *TORCH_PEERS,
+    "timm",
+    "pytorch-optimizer",
+    "schedulefree",
+    "prodigyopt",
+    "bitsandbytes",
+]
 IMPLEMENTATIONS = ["fused", "plugin", *USUAL_PEERS, "torch-compile", "heavyball", "torchao"]
 # These arguments choose the cells to time. A baseline records them, and supplies their defaults.
 SELECTION = (

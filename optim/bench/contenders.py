@@ -26,12 +26,14 @@ class Peer(NamedTuple):
     name: str
     shared: str  # the keywords that mean the same in both
     fixed: Mapping[str, Any] = {}
+    group: Mapping[str, Any] = {}  # what it can be told only in a parameter group
 
 
 ADAM = "lr betas eps weight_decay"
 SOAP = "shampoo_beta precondition_frequency max_precondition_dim precondition_1d correct_bias"
+PRODIGY = f"{ADAM} beta3 d0 d_coef safeguard_warmup"
 MODULES = {"timm": "timm.optim", "pytorch-optimizer": "pytorch_optimizer"}
-MODULES |= {name: name for name in ("schedulefree", "heavyball")}
+MODULES |= {name: name for name in ("schedulefree", "prodigyopt", "heavyball")}
 MODULES |= {"bitsandbytes": "bitsandbytes.optim", "torchao": "torchao.optim"}
 IN_8_BITS = ("bitsandbytes", "torchao")  # peers only where our state has 8 bits too
 PEERS = {
@@ -55,8 +57,13 @@ PEERS = {
         "ScheduleFreeAdamW": Peer("ScheduleFreeAdamW", f"{ADAM} warmup_steps"),
         "MARS": Peer("MARS", f"{ADAM} gamma mars_type optimize_1d"),
         "ADOPT": Peer("ADOPT", ADAM),
+        "Prodigy": Peer("Prodigy", PRODIGY),
+        "NorMuonWithAdamW": Peer(
+            "NorMuon", "lr weight_decay momentum beta2", group={"use_muon": True}
+        ),
         "SOAP": Peer("SOAP", f"{ADAM} {SOAP}"),
     },
+    "prodigyopt": {"Prodigy": Peer("Prodigy", f"{PRODIGY} decouple use_bias_correction")},
     "bitsandbytes": {
         "Adam": Peer("Adam8bit", ADAM),
         "AdamW": Peer("AdamW8bit", ADAM),
@@ -121,17 +128,22 @@ def _other_libraries(
             continue  # it would be doing other work than ours
         keywords = as_keywords({key: resolved[key] for key in shared}) | dict(peer.fixed)
         make = partial(getattr(importlib.import_module(MODULES[library]), peer.name), **keywords)
+        takes_foreach = "foreach" in inspect.signature(make).parameters
+        if peer.group:
+            make = partial(_in_group, make, peer.group)
         if library in ("heavyball", *IN_8_BITS):
             yield library, make
-        elif _takes_foreach(make):
+        elif takes_foreach:
             yield f"{library}-loop", partial(make, foreach=False)
             yield f"{library}-foreach", partial(make, foreach=True)
         else:
             yield f"{library}-loop", make
 
 
-def _takes_foreach(make: partial[Optimizer]) -> bool:
-    return "foreach" in inspect.signature(make).parameters
+def _in_group(
+    make: Callable[..., Optimizer], group: Mapping[str, Any], params: list[Tensor], **keywords: Any
+) -> Optimizer:
+    return make([{"params": params, **group}], **keywords)
 
 
 def _compiled(make: Factory, params: list[Tensor]) -> Optimizer:

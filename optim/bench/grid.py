@@ -50,10 +50,10 @@ def run_cells(
     cells = []
     for recipe, precision, name in itertools.product(recipes, dtypes, sets):
         shapes = sets[name]
-        if recipe.name == "muon":  # the class itself takes only matrices
+        if recipe.name in ("muon", "normuon"):  # the class itself takes only matrices
             shapes = [(shape[0], math.prod(shape[1:])) for shape in shapes if len(shape) > 1]
             if not shapes:
-                raise ValueError(f"muon needs matrices, and {name} has none")
+                raise ValueError(f"{recipe.name} needs matrices, and {name} has none")
         cell = Cell(
             optimizer=recipe.name,
             hyperparameters=arguments.hyperparameters,

@@ -15,7 +15,7 @@ from optim.rules.mistakes import RuleError
 
 # `Rule` and the optimizer's constructor use these names themselves, so no field may.
 TAKEN_NAMES = {"params", *dir(Rule), *Rule.__annotations__} - {f.name for f in fields(Rule)}
-NAME_LISTS = ("weight_copies", "switches")
+NAME_LISTS = ("weight_copies", "model_counters", "switches")
 
 
 def admitted(rule: type[Rule]) -> type[Rule]:
@@ -136,7 +136,7 @@ def _check_state(rule: type[Rule], used: set[str]) -> None:
     """Refuse declared state that `update` never uses, since a misspelt name would start at zero."""
     if any(kind_of(field) == "text" for field in rule.keywords()):
         return  # another value of the text field may use it
-    for setting in "weight_copies", "counters":
+    for setting in "weight_copies", "counters", "model_counters":
         if unused := [name for name in vars(rule).get(setting, ()) if name not in used]:
             raise RuleError(
                 f"{rule.__name__}.{setting} has {unused[0]!r}, but `update` has no s.{unused[0]}"

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from optim import backends, sharding
 from optim.backends.bundle import Bundle, Member
+from optim.backends.groups import memory_order
 from optim.engine import widths
 from optim.engine.options import Variant, with_option
 from optim.engine.program import Program
@@ -39,6 +40,8 @@ def arrange(
 
     program_for = cache(partial(trace, rule))
     sorted_members = defaultdict(list)
+    held = (state.get(param, {}) for _, param in listed if rule.model_counters)
+    common = {name: each[name] for each in held for name in rule.model_counters if name in each}
     for index, grad_dtype in sorted(grad_dtypes.items()):
         group, param = listed[index]
         variant = variants[group]
@@ -50,6 +53,8 @@ def arrange(
             _check_element_wise(rule, {traced(True), traced(False)}, groups[group])
         backend = backends.choose(param)
         member = Member(index, group, param, state[param])
+        for name in common.keys() & set(program.counters) - member.state.keys():
+            member.state[name] = float(common[name])
         _prepare_state(member, program, backend, rule, groups[group])
         # Tensors that may share memory go one after another, as in torch's loop.
         turn = index if index in shared or not backend.uses_addresses else None
@@ -74,6 +79,11 @@ def _is_dense(tensor: Tensor) -> bool:
         return True
     order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
     return tensor.permute(order).is_contiguous()
+
+
+def _has_whole_rows(weight: Tensor, stacks: bool) -> bool:
+    """Tell whether a dense tensor's rows lie one after another in memory."""
+    return weight.is_contiguous() or (not stacks and memory_order(weight)[0] == 0)
 
 
 def _span(tensor: Tensor) -> int:
@@ -146,14 +156,17 @@ def _prepare_state(
     weight, state = member.param.detach(), member.state
     if backend.uses_addresses and (weight.is_neg() or not _is_dense(weight)):
         weight = member.spare["weight"] = weight.clone()
-    for name in program.matrix_work:
-        member.spare[name] = torch.zeros_like(weight, dtype=getattr(torch, program.buffers[name]))
+    if backend.uses_addresses and program.grains and not _has_whole_rows(weight, program.stacks):
+        weight = member.spare["weight"] = weight.contiguous()
+    for name in program.scratch:
+        like = widths.shaped_for(program, name, weight)
+        member.spare[name] = torch.zeros_like(like, dtype=getattr(torch, program.buffers[name]))
     if "master" not in program.buffers:
         state.pop("master", None)
 
     def prepare(name: str, dtype_name: str) -> None:
         old, dtype = state.get(name), getattr(torch, dtype_name)
-        like = widths.shaped_for(name, weight)
+        like = widths.shaped_for(program, name, weight)
         if old is None and name in ("master", *rule.weight_copies):
             old = weight.to(dtype, copy=True)
         if old is None:

@@ -37,7 +37,8 @@ def narrowable(
     while signed := {name for name in positive if not algebra.is_positive(moments[name], positive)}:
         positive -= signed
 
-    wide, rooted = set(copies), set()
+    # State for each row or column is too small to matter.
+    wide, rooted = {*copies, *(name for name, value in moments.items() if value.grain)}, set()
     for factor in (each for each in factors if each.op in NEEDS_POSITIVE):
         operand = factor.args[NEEDS_POSITIVE[factor.op]]
         if not algebra.is_positive(operand, positive):  # rounding could take it across zero
@@ -75,11 +76,11 @@ class Algebra:
     def _terms(self, value: Value) -> Terms:
         op, args = value.op, value.args
         numbers = list(map(self.number, args))
-        if op == "spread":
+        if op in ("spread", "expand") or (op == "average" and numbers[0] is not None):
             return self.terms(args[0])
         if op == "where" and numbers[0] is not None:
             return self.terms(args[1] if numbers[0] else args[2])
-        if op in ("constant", "option", "counter", "signal", "shape", "sum"):
+        if op in ("constant", "option", "counter", "signal", "shape", "sum", "model_sum"):
             given = {"constant": value.detail, "counter": LATE_STEP}.get(op, 1.0)
             return {(): self.usual[value.detail] if op == "option" else given}
         if op not in ("load", "matrix") and None not in numbers:
@@ -126,6 +127,7 @@ class Algebra:
             if len(self.terms(factor)) > 1:
                 return self.is_positive(factor, state)
             operands = {"where": factor.args[1:], "div": factor.args, "pow": factor.args[:1]}
+            operands["average"] = factor.args
             if factor.op in operands:
                 return all(self.is_positive(each, state) for each in operands[factor.op])
             is_state = factor.op == "load" and factor.detail in state

@@ -43,8 +43,8 @@ def split(rule: type[Rule], group: Mapping[str, Any]) -> tuple[Variant, list[Any
         if value is None or role == "fixed":
             variant.append(value)
         elif role == "numbers":
-            variant.append((NUMBER,) * len(value))
-            numbers += value
+            variant.append(tuple([None if item is None else NUMBER for item in value]))
+            numbers += [item for item in value if item is not None]
         # Only a plain number can switch work off, since reading a tensor would wait for it.
         elif role == "switch" and isinstance(value, Real) and value == 0:
             variant.append(None)
@@ -63,7 +63,8 @@ def usual_numbers(rule: type[Rule], variant: Variant) -> list[float]:
     numbers: list[float] = []
     for (_, role, default), entry in zip(_options(rule), variant, strict=True):
         if isinstance(entry, tuple):
-            numbers += [*(default or ()), *[0.5] * len(entry)][: len(entry)]
+            usual = zip(entry, [*(default or ()), *[None] * len(entry)], strict=False)
+            numbers += [0.5 if item is None else item for kind, item in usual if kind is NUMBER]
         elif entry is NUMBER:
             is_off = default is None or (role == "switch" and not default)
             numbers.append(0.5 if is_off else float(default))

@@ -1,25 +1,26 @@
 """Cuts a rule's arithmetic into passes over the elements, and writes each as instructions.
 
-A sum over the tensor, or matrix work, is a barrier: its result is known only to later passes.
+A sum, matrix work or a change of grain is a barrier: its result is known only to later passes.
 The last pass writes the weight and the counters. Every pass recomputes what it cannot read back.
 """
 
 import sys
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, TypeAlias
 
-from optim.engine.program import Instruction, Stage
+from optim.engine.program import SCRATCH, SIGNALS, Instruction, Stage, part_column
+from optim.rules.grains import EACH_ELEMENT
 from optim.rules.values import Value, where
 
 Named: TypeAlias = dict[str, Value]
-BARRIERS = ("sum", "matrix")
+BARRIERS = ("sum", "matrix", "average", "expand", "model_sum")
 SMALLEST_NORMAL = {"float32": 2.0**-126, "float64": sys.float_info.min}
 
 
-def load(name: str) -> Value:
-    return Value("load", (), name, per_element=True)
+def load(name: str, grain: int = EACH_ELEMENT) -> Value:
+    return Value("load", (), name, per_element=True, grain=grain)
 
 
 def flushed(value: Value, dtype: str) -> Value:
@@ -27,43 +28,102 @@ def flushed(value: Value, dtype: str) -> Value:
 
 
 def split(
-    final: Named, moments: Named, counters: Named, logs: Named, dtype: str
-) -> tuple[Stage, ...]:
-    """Return the passes. Those for `logs` are apart from the rest, just before the last.
+    final: Named, moments: Named, counters: Named, logs: Named, totals: Sequence[Value], dtype: str
+) -> tuple[tuple[Stage, ...], dict[str, int]]:
+    """Return the passes, and the grain of each buffer that they need between them.
 
     Any pass may store `moments`, and only the last stores `final`: the weight and narrow state.
+    The passes for `logs` are apart from the rest, after all but those that store.
     """
+    results = [*final.values(), *moments.values(), *counters.values(), *totals]
+    cutter = _Cutter(dtype, totals, [*results, *logs.values()])
+    unstored = dict(moments)
+    stages = cutter.stages_for(results, unstored)
 
-    def stored(values: Named) -> Named:
-        return {name: flushed(value, dtype) for name, value in values.items()}
+    last = []
+    for grain in sorted({EACH_ELEMENT, *(each.grain for each in unstored.values())}, reverse=True):
+        stores = cutter.stored({name: v for name, v in unstored.items() if v.grain == grain})
+        if grain == EACH_ELEMENT:
+            last.append(write_stage(stores | final, {}, counters, cutter.known))
+        else:
+            last.append(replace(write_stage(stores, {}, {}, cutter.known), grain=grain))
 
-    known: dict[Value, Value] = {}  # what earlier passes have left in memory, and where
-    slots, buffers = count(), (f"matrix {number}" for number in count())
+    logging = cutter.stages_for(list(logs.values()), {})
+    logging += [write_stage({}, {}, logs, cutter.known)] if logs else []
+    return (*stages, *(replace(stage, only_logs=True) for stage in logging), *last), cutter.scratch
 
-    def cross(barriers: list[Value], early: Named) -> Stage:
-        sums = {next(slots): value for value in barriers if value.op == "sum"}
-        matrices = {next(buffers): value for value in barriers if value.op == "matrix"}
-        operands = {name: value.args[0] for name, value in matrices.items()}
-        stage = write_stage(stored(early) | operands, sums, {}, known)
-        known.update({value: Value("total", (), slot) for slot, value in sums.items()})
-        known.update({value: load(name) for name, value in (early | matrices).items()})
-        return replace(stage, matrix_work=tuple((name, v.detail) for name, v in matrices.items()))
 
-    stages: list[Stage] = []
-    results = [*final.values(), *moments.values(), *counters.values()]
-    while barriers := _next_barriers(results, known):
-        computed = _needed(barriers, known)
-        early = {name: value for name, value in moments.items() if value in computed}
-        early = _safe_to_store(early, [*results, *logs.values()], {*known, *barriers})
-        stages.append(cross(barriers, early))
-        moments = {name: value for name, value in moments.items() if name not in early}
-    last = write_stage(stored(moments) | final, {}, counters, known)
+class _Cutter:
+    """Writes the passes that cross barriers."""
 
-    logging = []
-    while barriers := _next_barriers(logs.values(), known):
-        logging.append(cross(barriers, {}))
-    logging += [write_stage({}, {}, logs, known)] if logs else []
-    return (*stages, *(replace(stage, only_logs=True) for stage in logging), last)
+    def __init__(self, dtype: str, totals: Sequence[Value], wanted: list[Value]) -> None:
+        self.dtype, self.totals, self.wanted = dtype, totals, wanted
+        self.known: dict[Value, Value] = {}  # what earlier passes have left in memory, and where
+        self.scratch: dict[str, int] = {}
+        self.slots = count()
+
+    def stored(self, moments: Named) -> Named:
+        return {name: flushed(value, self.dtype) for name, value in moments.items()}
+
+    def stages_for(self, results: list[Value], unstored: Named) -> list[Stage]:
+        """Cross every barrier before these results, and take what is stored out of `unstored`.
+
+        Sums wait for the other barriers, so that as many as possible share a pass.
+        """
+        stages, known = [], self.known
+        while ready := _next_barriers(results, known):
+            expanded = [value for value in ready if value.op == "expand"]
+            waiting = (total for total in self.totals if total not in known)
+            if in_memory := [value for value in expanded if value.args[0] in known]:
+                known.update({value: known[value.args[0]] for value in in_memory})
+            elif averages := [value for value in ready if value.op == "average"]:
+                stages.append(self._average(averages[0]))
+            elif expanded:
+                grain = expanded[0].args[0].grain
+                alike = [value for value in expanded if value.args[0].grain == grain]
+                stages.append(self._sweep(alike, unstored))
+            # Totals are taken in the order of their calls, which all of a model's programs share.
+            elif totals := list(takewhile(set(ready).__contains__, waiting)):
+                stages.append(self._parts(totals))
+            else:
+                stages.append(self._sweep([v for v in ready if v.op != "model_sum"], unstored))
+        return stages
+
+    def _buffer(self, grain: int) -> str:
+        self.scratch[name := f"{SCRATCH}{len(self.scratch)}"] = grain
+        return name
+
+    def _average(self, value: Value) -> Stage:
+        name, [operand] = self._buffer(value.grain), value.args
+        stage = write_stage({name: operand}, {}, {}, self.known)
+        self.known[value] = load(name, value.grain)
+        return replace(stage, grain=operand.grain, average=name)
+
+    def _parts(self, totals: list[Value]) -> Stage:
+        parts = {part_column(total.detail): total.args[0] for total in totals}
+        stage = write_stage({}, {}, parts, self.known)
+        self.known |= {total: Value("signal", (), len(SIGNALS) + total.detail) for total in totals}
+        return replace(stage, parts=len(totals))
+
+    def _sweep(self, barriers: list[Value], unstored: Named) -> Stage:
+        operands = [value.args[0] for value in barriers]
+        grain, computed = operands[0].grain, _needed(operands, self.known)
+        early = {name: value for name, value in unstored.items() if value in computed}
+        early = _safe_to_store(early, self.wanted, {*self.known, *barriers})
+
+        sums = {next(self.slots): value for value in barriers if value.op == "sum"}
+        matrices = {self._buffer(grain): value for value in barriers if value.op == "matrix"}
+        expanded = dict.fromkeys(value.args[0] for value in barriers if value.op == "expand")
+        kept = {self._buffer(grain): v for v in expanded if v not in set(early.values())}
+        stores = kept | {name: value.args[0] for name, value in matrices.items()}
+        stage = write_stage(stores | self.stored(early), sums, {}, self.known)
+
+        self.known |= {value: Value("total", (), slot) for slot, value in sums.items()}
+        self.known |= {v: load(name, grain) for name, v in (early | kept | matrices).items()}
+        for name in early:
+            del unstored[name]
+        work = tuple((name, value.detail) for name, value in matrices.items())
+        return replace(stage, matrix_work=work, grain=grain)
 
 
 def _needed(results: Iterable[Value], known: Container[Value]) -> dict[Value, None]:

@@ -1,7 +1,8 @@
 """Keeps one optimizer's bundles between steps, for as long as its tensors stay the same."""
 
-from collections.abc import Callable
-from itertools import chain, compress, repeat
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain, compress, product, repeat
 from operator import attrgetter, is_not, itemgetter
 from typing import Any
 
@@ -13,10 +14,11 @@ from optim import logbook, matrices
 from optim.backends.bundle import Bundle, Member
 from optim.engine import layout, options, tracing
 from optim.engine.evaluation import Evaluator
-from optim.engine.program import SIGNALS
+from optim.engine.program import SIGNALS, Program
 from optim.engine.watch import Watch, layout_guard
 from optim.matrices.operand import Operand
 from optim.rules.base import Rule
+from optim.rules.mistakes import RuleError
 
 GRAD_SCALE, FOUND_INF, GRAD_SQUARES = map(SIGNALS.index, SIGNALS)
 IMMUTABLE = {float, int, bool, str, tuple, type(None)}
@@ -40,19 +42,33 @@ class Plan:
             if param.grad is not None:
                 self._check_gradient(param.grad, param)
                 self.grad_dtypes[index] = param.grad.dtype
-            elif param in earlier and optimizer.state.get(param):
+            elif (param in earlier or rule.model_counters) and optimizer.state.get(param):
                 self.grad_dtypes[index] = param.dtype
         state = optimizer.state
         self.bundles = layout.arrange(rule, groups, self.variants, state, self.grad_dtypes)
         self.indices = [[member.index for member in bundle.members] for bundle in self.bundles]
         self.is_whole = self.indices == [list(range(len(self.params)))]
         self.reads_device = any(bundle.program.reads_device for bundle in self.bundles)
+        self.total_count = self._count_model_totals()
         self.watch = Watch(optimizer, self.bundles)
         self.settings: list[Any] | None = None
         self.present: list[bool] | None = None
         self.all_present = False
         self.scaled = True
         self.signals: list[Tensor | float] = [0.0] * len(SIGNALS)
+
+    def _count_model_totals(self) -> int:
+        programs = [bundle.program for bundle in self.bundles]
+        if self.add_up:  # a process with no part of the model must still join in each sum
+            cases = product(self.variants, ["float32"], ["float32"], (True, False))
+            programs += [tracing.trace(self.rule, *case) for case in cases]
+        counts = {len(program.parts) for program in programs} - {0}
+        if len(counts) > 1:
+            raise RuleError(
+                f"{self.rule.__name__}.update calls model_total() {min(counts)} times for some "
+                f"tensors and {max(counts)} times for others: make the same calls for all"
+            )
+        return max(counts, default=0)
 
     def _check_gradient(self, grad: Tensor, param: Tensor) -> None:
         if grad.layout != torch.strided:
@@ -154,39 +170,84 @@ class Plan:
             self._signal(FOUND_INF, 0.0 if found_inf is None else found_inf)
             self.scaled = scaled
         if self.clips_norm:
-            self._signal(GRAD_SQUARES, self._gradient_squares())
-        book = logbook.current()
-        for bundle, staged, active in self.work:
-            if tracing.shows_values.get() and not found_inf:
-                self._show(bundle, active, groups)
-            if book and bundle.program.logged:
-                book.follow(bundle.program.logged, bundle.logs)
-            for member in staged:
-                member.spare["weight"].copy_(member.param.detach())
-            for number, stage in enumerate(bundle.program.stages):
-                if stage.only_logs and not book:
-                    continue
-                bundle.run(number)
-                for buffer, work in stage.matrix_work if active else ():
-                    operands = [Operand(m.spare[buffer], m.state, groups[m.group]) for m in active]
-                    with torch.autocast(bundle.device.type, enabled=False):
-                        matrices.FUNCTIONS[work.name](operands)
-            for member in staged:
-                member.param.detach().copy_(member.spare["weight"])
+            squares = [bundle.gradient_squares() for bundle in self.bundles]
+            self._signal(GRAD_SQUARES, self._over_model(squares))
+        if tracing.shows_values.get() and not found_inf:
+            self._show(groups)
+        steps = [self._step(*each, groups) for each in self.work]
+        for number in range(self.total_count):
+            sharing = [bundle for bundle in self.bundles if bundle.program.parts]
+            for bundle, step in zip(self.bundles, steps, strict=True):
+                if bundle.program.parts:
+                    next(step)
+            total = self._over_model([bundle.take_parts(number) for bundle in sharing])
+            for bundle in sharing:
+                bundle.set_signal(len(SIGNALS) + number, total)
+        for step in steps:
+            next(step, None)
+        if self.rule.model_counters and not self.all_present:
+            self._update_idle_counters()
         torch.autograd.graph.increment_version(self.updated)
 
-    def _show(self, bundle: Bundle, members: list[Member], groups: list[dict[str, Any]]) -> None:
-        for member in members:
-            numbers = {"option": self.numbers[member.group], "signal": self.signals}
-            evaluate = Evaluator(bundle.program.dtype, member, groups[member.group], numbers)
-            variant, is_matrix = self.variants[member.group], member.param.ndim >= 2
-            tracing.show(self.rule, variant, bundle.program, is_matrix, evaluate)
+    def _step(
+        self,
+        bundle: Bundle,
+        staged: list[Member],
+        active: list[Member],
+        groups: list[dict[str, Any]],
+    ) -> Iterator[None]:
+        """Make a bundle's passes, and pause for each total over the model."""
+        book = logbook.current()
+        if book and bundle.program.logged:
+            book.follow(bundle.program.logged, bundle.logs)
+        for member in staged:
+            member.spare["weight"].copy_(member.param.detach())
+        for number, stage in enumerate(bundle.program.stages):
+            if stage.only_logs and not book:
+                continue
+            bundle.run(number)
+            for buffer, work in stage.matrix_work if active else ():
+                operands = [Operand(m.spare[buffer], m.state, groups[m.group]) for m in active]
+                with torch.autocast(bundle.device.type, enabled=False):
+                    matrices.FUNCTIONS[work.name](operands)
+            if stage.parts:
+                yield from repeat(None, stage.parts)
+        for member in staged:
+            member.param.detach().copy_(member.spare["weight"])
 
-    def _gradient_squares(self) -> Tensor:
-        parts = [bundle.gradient_squares() for bundle in self.bundles]
-        first, *others = parts or [torch.zeros((), dtype=torch.float64, device="cpu")]
-        total = sum((part.to(first.device) for part in others), first)
-        return self.add_up(total) if self.add_up else total
+    def _update_idle_counters(self) -> None:
+        """Copy the model's counters to the tensors that sat this step out."""
+        stepped = [member for _, _, active in self.work for member in active]
+        idle = set(self.watch.members).difference(stepped)
+        for name in self.rule.model_counters:
+            source = next((member.state[name] for member in stepped if name in member.state), None)
+            for member in idle:
+                if source is not None and name in member.state:
+                    member.state[name].copy_(source)
+
+    def _show(self, groups: list[dict[str, Any]]) -> None:
+        stepped = [(bundle.program, member) for bundle, _, active in self.work for member in active]
+
+        def evaluator(program: Program, member: Member) -> Evaluator:
+            numbers = {"option": self.numbers[member.group], "signal": self.signals}
+            return Evaluator(program, member, groups[member.group], numbers, model_total)
+
+        @cache
+        def model_total(number: int) -> float:
+            return sum(float(evaluator(p, m)(p.parts[number])) for p, m in stepped if p.parts)
+
+        for program, member in stepped:
+            variant, is_matrix = self.variants[member.group], member.param.ndim >= 2
+            tracing.show(self.rule, variant, program, is_matrix, evaluator(program, member))
+
+    def _over_model(self, parts: Sequence[Tensor | float]) -> Tensor | float:
+        """Add up the bundles' numbers, and those of the other processes that share the model."""
+        device = next((part.device for part in parts if isinstance(part, Tensor)), "cpu")
+        moved = [part.to(device) if isinstance(part, Tensor) else part for part in parts]
+        total = sum(moved[1:], moved[0]) if moved else 0.0
+        if self.add_up:
+            return self.add_up(torch.as_tensor(total, dtype=torch.float64, device=device))
+        return total
 
     def _signal(self, slot: int, value: Tensor | float) -> None:
         self.signals[slot] = value

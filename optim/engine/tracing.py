@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from optim import logbook
 from optim.engine import packing, passes
@@ -17,7 +17,7 @@ from optim.engine.program import SIGNALS, Program, log_columns
 from optim.rules import mistakes, symbols
 from optim.rules.base import Rule, State, final_values
 from optim.rules.mistakes import RuleError
-from optim.rules.symbols import at_least, at_most, differs, rounded
+from optim.rules.symbols import at_least, at_most, differs, model_totals, rounded
 from optim.rules.values import Value, apply, as_number, evaluator, where
 
 HALF_TYPES = ("bfloat16", "float16")
@@ -25,6 +25,15 @@ HALF_TYPES = ("bfloat16", "float16")
 # Kernels are cached by program and never by rule, so an edited rule never gets stale ones.
 _programs: dict[str, Program] = {}
 shows_values = ContextVar("shows_values", default=False)
+
+
+class Update(NamedTuple):
+    """Holds what one call of a rule's `update` did."""
+
+    weight: Value
+    state: Named
+    logged: Named
+    totals: list[Value]  # over the model, in the order of their calls
 
 
 @contextmanager
@@ -52,10 +61,10 @@ def trace(
     with _silenced() if shows_values.get() else nullcontext():
         narrow = _narrowable(options, variant) if options.state_bits != 32 else {}
         packed = narrow if options.state_bits == 8 else {}
-        new_weight, state, logged = _settled_update(options, w, g, packed)
+        new_weight, state, logged, totals = _settled_update(options, w, g, packed)
     moments = {name: value for name, value in state.items() if value.per_element}
     counters = {name: value for name, value in state.items() if name not in moments}
-    are_declared = counters.keys() <= rule.declared_counters().keys()
+    are_declared = counters.keys() <= rule.declared_counters().keys() and not totals
     counter_dtype = rule.counter_dtype if are_declared else "float64"
     final: Named = {name: new_weight for name in ("master", "weight") if name in buffers}
     added = zip(log_columns(logged), [*logged.values(), as_number(1, False)], strict=False)
@@ -69,11 +78,15 @@ def trace(
         else:
             final[name] = apply("dithered", passes.flushed(moments.pop(name), "float32"), noise)
             buffers[name] = "bfloat16"
-    stages = passes.split(final, moments, counters, logs, dtype)
-    buffers |= dict.fromkeys(moments, dtype)
+    changed = {name: v for name, v in moments.items() if (v.op, v.detail) != ("load", name)}
+    stages, scratch = passes.split(final, changed, counters, logs, totals, dtype)
+    grains = {name: value.grain for name, value in moments.items()} | scratch
+    buffers |= dict.fromkeys(grains, dtype)
     buffers |= {name: work.dtype or dtype for stage in stages for name, work in stage.matrix_work}
     rest = counter_dtype, option_count, stages, measure, tuple(logged), packed
-    program = Program(dtype, buffers, tuple(counters), *rest)
+    coarse = {name: grain for name, grain in grains.items() if grain}
+    parts = tuple(total.args[0] for total in totals)
+    program = Program(dtype, buffers, tuple(counters), *rest, coarse, rule.stacks_matrices, parts)
     return _programs.setdefault(repr(program), program)
 
 
@@ -93,8 +106,9 @@ def show(
     options, _ = symbolic(rule, variant, is_matrix, program.dtype)
     w, g, _ = _inputs(options, program.buffers["weight"])
     unpacked = {name: packing.unpacked(name, kind) for name, kind in program.packed.items()}
-    with _setting(evaluator, evaluate), _setting(logbook.traced, []):
-        options.update(w, g, State({name: load(name) for name in program.buffers} | unpacked))
+    held = {name: load(name, program.grain_of(name)) for name in program.buffers}
+    with _setting(evaluator, evaluate), _setting(logbook.traced, []), _setting(model_totals, []):
+        options.update(w, g, State(held | unpacked))
 
 
 def _inputs(options: Rule, weight_dtype: str) -> tuple[Value, Value, Value]:
@@ -120,33 +134,36 @@ def _narrowable(options: Rule, variant: Variant) -> dict[str, str]:
     from optim.engine.narrowing import narrowable  # which imports NumPy
 
     rule = type(options)
-    new_weight, state, _ = _settled_update(options, load("weight"), load("grad"), {})
+    new_weight, state, *_ = _settled_update(options, load("weight"), load("grad"), {})
     moments = {name: value for name, value in state.items() if value.per_element}
     return narrowable(new_weight, moments, rule.weight_copies, usual_numbers(rule, variant))
 
 
-def _settled_update(
-    options: Rule, w: Value, g: Value, packed: Mapping[str, str]
-) -> tuple[Value, Named, Named]:
+def _settled_update(options: Rule, w: Value, g: Value, packed: Mapping[str, str]) -> Update:
     """Trace `update` until it is settled which state has a number for each element.
 
     State is taken to be one number for the whole tensor until it is assigned one per element.
+    It ends with the finest grain that it is assigned.
     """
     per_element = {name: load(name) for name in options.weight_copies}
     per_element |= {name: packing.unpacked(name, kind) for name, kind in packed.items()}
     while True:
-        new_weight, state, logged = _update(options, w, g, State(per_element))
-        found = {name for name, value in state.items() if value.per_element}
-        if found <= per_element.keys():
-            return new_weight, state, logged
-        per_element = {name: load(name) for name in found} | per_element
+        update = _update(options, w, g, State(per_element))
+        found = {(name, value.grain) for name, value in update.state.items() if value.per_element}
+        if not (new := found - {(name, value.grain) for name, value in per_element.items()}):
+            return update
+        per_element |= {name: load(name, grain) for name, grain in new}
 
 
-def _update(options: Rule, w: Value, g: Value, state: State) -> tuple[Value, Named, Named]:
-    """Return the new weight, the new state, and what was logged."""
+def _update(options: Rule, w: Value, g: Value, state: State) -> Update:
     before = dict(vars(options))
     calls: list[tuple[str, Any]] = []
-    with mistakes.located(type(options)), _setting(logbook.traced, calls):
+    totals: list[Value] = []
+    with (
+        mistakes.located(type(options)),
+        _setting(logbook.traced, calls),
+        _setting(model_totals, totals),
+    ):
         new_weight = options.update(w, g, state)
         if not isinstance(new_weight, Value):
             raise RuleError("it must return the new weight, as in `return w - self.lr * g`")
@@ -155,11 +172,11 @@ def _update(options: Rule, w: Value, g: Value, state: State) -> tuple[Value, Nam
                 raise RuleError(f"self.{name} would not last to the next step: keep state in s")
         if new_weight.op == "load":  # torch's back end would alias what this step overwrites
             new_weight *= 1
-        values = final_values(state)
-        for name in options.declared_counters().keys() & values:
+        values = final_values(state, options.weight_copies)
+        for name in values.keys() & {*options.declared_counters(), *options.model_counters}:
             if values[name].per_element:
                 raise RuleError(f"s.{name} is one number for the tensor: use norm() or mean()")
-        return as_number(new_weight, per_element=True), values, _means(calls)
+        return Update(as_number(new_weight, per_element=True), values, _means(calls), totals)
 
 
 def _means(calls: list[tuple[str, Any]]) -> Named:

@@ -12,6 +12,7 @@ from optim.engine.evaluation import Evaluator
 from optim.engine.packing import GROUP, GROUPING, ROUNDINGS
 from optim.engine.passes import load
 from optim.engine.program import Program
+from optim.rules.grains import EACH_COLUMN, shape_of
 from optim.rules.values import as_number
 
 
@@ -31,7 +32,7 @@ def unpack_misfits(member: Member, program: Program, weight: Tensor) -> None:
         is_regrouped = state[GROUPING].tolist() != order
         if is_regrouped or program.packed.get(name) != kind or name in state:
             if name not in state:  # which someone has set
-                state[name] = Evaluator(program.dtype, member)(packing.unpacked(name, kind))
+                state[name] = Evaluator(program, member)(packing.unpacked(name, kind))
             for key in keys:
                 del state[key]
     state.pop(GROUPING, None)
@@ -46,9 +47,9 @@ def pack(member: Member, program: Program, name: str, weight: Tensor) -> None:
     state, kind = member.state, program.packed[name]
     dtypes = packing.buffers(name, kind)
     for key, dtype in dtypes.items():
-        state[key] = torch.zeros_like(shaped_for(key, weight), dtype=getattr(torch, dtype))
+        state[key] = torch.zeros_like(shaped_for(program, key, weight), dtype=getattr(torch, dtype))
     if name in state:
-        evaluate, groups = Evaluator(program.dtype, member), Groups(weight, state)
+        evaluate, groups = Evaluator(program, member), Groups(weight, state)
         nearest = as_number(0.5, per_element=True)
         for key, value in packing.packed(name, kind, load(name), nearest).items():
             held = evaluate(value)
@@ -56,13 +57,20 @@ def pack(member: Member, program: Program, name: str, weight: Tensor) -> None:
         del state[name]
 
 
-def shaped_for(name: str, weight: Tensor) -> Tensor:
+def shaped_for(program: Program, name: str, weight: Tensor) -> Tensor:
     """Return a tensor with the shape and the strides that this buffer must have."""
-    return weight.new_empty(-(-weight.numel() // GROUP)) if packing.is_scale(name) else weight
+    if packing.is_scale(name):
+        return weight.new_empty(-(-weight.numel() // GROUP))
+    if not (grain := program.grain_of(name)):
+        return weight
+    shape = shape_of(weight.shape, grain, program.stacks)
+    if grain == EACH_COLUMN and not program.stacks and not weight.is_contiguous():
+        return weight.new_empty_strided(shape, weight.stride())  # in the order of a row's elements
+    return weight.new_empty(shape)
 
 
-def wrong_shape(name: str, held: Tensor, weight: Tensor) -> RuntimeError:
+def wrong_shape(name: str, held: Tensor, like: Tensor) -> RuntimeError:
     return RuntimeError(
         f"the state {name} has shape {tuple(held.shape)} "
-        f"but its parameter has {tuple(weight.shape)}"
+        f"but its parameter needs {tuple(like.shape)}"
     )

@@ -16,6 +16,7 @@ from optim.rules import all_rules
 from optim.rules.base import Rule
 from optim.rules.checks import HyperparameterError
 from optim.rules.muon import MuonWithAdamW
+from optim.rules.normuon import NorMuonWithAdamW
 
 __all__ = [
     "HyperparameterError",
@@ -78,6 +79,12 @@ def _built_ins() -> dict[str, Recipe]:
             "muon",
             MuonWithAdamW,
             "Orthogonalised momentum for hidden layers, and AdamW for the rest.",
+            adjust_lr_fn="match_rms_adamw",
+        ),
+        _built_in(
+            "normuon",
+            NorMuonWithAdamW,
+            "Muon with a scale for each neuron in hidden layers, and AdamW for the rest.",
             adjust_lr_fn="match_rms_adamw",
         ),
     ]

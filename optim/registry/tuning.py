@@ -13,8 +13,10 @@ MOMENTUM, SQUARES = (0.6, 0.98), (0.8, 0.999)  # the decay rates of the two usua
 # Decay that is applied to the weights must be far larger than decay that is added to the gradient.
 DECOUPLED, COUPLED, EITHER = (1e-3, 3.0), (1e-6, 3e-3), (1e-4, 1.0)
 ADAM = {"betas.0": MOMENTUM, "betas.1": SQUARES}
+MUON = {"weight_decay": DECOUPLED, "momentum": MOMENTUM, "adamw_betas.1": SQUARES}
 BUILT_IN: dict[str, Ranges] = {
     "adadelta": {"weight_decay": COUPLED, "rho": SQUARES},
+    "adafactor": {"weight_decay": DECOUPLED, "d": (1.0, 4.0)},
     "adagrad": {"weight_decay": COUPLED},
     "adam": {"weight_decay": COUPLED, **ADAM},
     "adamax": {"weight_decay": COUPLED, **ADAM},
@@ -28,9 +30,11 @@ BUILT_IN: dict[str, Ranges] = {
     "lion": {"weight_decay": DECOUPLED, **ADAM},
     "mars": {"weight_decay": DECOUPLED, **ADAM, "gamma": (0.005, 0.2)},
     "momentum": {"weight_decay": COUPLED, "momentum": MOMENTUM},
-    "muon": {"weight_decay": DECOUPLED, "momentum": MOMENTUM, "adamw_betas.1": SQUARES},
+    "muon": MUON,
     "nadam": {"weight_decay": COUPLED, **ADAM},
     "nesterov": {"weight_decay": COUPLED, "momentum": MOMENTUM},
+    "normuon": {**MUON, "beta2": SQUARES},
+    "prodigy": {"weight_decay": DECOUPLED, **ADAM},
     "radam": {"weight_decay": COUPLED, **ADAM},
     "rmsprop": {"weight_decay": COUPLED, "alpha": SQUARES},
     "schedulefreeadamw": {"weight_decay": DECOUPLED, **ADAM, "warmup_steps": (1, 1000)},

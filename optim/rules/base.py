@@ -1,14 +1,14 @@
 """Defines what every rule has: the keywords common to all optimizers, and their checks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, fields
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, cast
 
 from optim.rules import checks
 from optim.rules.checks import HyperparameterError, refusal
 from optim.rules.mistakes import RuleError
-from optim.rules.values import Operand, Value, as_number
+from optim.rules.values import Operand, Value, as_number, kind_of_result
 
 Rate: TypeAlias = float | Any  # or a one-element tensor, which rules cannot name without torch
 Kind: TypeAlias = Literal["flag", "text", "integer", "number", "numbers"]
@@ -37,7 +37,9 @@ class State:
     def __setattr__(self, name: str, value: Operand) -> None:
         if name in RESERVED_NAMES:
             raise RuleError(f"s.{name} is a name that the kernels use: choose another")
-        self._values[name] = as_number(value, per_element=name in self._per_element)
+        self._values[name] = as_number(
+            value, *kind_of_result(self._per_element.get(name, 0), value)
+        )
         self._assigned.add(name)
 
     def __getitem__(self, name: str, *_: object) -> NoReturn:
@@ -46,8 +48,8 @@ class State:
     __setitem__ = __contains__ = __getitem__
 
 
-def final_values(state: State) -> dict[str, Value]:
-    if unassigned := sorted(state._values.keys() - state._assigned):
+def final_values(state: State, may_only_be_read: Collection[str]) -> dict[str, Value]:
+    if unassigned := sorted(state._values.keys() - state._assigned - set(may_only_be_read)):
         name = unassigned[0]
         remedy = "write `s.step += 1` first" if name == "step" else "assign it, or mend its name"
         raise RuleError(f"s.{name} is read but never assigned, so it would not change: {remedy}")
@@ -74,6 +76,8 @@ class Rule:
     counters: ClassVar[Mapping[str, float]] = {"step": 0.0}
     counter_dtype: ClassVar[str] = "float32"  # as torch's, unless there are undeclared ones
     weight_copies: ClassVar[tuple[str, ...]] = ()  # state that starts as the weight, not at zero
+    model_counters: ClassVar[tuple[str, ...]] = ()  # those that all tensors have in common
+    stacks_matrices: ClassVar[bool] = False  # then the last two dimensions are rows and columns
     schedule_free: ClassVar[bool] = False  # then its class has `train()` and `eval()`
     switches: ClassVar[tuple[str, ...]] = ()  # numbers that add state unless they are zero
     torch_forms: ClassVar[tuple[str, ...]] = ()
@@ -159,7 +163,8 @@ def kind_of(field: Field[Any]) -> Kind:
 
 def _plain(field: Field[Any], value: Any) -> Any:
     name, default = field.name, cast(Any, field.default)
-    if value is None and (default is None or re.search("None|Optional", str(field.type))):
+    outer_type = re.sub(r"[tT]uple\[.*?\]", "", str(field.type))
+    if value is None and (default is None or re.search("None|Optional", outer_type)):
         return None
     signed = (checks.as_finite(default) or 0) < 0
     match kind_of(field):
@@ -169,7 +174,8 @@ def _plain(field: Field[Any], value: Any) -> Any:
             return checks.check_integer(name, value)
         case "numbers":
             count = len(default) if default else str(field.type).count("float")
-            return checks.check_numbers(name, value, count)
+            optional = [at for at, item in enumerate(default or ()) if item is None]
+            return checks.check_numbers(name, value, count, optional)
         case "text":
             if literal := re.search(r"Literal(\[.*?\])", str(field.type)):
                 checks.check_choice(name, value, re.findall(r"'(.*?)'", literal[1]))

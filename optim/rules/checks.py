@@ -51,11 +51,15 @@ def check_limit(name: str, value: object) -> float | None:
     return limit
 
 
-def check_numbers(name: str, value: object, count: int) -> list[float]:
-    numbers = list(map(as_finite, value)) if isinstance(value, list | tuple) else []
-    if len(numbers) != count or None in numbers:
+def check_numbers(
+    name: str, value: object, count: int, optional: Collection[int] = ()
+) -> list[float | None]:
+    """Check a list of numbers, in which the `optional` positions may hold None."""
+    items = value if isinstance(value, list | tuple) else []
+    given = (item for at, item in enumerate(items) if item is not None or at not in optional)
+    if len(items) != count or None in map(as_finite, given):
         raise refusal(name, f"a list of {count} finite numbers", value)
-    return [number for number in numbers if number is not None]
+    return list(map(as_finite, items))
 
 
 def check_integer(name: str, value: object) -> int:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 FUNCTIONS = (
     "+ - * / ** % abs, comparisons, and these from optim.rules: sqrt, exp, log, sign, lerp, where, "
-    "maximum, minimum, at_least, at_most, norm, mean and total"
+    "maximum, minimum, at_least, at_most, norm, mean, total, row_mean, column_mean and "
+    "model_total"
 )
 BRANCH = (
     "this number is only known at run time, so `if`, `and`, `or`, `not`, max() and min() cannot "

@@ -38,7 +38,10 @@ class Muon(Rule):
         s.momentum_buffer = lerp(s.momentum_buffer, g, 1 - self.momentum)
         move = lerp(g, s.momentum_buffer, self.momentum) if self.nesterov else s.momentum_buffer
         lr = self.lr * RATE_FACTORS[self.adjust_lr_fn]
-        return (1 - self.lr * self.weight_decay) * w - lr * orthogonalized(move)
+        return (1 - self.lr * self.weight_decay) * w - lr * self.direction(move, s)
+
+    def direction(self, move: Value, s: State) -> Value:
+        return orthogonalized(move)
 
     def check(self) -> None:
         check_choice("adjust_lr_fn", self.adjust_lr_fn, RATE_FACTORS)
@@ -51,7 +54,7 @@ class Muon(Rule):
     def check_shape(cls, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:
             raise ValueError(
-                f"Muon only supports 2D parameters, not one of shape {shape}: "
+                f"{cls.__name__} only supports 2D parameters, not one of shape {shape}: "
                 "give the others to AdamW"
             )
 

@@ -1,14 +1,17 @@
 """Defines the functions that rules are written in, besides Python's operators."""
 
+from contextvars import ContextVar
 from typing import NamedTuple
 
+from optim.rules.grains import EACH_COLUMN, EACH_ROW
 from optim.rules.values import Operand as Operand
 from optim.rules.values import Value as Value
-from optim.rules.values import apply, as_number
+from optim.rules.values import apply, as_number, kind_of_result
 from optim.rules.values import where as where
 
 # A tensor's elements, and its shape as a matrix whose rows are its first dimension.
 SIZE, ROWS, COLUMNS = (Value("shape", (), name) for name in ("size", "rows", "columns"))
+model_totals: ContextVar[list[Value]] = ContextVar("model_totals")  # those of this call of `update`
 
 
 class MatrixWork(NamedTuple):
@@ -52,11 +55,39 @@ def rounded(x: Value, dtype: str) -> Value:
 
 def total(x: Value) -> Value:
     """Sum over the whole tensor, which costs the step another pass."""
-    return Value("sum", (as_number(x, per_element=True),))
+    result, (_, grain) = Value("sum", (as_number(x, per_element=True),)), kind_of_result(x)
+    for shared, length in (EACH_ROW, COLUMNS), (EACH_COLUMN, ROWS):
+        if grain & shared:  # a row's or a column's number counts once
+            result /= at_least(length, 1)
+    return result
 
 
 def mean(x: Value) -> Value:
-    return total(x) / SIZE
+    return total(as_number(x, per_element=True)) / SIZE
+
+
+def row_mean(x: Value) -> Value:
+    """Average along each row, which gives a number for each row."""
+    return _average(x, EACH_ROW)
+
+
+def column_mean(x: Value) -> Value:
+    """Average down each column, which gives a number for each column."""
+    return _average(x, EACH_COLUMN)
+
+
+def _average(x: Value, shared: int) -> Value:
+    x = as_number(x, per_element=False)
+    if not x.per_element or x.grain & shared:
+        return x
+    return Value("average", (x,), None, per_element=True, grain=x.grain | shared)
+
+
+def model_total(x: Operand) -> Value:
+    """Sum over all of the optimizer's tensors that have a gradient: their elements, or a number."""
+    part, calls = as_number(x, per_element=False), model_totals.get()
+    calls.append(Value("model_sum", (total(part) if part.per_element else part,), len(calls)))
+    return calls[-1]
 
 
 def sum_of_squares(x: Value) -> Value:

@@ -2,7 +2,8 @@
 
 A rule runs once, on symbols, and each back end replays what it did. As in torch, a value is
 either one double-precision number for the whole tensor (a hyperparameter, a step count, a norm)
-or one number per element, and the first kind is rounded only where it meets the second.
+or one number per element, and the first kind is rounded only where it meets the second. In a
+coarser grain of the second kind, the elements of a row or a column share their number.
 """
 
 from __future__ import annotations
@@ -10,10 +11,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Real
+from operator import and_
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from optim.rules import mistakes
+from optim.rules.grains import EACH_ELEMENT
 from optim.rules.mistakes import RuleError
 
 Operand: TypeAlias = "Value | float"
@@ -28,6 +32,7 @@ class Value:
     args: tuple[Value, ...] = ()
     detail: Any = None
     per_element: bool = False
+    grain: int = EACH_ELEMENT
 
     __hash__ = object.__hash__
     __array_ufunc__ = None  # so that a NumPy number leaves the arithmetic to this class
@@ -51,7 +56,7 @@ class Value:
         return apply("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
-        if self.per_element and not _per_element(other):
+        if kind_of_result(self, other) != kind_of_result(other):
             return self * (1 / other)  # the divider is the busiest unit of most kernels
         return apply("div", self, other)
 
@@ -158,33 +163,35 @@ def _tensor(value: Value, otherwise: Exception) -> Any:
     return evaluate(value)
 
 
-def _per_element(operand: Operand) -> bool:
-    return isinstance(operand, Value) and operand.per_element
+def kind_of_result(*operands: Operand) -> tuple[bool, int]:
+    """Tell whether arithmetic on these gives a number per element, and in which grain."""
+    grains = [each.grain for each in operands if isinstance(each, Value) and each.per_element]
+    return (True, reduce(and_, grains)) if grains else (False, EACH_ELEMENT)
 
 
-def as_number(operand: Operand, per_element: bool) -> Value:
+def as_number(operand: Operand, per_element: bool, grain: int = EACH_ELEMENT) -> Value:
     """Convert an operand to a symbol of the wanted kind. A comparison counts as 1 or 0."""
     if not isinstance(operand, Value):
         if not isinstance(operand, Real):
             raise RuleError(mistakes.not_an_operand(operand))
-        return Value("constant", (), float(operand), per_element)
+        return Value("constant", (), float(operand), per_element, grain)
     number = where(operand, 1, 0) if operand.op in COMPARISONS else operand
-    if per_element and not number.per_element:
-        return Value("spread", (number,), per_element=True)
+    if per_element and kind_of_result(number) != (True, grain):
+        return Value("expand" if number.per_element else "spread", (number,), None, True, grain)
     return number
 
 
 def apply(op: str, *operands: Operand, detail: str | None = None) -> Value:
-    per_element = any(map(_per_element, operands))
-    return Value(op, tuple(as_number(x, per_element) for x in operands), detail, per_element)
+    kind = kind_of_result(*operands)
+    return Value(op, tuple(as_number(x, *kind) for x in operands), detail, *kind)
 
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Value:
     """Pick `chosen` where the condition is true or not zero. Both sides are always computed."""
-    per_element = any(map(_per_element, (condition, chosen, otherwise)))
+    kind = kind_of_result(condition, chosen, otherwise)
     is_comparison = isinstance(condition, Value) and condition.op in COMPARISONS
-    if not (is_comparison and _per_element(condition) == per_element):
-        condition = as_number(condition, per_element) != 0
+    if not (is_comparison and kind_of_result(condition) == kind):
+        condition = as_number(condition, *kind) != 0
     assert isinstance(condition, Value)
-    sides = as_number(chosen, per_element), as_number(otherwise, per_element)
-    return Value("where", (condition, *sides), None, per_element)
+    sides = as_number(chosen, *kind), as_number(otherwise, *kind)
+    return Value("where", (condition, *sides), None, *kind)

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch.optim._muon import _zeropower_via_newtonschulz
 
 
 class ByEquation(torch.optim.Optimizer):
@@ -105,3 +106,43 @@ class SOAP(ByEquation):
                 s["v"] = s["v"].index_select(k, order)
                 s["Q", k] = torch.linalg.qr(gram @ s["Q", k][:, order])[0]
         return w
+
+
+class NorMuon(ByEquation):
+    """Its authors' form, around torch's Newton–Schulz iteration."""
+
+    def update(self, w, g, s, lr, weight_decay=0, momentum=0.95, beta2=0.95, eps=1e-7, **_):
+        if not w.numel():
+            return w
+        s["m"] = s.get("m", torch.zeros_like(w)).lerp(g, 1 - momentum)
+        o = _zeropower_via_newtonschulz(g.lerp(s["m"], momentum), (3.4445, -4.775, 2.0315), 5, eps)
+        o = o.to(w)
+        s["v"] = beta2 * s.get("v", 0) + (1 - beta2) * o.square().mean(1, keepdim=True)
+        u = o / (s["v"].sqrt() + 1e-10)
+        u *= o.norm() / (u.norm() + 1e-10) * max(1, w.shape[0] / w.shape[1]) ** 0.5
+        return (1 - lr * weight_decay) * w - lr * u
+
+
+class Prodigy(torch.optim.Optimizer):
+    """The paper's Adam version, with a rate for each group."""
+
+    d, r = None, 0.0
+
+    @torch.no_grad()
+    def step(self):
+        first = {"betas": (0.9, 0.999), "eps": 1e-8} | self.param_groups[0]
+        (b1, b2), eps, d = first["betas"], first["eps"], self.d or first["d0"]
+        stepped = [(w, p) for p in self.param_groups for w in p["params"] if w.grad is not None]
+        self.r *= b2**0.5
+        for w, group in stepped:
+            s, g, weight = self.state[w], w.grad, d * d * group["lr"]
+            s["m"] = b1 * s.get("m", 0) + (1 - b1) * d * g
+            s["v"] = b2 * s.get("v", 0) + (1 - b2) * d * d * g * g
+            s["s"] = b2**0.5 * s.get("s", 0) + weight * g
+            self.r += weight * (g * (s.setdefault("w0", w.clone()) - w)).sum().item()
+        self.d = max(
+            d, self.r / (sum(self.state[w]["s"].abs().sum().item() for w, _ in stepped) or 1)
+        )
+        for w, group in stepped:
+            u = self.state[w]["m"] / (self.state[w]["v"].sqrt() + self.d * eps)
+            w.copy_((1 - d * group["lr"] * group["weight_decay"]) * w - d * group["lr"] * u)

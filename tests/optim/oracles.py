@@ -12,6 +12,7 @@ from optim.rules import all_rules
 from tests.optim import equations
 
 IN_TORCH = [name for name, rule in all_rules().items() if rule.torch_forms]
+MUONS = ("Muon", "NorMuon")  # which take only matrices
 every_class = pytest.mark.parametrize("name", all_rules())
 
 # Rates large enough, and options with state, so that a wrong step is far outside the tolerance.
@@ -19,6 +20,7 @@ KEYWORDS = {name: {"lr": 0.02, "weight_decay": 0.1} for name in all_rules()}
 KEYWORDS["SGD"] |= {"momentum": 0.9, "dampening": 0.3}
 KEYWORDS["Adadelta"] |= {"lr": 5.0}
 KEYWORDS["RMSprop"] |= {"momentum": 0.5}
+KEYWORDS["Prodigy"] |= {"d0": 1.0}
 # A long side's first basis is mostly a null space, in which rounding alone picks the directions.
 KEYWORDS["SOAP"] |= {"max_precondition_dim": 5, "precondition_frequency": 2, "eps": 0.05}
 
@@ -27,9 +29,17 @@ KEYWORDS["SOAP"] |= {"max_precondition_dim": 5, "precondition_frequency": 2, "ep
 ORTHOGONAL_ERROR = 5 * 3 * torch.finfo(torch.bfloat16).eps / 2
 
 
+class AdafactorOfAnySize(torch.optim.Adafactor):
+    def step(self):
+        if self.param_groups[0]["params"][0].numel():  # or torch divides by zero
+            super().step()
+
+
 def reference(name, params, **keywords):
     if name == "Muon":
         return torch.optim.Muon(params, **keywords)
+    if name == "Adafactor":
+        return AdafactorOfAnySize(params, **keywords | {"foreach": False})
     if name in IN_TORCH:
         return getattr(torch.optim, name)(params, **keywords | {"foreach": False})
     if name == "LAMB":
@@ -46,10 +56,10 @@ def reference(name, params, **keywords):
 
 def rounding_of_step(optimizer, param):
     """How far bfloat16's rounding may move an element in one step of a reference."""
-    if not isinstance(optimizer, torch.optim.Muon) or not param.numel():
+    if not isinstance(optimizer, torch.optim.Muon | equations.NorMuon) or not param.numel():
         return 0.0
     group, (rows, columns) = optimizer.param_groups[0], param.shape
-    is_matched = group["adjust_lr_fn"] == "match_rms_adamw"
+    is_matched = group.get("adjust_lr_fn") == "match_rms_adamw"
     squared_factor = 0.04 * max(rows, columns) if is_matched else max(1, rows / columns)
     return ORTHOGONAL_ERROR * float(group["lr"]) * squared_factor**0.5
 
@@ -83,7 +93,11 @@ class Pair:
         for param in group["params"]:
             twin = nn.Parameter(plain(param))
             settings = {key: group[key] for key in self.keywords}
-            self.twins.append((twin, reference(self.name, [twin], **settings)))
+            if self.name == "Prodigy" and self.twins:  # whose rate is the whole model's
+                (oracle := self.twins[0][1]).add_param_group({"params": [twin]} | settings)
+            else:
+                oracle = reference(self.name, [twin], **settings)
+            self.twins.append((twin, oracle))
 
     @property
     def params(self):
@@ -91,11 +105,14 @@ class Pair:
 
     def step(self, seen_as=lambda grad: grad):
         """Step on the present gradients, which the references see through `seen_as`."""
+        due = set()
         for param, (twin, oracle) in zip(self.params, self.twins, strict=True):
+            twin.grad = None if param.grad is None else seen_as(plain(param.grad)).to(twin)
             if param.grad is not None:
-                twin.grad = seen_as(plain(param.grad)).to(twin)
-                oracle.step()
+                due.add(oracle)
                 self.slack[twin] += rounding_of_step(oracle, twin)
+        for oracle in due:
+            oracle.step()
         self.optimizer.step()
         self.check()
 

@@ -15,7 +15,7 @@ import torch
 import optim
 from optim import backends
 from optim.logbook import Logbook
-from optim.rules import norm
+from optim.rules import SIZE, column_mean, model_total, norm
 from optim.rules.adamw import AdamW
 
 triton = pytest.importorskip("triton")
@@ -27,6 +27,11 @@ class Logging(AdamW):
     def update(self, w, g, s):
         optim.log("length", norm(g))
         return super().update(w, g, s)
+
+
+class Averaging(AdamW):
+    def update(self, w, g, s):
+        return w - column_mean(g) / model_total(SIZE)
 
 
 def step_and_print_what_is_due():
@@ -41,8 +46,16 @@ def step_and_print_what_is_due():
     triton.runtime.driver.set_active(driver)
     backends.choose = lambda param: CudaBundle
 
-    launches = [("prepare 2 32", "options"), ("sweep 3 256", "device_owners")]
-    for rule, bits, passes in (AdamW, 8, 1), (AdamW, 16, 1), (Logging, 32, 3):
+    prepare = "prepare 2 32", "options"
+    sweep, average = (
+        [prepare, (f"{name} 3 256", "device_owners")] for name in ("sweep", "average")
+    )
+    for rule, bits, launches in (
+        (AdamW, 8, sweep),
+        (AdamW, 16, sweep),
+        (Logging, 32, [*sweep, prepare, *sweep]),
+        (Averaging, 32, [*average, prepare, *sweep, *sweep]),
+    ):
         params = [torch.nn.Parameter(torch.ones(size)) for size in (2500, 6)]
         for param in params:
             param.grad = torch.ones_like(param)
@@ -51,7 +64,7 @@ def step_and_print_what_is_due():
             with Logbook().collecting():
                 optimizer.step()
             [bundle] = optimizer._plan.bundles
-            for launch, own in launches * passes:
+            for launch, own in launches:
                 tables = "device_rows", own, "signals", "sums", "coefficients"
                 print("due", launch, *(getattr(bundle, t).data_ptr() for t in tables), flush=True)
 
@@ -71,7 +84,7 @@ def test_the_driver_gets_each_kernel_with_its_grid_and_tables(tmp_path):
     assert done.returncode == 0, done.stderr[-5000:]
     lines = done.stdout.splitlines()
     due = [line.removeprefix("due ") for line in lines if line.startswith("due ")]
-    assert len(due) == 20 and [line for line in lines if not line.startswith("due ")] == due
+    assert len(due) == 32 and [line for line in lines if not line.startswith("due ")] == due
 
 
 if __name__ == "__main__":

@@ -44,7 +44,10 @@ def triton(backend):
         pytest.skip("only the CUDA back end can be captured")
 
 
-@pytest.mark.parametrize(("name", "bits"), [("SGD", 16), ("NAdam", 32), ("LAMB", 8), ("Muon", 32)])
+@pytest.mark.parametrize(
+    ("name", "bits"),
+    [("SGD", 16), ("NAdam", 32), ("LAMB", 8), ("Muon", 32), ("Adafactor", 32), ("Prodigy", 16)],
+)
 @pytest.mark.usefixtures("triton")
 def test_replays_follow_a_tensor_rate_and_mix_with_eager_steps(name, bits, device, record):
     params = parameters(device, (5, 7), (3, 2))

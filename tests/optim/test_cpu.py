@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -14,23 +15,24 @@ from llvmlite import ir
 import optim
 from optim.backends import llvm, llvm_sweep
 from optim.rules import all_rules
-from tests.optim.oracles import KEYWORDS, Pair, every_class, give_gradients, parameters
+from tests.optim.oracles import KEYWORDS, MUONS, Pair, every_class, give_gradients, parameters
 
 
 @every_class
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_elements_are_updated_in_float32_vectors(name, dtype):
     program = Pair(name, parameters("cpu", dtype=dtype)).run().optimizer._plan.bundles[0].program
-    for stage in program.stages:
+    context = mock.Mock()  # which would compile the loops that spread a row's numbers
+    for stage in (stage for stage in program.stages if stage.sweep and not stage.average):
         function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [llvm.WORD] * 5), "f")
         builder = ir.IRBuilder(function.append_basic_block())
-        llvm_sweep.write_sweep(program, stage.sweep, builder, function.args)
+        llvm_sweep.write_sweep(program, stage, context, builder, function.args)
         arithmetic = re.findall(r"= f(?:add|sub|mul|div) .*", str(function))
         assert any(f"<{llvm_sweep.LANES} x float>" in line for line in arithmetic)
         assert not any("double" in line for line in arithmetic)
 
 
-@pytest.mark.parametrize("name", ["NAdam", "LAMB"])
+@pytest.mark.parametrize("name", ["NAdam", "LAMB", "Adafactor", "Prodigy"])
 def test_results_do_not_depend_on_the_threads_which_stay_as_set(name):
     results = []
     for threads in ((1, 1), (2, 5), (3, 1)):
@@ -46,7 +48,7 @@ def test_results_do_not_depend_on_the_threads_which_stay_as_set(name):
     assert all(torch.equal(results[0], result) for result in results)
 
 
-@pytest.mark.parametrize("name", [name for name in all_rules() if name not in ("Muon", "SOAP")])
+@pytest.mark.parametrize("name", [name for name in all_rules() if name not in (*MUONS, "SOAP")])
 def test_a_step_allocates_nothing_and_keeps_its_plan(name):
     params = parameters("cpu", (5, 7), (3,)) + parameters("cpu", dtype=torch.bfloat16)
     optimizer = Pair(name, params).run().optimizer
@@ -56,7 +58,9 @@ def test_a_step_allocates_nothing_and_keeps_its_plan(name):
     optimizer.param_groups[0] |= {"lr": 0.5, "weight_decay": 0}
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         optimizer.step()
-    assert [event.name for event in profile.function_events] == [f"Optimizer.step#{name}.step"]
+    copies = ["aten::copy_"] * len(all_rules()[name].model_counters)  # to the idle tensor
+    names = [event.name for event in profile.function_events]
+    assert names == [f"Optimizer.step#{name}.step", *copies]
     assert optimizer._plan is plan
 
 

@@ -17,6 +17,9 @@ CASES = [
     ("AdamW", {"cautious": True, "eps": 0.01}),
     ("Muon", {"max_grad_norm": 0.1}),
     ("SOAP", {"precondition_frequency": 2, "eps": 0.01}),
+    ("Adafactor", {}),
+    ("NorMuon", {}),
+    ("Prodigy", {"d0": 0.1, "d_coef": 30}),
     ("ScheduleFreeAdamW", {"eps": 0.01}),
 ]
 
@@ -65,7 +68,8 @@ def compare_all(rank, store):
     for kind in ("ddp", "zero", "fsdp2"):
         for name, keywords in CASES:
             compare(rank, kind, name, keywords, (3, 3))
-        compare(rank, kind, *CASES[1], (1,))  # one process has nothing of the model
+        for case in CASES[1], CASES[-2]:
+            compare(rank, kind, *case, (1,))  # one process has nothing of the model
         compare(rank, kind, "AdamW", {"state_bits": 8}, (3, 3), rtol=0, atol=0.01)
     dist.destroy_process_group()
 

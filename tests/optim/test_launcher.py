@@ -60,7 +60,7 @@ def driver(request, monkeypatch):
     monkeypatch.setattr(triton.runtime.driver, "_active", stand_in)
     monkeypatch.setattr(backends, "choose", lambda param: cuda.CudaBundle)
     with monkeypatch.context() as patch:  # so that the kernels are unloaded from the stand-in
-        for kernel in cuda_kernels.prepare, cuda_kernels.sweep:
+        for kernel in cuda_kernels.prepare, cuda_kernels.sweep, cuda_kernels.average:
             patch.setattr(kernel, "device_caches", defaultdict(kernel.create_binder))
         yield stand_in
 
@@ -78,12 +78,19 @@ def test_a_rule_launches_with_wide_loads_and_no_doubles(turn, name, driver):
     assert driver.launches == first  # though these skip Triton's search for the kernel
 
     passes = {"SGD": 2, "LAMB": 2, "MARS": 2, "Muon": 2, "SOAP": 3}.get(name, 1)
+    kernels = {
+        "Adafactor": ["average"] * 3 + ["sweep"] * 5,
+        "NorMuon": ["sweep", "average", "sweep", "sweep", "sweep"],
+        "Prodigy": ["sweep", None, "sweep"],
+    }.get(name, ["sweep"] * passes)
+    pairs = ([("prepare", (2, 1, 1)), (kernel, (3, 1, 1))] for kernel in kernels)
     grids = [(launch["name"], launch["grid"]) for launch in first]
-    assert grids == [("prepare", (2, 1, 1)), ("sweep", (3, 1, 1))] * passes
-    for sweep in (launch["ptx"] for launch in first[1::2]):
-        assert ("ld.global.v2.b64" if dtype == torch.float64 else "ld.global.v4.b32") in sweep
+    assert grids == [each for pair in pairs for each in pair if each[0]]
+    for launch in (launch for launch in first if launch["name"] != "prepare"):
+        wide = "ld.global.v2.b64" if dtype == torch.float64 else "ld.global.v4.b32"
+        assert wide in launch["ptx"] or launch["name"] == "average"
         if dtype != torch.float64:
-            assert not any(f"{op}.f64" in sweep for op in ("add", "mul", "rn"))
+            assert not any(f"{op}.f64" in launch["ptx"] for op in ("add", "mul", "rn"))
 
 
 @pytest.mark.parametrize("bits", [16, 8])

@@ -11,6 +11,7 @@ from optim.backends.cpu import CpuBundle
 from tests.optim import equations
 from tests.optim.oracles import (
     KEYWORDS,
+    MUONS,
     Pair,
     assert_close,
     every_class,
@@ -40,7 +41,7 @@ def test_strided_parameters_and_gradients_pair_by_index(name, device):
     whole = torch.randn(8, 9, device=device)
     before = whole.clone()
     params = [nn.Parameter(whole[1:7:2, 2:8]), nn.Parameter(torch.randn(5, 5, device=device).T)]
-    if name != "Muon":
+    if name not in MUONS:
         filters = torch.randn(2, 3, 2, 2, device=device).to(memory_format=torch.channels_last)
         params.append(nn.Parameter(filters))
     pair = Pair(name, params)
@@ -67,7 +68,7 @@ def test_neighbours_in_one_buffer_are_left_alone(name, device):
 
 @every_class
 def test_empty_scalar_and_odd_tensors_and_empty_groups(name, device):
-    shapes = [(0, 3), (1, 1), (17, 1)] if name == "Muon" else [(0, 3), (), (17,)]
+    shapes = [(0, 3), (1, 1), (17, 1)] if name in MUONS else [(0, 3), (), (17,)]
     Pair(name, [{"params": []}, {"params": parameters(device, *shapes)}]).run(2)
 
 

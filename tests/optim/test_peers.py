@@ -101,6 +101,55 @@ def test_adopt_unclipped_and_with_decoupled_decay_as_in_timm(device):
     follow(ours, lambda params: timm.optim.Adopt(params, **keywords, decoupled=True), 4)
 
 
+@pytest.mark.parametrize("keywords", [{}, {"eps": (0.5, 2.0), "d": 1.1, "beta2_decay": -0.3}])
+def test_adafactor_on_filters_and_vectors_as_in_torch(keywords, device):
+    params = parameters(device, (4, 3, 3, 2), (2, 3, 1, 1), (2, 4, 5), (6,))
+    keywords = COMMON | keywords | {"lr": 0.6}
+    follow(optim.Adafactor(params, **keywords), lambda p: torch.optim.Adafactor(p, **keywords), 4)
+
+
+def test_normuon_as_in_pytorch_optimizer(device):
+    kind = getattr(pytest.importorskip("pytorch_optimizer"), "NorMuon", None)
+    if kind is None:
+        pytest.skip("this version of pytorch-optimizer has no NorMuon")
+    (param,) = params = parameters(device, (12, 4))
+    start, twin = plain(param), nn.Parameter(plain(param))
+    ours = optim.NorMuon(params, **COMMON, beta2=0.5)
+    theirs = kind([{"params": [twin], "use_muon": True}], **COMMON, beta2=0.5)
+    for _ in range(4):
+        # Muon's step would be as uneven as these rows.
+        twin.grad = torch.randn(12, 4) * torch.logspace(-1, 1, 12)[:, None]
+        param.grad = twin.grad.to(device, copy=True)
+        ours.step()
+        theirs.step()
+    assert (plain(param) - twin).norm() < 0.03 * (twin - start).norm()  # bfloat16's rounding
+
+
+@pytest.mark.parametrize(
+    ("keywords", "as_theirs"),
+    [
+        ({"weight_decay": 0.1}, {}),
+        ({"safeguard_warmup": True, "growth_rate": 1.5, "beta3": 0.9, "d_coef": 2.0}, {}),
+        ({"use_bias_correction": True}, {"bias_correction": True}),
+    ],
+)
+def test_prodigy_finds_its_rate_as_in_pytorch_optimizer(keywords, as_theirs, device):
+    peer = pytest.importorskip("pytorch_optimizer")
+    params = parameters(device, (5, 7), (3,), dtype=torch.float64)
+    twins = [nn.Parameter(plain(param)) for param in params]
+    ours = optim.Prodigy(params, d0=1e-3, **keywords)
+    theirs = peer.Prodigy(twins, d0=1e-3, **as_theirs or keywords)
+    for _ in range(10):
+        for param in (*params, *twins):
+            param.grad = param.detach() - 1
+        ours.step()
+        theirs.step()
+    d = ours.state[params[1]]["d"].item()
+    assert d > 2e-3 and d == pytest.approx(theirs.param_groups[0]["d"], rel=1e-4)
+    for param, twin in zip(params, twins, strict=True):  # it adds its sums up in float32
+        assert_close(param.float(), twin.float())
+
+
 @pytest.mark.parametrize("warmup", [None, 4])
 def test_ademamix_as_in_pytorch_optimizer(warmup, device):
     peer = pytest.importorskip("pytorch_optimizer")

@@ -43,6 +43,8 @@ def test_agrees_with_the_oracle(name, device, data):
         del values["alpha"]
     if name == "SOAP":  # or it would amplify the rounding of a direction that has no gradient
         values["eps"] = st.floats(1e-3, 1e-2)
+    if name == "Adafactor":
+        values["eps"] = st.tuples(st.none() | VALUES["eps"], st.floats(0, 2))
     keywords = data.draw(st.fixed_dictionaries(values))
     shape = st.tuples(st.integers(1, 40), st.integers(1, 40))
     shapes = data.draw(st.lists(shape, min_size=1, max_size=3))

@@ -37,10 +37,10 @@ def test_every_class_and_preset_is_listed_and_typed():
     assert all(f"class {name}(" in stub for name in all_rules())
 
 
-@pytest.mark.parametrize("name", [*recipes(), "adabelief", "adafactor"])
+@pytest.mark.parametrize("name", [*recipes(), "adabelief", "factored"])
 def test_any_json_is_resolved_for_good_or_refused_by_name(name):
     optim.register("adabelief", timm.optim.AdaBelief)
-    optim.register("adafactor", timm.optim.Adafactor)
+    optim.register("factored", timm.optim.Adafactor)
     recipe = recipes()[name]
     form = recipe.implementations[0]
     assert recipe.resolve({}, form) == recipe.defaults

@@ -46,7 +46,7 @@ def test_results_change_only_with_the_revision(name):
     pinned = PINNED.get(f"{name}@{recipe.revision}")
     assert pinned, f"Add this line to tests/optim/revisions.json: {line}"
     tolerances = [1e-6] * len(moves)
-    if name == "muon":  # processors round its bfloat16 products differently
+    if name.endswith("muon"):  # processors round its bfloat16 products differently
         tolerances[:6] = [0.05] * 6
     largest = max(map(abs, pinned))
     for move, expected, tolerance in zip(moves, pinned, tolerances, strict=True):

@@ -12,7 +12,7 @@ from optim.backends.tensor import TensorBundle
 from optim.engine.tracing import trace_at
 from optim.registry import recipes
 from optim.rules import all_rules, lerp, sign, sqrt, where
-from tests.optim.oracles import KEYWORDS, give_gradients, parameters
+from tests.optim.oracles import KEYWORDS, MUONS, give_gradients, parameters
 from tests.optim.test_lifecycle import through_a_file
 
 narrow = pytest.mark.parametrize("bits", [16, 8])
@@ -45,11 +45,14 @@ def test_what_the_built_in_rules_leave_wide():
     rules = all_rules()
     expected = {
         "Adadelta": {"acc_delta"},
+        "Adafactor": {"row_var", "col_var"},
         "Adagrad": {"sum"},
         "AdEMAMix": {"exp_avg_slow"},
         "ADOPT": {"exp_avg_sq"},
         "FTML": {"d", "v", "z"},
         "FTRL": {"n", "z"},
+        "NorMuon": {"second_momentum_buffer"},
+        "Prodigy": {"first_weight", "grad_sum"},
         "ScheduleFreeAdamW": {"z"},
         "SOAP": {"exp_avg", "exp_avg_sq"},
     }
@@ -90,7 +93,7 @@ def test_updates_are_within_3_percent_at_any_scale(bits, scale, device):
 
 @pytest.mark.parametrize("name", sorted(all_rules().keys() - {"Lion", "Signum"}))
 def test_each_rule_stays_near_its_wide_self_in_8_bits(name):
-    limit = 0.06 if name == "Muon" else 0.03  # Newton–Schulz magnifies what is small
+    limit = 0.06 if name in MUONS else 0.03  # Newton–Schulz magnifies what is small
     assert errors(name, 8, torch.randn(20, 12, 25), **KEYWORDS[name])[1] < limit
 
 

@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent
 @pytest.mark.parametrize(
     ("files", "only"),
     [
-        ("golden arithmetic protocols own_rules peers", ""),
+        ("golden arithmetic protocols own_rules means peers", ""),
         ("layouts lifecycle capture", ""),
         ("state_bits", "interpreter"),
     ],
