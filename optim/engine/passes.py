@@ -48,6 +48,7 @@ def split(
         else:
             last.append(replace(write_stage(stores, {}, {}, cutter.known), grain=grain))
 
+    cutter.reusable.clear()  # the last passes are written, and run after these
     logging = cutter.stages_for(list(logs.values()), {})
     logging += [write_stage({}, {}, logs, cutter.known)] if logs else []
     return (*stages, *(replace(stage, only_logs=True) for stage in logging), *last), cutter.scratch
@@ -60,6 +61,7 @@ class _Cutter:
         self.dtype, self.totals, self.wanted = dtype, totals, wanted
         self.known: dict[Value, Value] = {}  # what earlier passes have left in memory, and where
         self.scratch: dict[str, int] = {}
+        self.reusable: list[str] = []  # the scratch buffers that a later pass may overwrite
         self.slots = count()
 
     def stored(self, moments: Named) -> Named:
@@ -91,7 +93,15 @@ class _Cutter:
 
     def _buffer(self, grain: int) -> str:
         self.scratch[name := f"{SCRATCH}{len(self.scratch)}"] = grain
+        self.reusable += [name] if grain != EACH_ELEMENT else []
         return name
+
+    def _spent(self, grain: int, worked_out: set[Value]) -> list[str]:
+        """Name the buffers of this grain that nothing reads once these values are in memory."""
+        later = _needed(self.wanted, {*self.known, *worked_out})
+        used = {*self.wanted, *(arg for value in later for arg in value.args)}
+        read = {self.known[value].detail for value in used if value in self.known}
+        return [name for name in self.reusable if self.scratch[name] == grain and name not in read]
 
     def _average(self, value: Value) -> Stage:
         name, [operand] = self._buffer(value.grain), value.args
@@ -114,7 +124,9 @@ class _Cutter:
         sums = {next(self.slots): value for value in barriers if value.op == "sum"}
         matrices = {self._buffer(grain): value for value in barriers if value.op == "matrix"}
         expanded = dict.fromkeys(value.args[0] for value in barriers if value.op == "expand")
-        kept = {self._buffer(grain): v for v in expanded if v not in set(early.values())}
+        spent = self._spent(grain, {*barriers, *early.values()})
+        unsaved = (value for value in expanded if value not in set(early.values()))
+        kept = {spent.pop() if spent else self._buffer(grain): value for value in unsaved}
         stores = kept | {name: value.args[0] for name, value in matrices.items()}
         stage = write_stage(stores | self.stored(early), sums, {}, self.known)
 

@@ -5,8 +5,10 @@ import torch
 from torch import nn
 
 import optim
+from optim.engine.tracing import trace_at
 from optim.logbook import Logbook
 from optim.rules import SIZE, Rule, column_mean, lerp, mean, model_total, norm, row_mean, total
+from optim.rules.grains import EACH_COLUMN, EACH_MATRIX, EACH_ROW
 from tests.optim.oracles import assert_close, give_gradients, parameters, plain
 from tests.optim.test_lifecycle import through_a_file
 
@@ -97,6 +99,11 @@ def test_means_read_state_in_8_bits(device):
     assert optimizer.state[param]["last:signed"].dtype == torch.int8
     expected = grad.mean(1, keepdim=True) + grad.mean(0)
     torch.testing.assert_close(param.detach(), expected, rtol=0.02, atol=0)
+
+
+def test_adafactor_reuses_the_buffers_of_its_means():
+    program = trace_at(optim.Adafactor.rule, {})
+    assert sorted(map(program.grain_of, program.scratch)) == [EACH_ROW, EACH_COLUMN, EACH_MATRIX]
 
 
 class Shared(Rule):
