@@ -1,4 +1,7 @@
-"""Runs a study through a real Slurm, kills and requeues a shard, and compares with the whole study.
+"""Runs a study through a real Slurm, disturbs each shard, and compares with the whole study.
+
+One shard is killed and requeued, one is warned of its time limit, and one is preempted. The command
+that follows them gets Ctrl-C, and is run again.
 
 It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. Its Slurm has one node, lives
 in a temporary folder, and runs in namespaces of its own, so nothing else can reach it.
@@ -9,6 +12,7 @@ in a temporary folder, and runs in namespaces of its own, so nothing else can re
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +28,7 @@ from harness.transfers import TIMES, without
 from optbench.client.transfer import read_header
 
 STUDY = "compare sgd adam lion --dataset mnist-mini --epochs 8 --trials 4 --seeds 3 --workers 1"
+STUDY += " --device cpu"
 CONFIGURATION = """\
 ClusterName=optbench
 SlurmctldHost={host}(127.0.0.1)
@@ -40,7 +45,10 @@ SlurmdParameters=config_overrides
 MailProg=/bin/true
 ReturnToService=2
 NodeName={host} NodeAddr=127.0.0.1 CPUs=1
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 PartitionName=main Nodes={host} Default=YES
+PartitionName=urgent Nodes={host} PriorityTier=2
 """
 
 
@@ -84,6 +92,10 @@ def warn_of_time_limit(job_id):
     call("scancel", "--signal=USR2", job_id)
 
 
+def preempt(_):
+    call("sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=true")
+
+
 def compare(home, *options):
     command = [OPTBENCH, *STUDY.split(), "--json", *map(str, options)]
     variables = os.environ | {"OPTBENCH_HOME": str(home)}
@@ -102,16 +114,20 @@ def main():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # one thread, in Slurm and outside it
     with tempfile.TemporaryDirectory() as name, slurm(home := Path(name)):
         os.environ["TMPDIR"] = name  # a killed shard leaves its scratch folder
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it
         began, folder = time.monotonic(), home / "shards"
-        sharded = compare(home / "a", "--slurm", "partition=main:time=10", "--output", folder)
+        options = "--slurm", "partition=main:time=10", "--output", folder
+        sharded = compare(home / "a", *options)
         wait_until((folder / "jobs.json").exists, 30)
         array = call("squeue", "--noheader", "--format=%F").split()[0]
-        troubles = {0: kill_and_requeue, 1: warn_of_time_limit}
+        troubles = {0: kill_and_requeue, 1: warn_of_time_limit, 2: preempt}
         files = [folder / f"shard-{task + 1}-of-3.optbench" for task in troubles]
         for task, trouble in troubles.items():
-            wait_until(lambda file=files[task]: getattr(read_header(file), "jobs", 0), 90)
+            wait_until(lambda file=files[task]: getattr(read_header(file), "jobs", 0), 300)
             trouble(f"{array}_{task}")
-        joined = ranking_of(sharded)
+        sharded.send_signal(signal.SIGINT)
+        assert sharded.wait() == 130
+        joined = ranking_of(compare(home / "a", *options))
         print(f"{call('sinfo', '--version').strip()}: 3 shards in {time.monotonic() - began:.0f} s")
         for task, trouble in troubles.items():
             log = (folder / "logs" / f"{array}_{task}_0_log.out").read_text()
