@@ -74,7 +74,7 @@ class LogRecord(BaseModel):
 def read_lines(file: IO[bytes]) -> Iterator[tuple[Any, int]]:
     """Yield each line's JSON and its size. Damage may show only after the last line."""
     if file.read(2) != b"\x1f\x8b":
-        raise BadFileError("it is not an exported study, or it has been unpacked")
+        raise BadFileError("it is not an exported study. If it was unpacked, `gzip` it again")
     file.seek(0)
     total = 0
     try:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 from app.errors import ConflictError, RequestError, SetupError
 from app.hosting.server import TemporaryService, temporary_service
@@ -13,6 +14,7 @@ from app.settings import load_settings
 from app.studies import study_rows
 from app.studies.planning import names_in_study
 from app.transfer import shards
+from app.transfer.checking import is_divisible
 from app.transfer.records import BadFileError
 from optbench.errors import FileError, UnsendableError
 from optbench.schema.study import StudyRequest
@@ -25,7 +27,9 @@ class ScratchService:
         self._backend = service.backend
 
     def most_shards(self, study_id: int) -> int:
-        return shards.most_shards(self._backend, study_id)
+        with self._backend.database.read() as connection:
+            plan = study_rows.plan_of(connection, study_id)
+        return len(plan.seeds) if is_divisible(plan) else 1
 
     def plugin_code(self, study_id: int) -> list[str]:
         """List the fingerprints of the plug-ins that a study names."""
@@ -53,26 +57,17 @@ class ScratchService:
 @contextmanager
 def scratch_service(workers: int | None) -> Iterator[ScratchService]:
     """Serve from a temporary home. Of the user's own home, it uses only the data."""
-    with tempfile.TemporaryDirectory(prefix="optbench-", ignore_cleanup_errors=True) as home:
-        ours = {"HOME": home, "DATA_DIR": str(load_settings().data), "DATABASE_URL": ""}
-        with ExitStack() as stack:
-            stack.enter_context(_variables({f"OPTBENCH_{name}": ours[name] for name in ours}))
-            try:
-                service = stack.enter_context(temporary_service(workers))
-            except SetupError as error:
-                cause = str(error).partition(" Set OPTBENCH_HOME")[0]
-                raise SetupError(f"{cause} Set TMPDIR to a folder on a local disk.") from None
-            yield ScratchService(service)
-
-
-@contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    """Set environment variables for a while. Workers inherit them."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)
+    with ExitStack() as stack:
+        folder = tempfile.TemporaryDirectory(prefix="optbench-", ignore_cleanup_errors=True)
+        ours = {
+            "OPTBENCH_HOME": stack.enter_context(folder),
+            "OPTBENCH_DATA_DIR": str(load_settings().data),
+            "OPTBENCH_DATABASE_URL": "",
+        }
+        stack.enter_context(patch.dict(os.environ, ours))  # which the workers inherit
+        try:
+            service = stack.enter_context(temporary_service(workers))
+        except SetupError as error:
+            cause = str(error).partition(" Set OPTBENCH_HOME")[0]
+            raise SetupError(f"{cause} Set TMPDIR to a folder on a local disk.") from None
+        yield ScratchService(service)

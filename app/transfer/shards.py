@@ -21,13 +21,6 @@ from optbench.schema.study import StudyRequest
 from optbench.schema.transfer import Shard
 
 
-def most_shards(backend: Backend, study_id: int) -> int:
-    """Count the shards into which a study can be divided."""
-    with backend.database.read() as connection:
-        plan = study_rows.plan_of(connection, study_id)
-    return len(plan.seeds) if is_divisible(plan) else 1
-
-
 def become_shard(
     backend: Backend, study_id: int, shard: Shard, present: Fingerprints, saved: IO[bytes] | None
 ) -> None:

@@ -135,6 +135,6 @@ def import_files(client: Client, files: Sequence[Path]) -> list[Json]:
 def describe_imported(study: Json) -> str:
     name, missing = f"Study {study['study_id']}", study["missing_shards"]
     if not missing:
-        return f"{name} is imported. See it with `optbench studies {study['study_id']}`."
+        return f"{name} is imported. `optbench compare --resume {study['study_id']}` prints it."
     which = f"shard{'s' if missing[1:] else ''} {listed(map(str, missing))}"
     return f"{name} is missing {which}: not imported, or not yet finished."

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from optbench.cli.exits import CommandError, ExitCode, UsageError
+from optbench.cli.exits import CommandError, UsageError
 from optbench.cli.shards import run_shard
 from optbench.client.transfer import read_header
 from optbench.errors import OptbenchError
@@ -68,18 +68,14 @@ class ShardTask:
                 *(self._shard, self._path, self._workers),
             )
         except (CommandError, OptbenchError) as error:
-            if getattr(error, "code", None) == ExitCode.INTERRUPTED:
-                raise SystemExit(str(error)) from None  # leaves no result, as it may be requeued
-            raise RuntimeError(str(error)) from None
+            raise SystemExit(f"optbench: {error}") from None  # its log needs no traceback
 
     def checkpoint(self) -> Any:
         from submitit.helpers import DelayedSubmission
 
         if self._count_saved() > self._had:
             return DelayedSubmission(self)
-        raise RuntimeError(
-            "no job ended within the time limit; raise it, as in --slurm time=8:00:00"
-        )
+        raise SystemExit("no job ended within the time limit; raise it, as in --slurm time=8:00:00")
 
     def _count_saved(self) -> int:
         header = read_header(self._path)
@@ -118,12 +114,7 @@ class Array:
     def states(self) -> dict[Shard, str]:
         """Give the state of each shard that still waits or runs."""
         listed = self._processes() if self._options.is_local else self._queued()
-        return {
-            shard: "unknown" if listed is None else listed[job_id]
-            for shard, job_id in self.job_ids.items()
-            if (listed is None or job_id in listed)
-            and not (self._logs / f"{job_id}_0_result.pkl").exists()
-        }
+        return {shard: listed[id] for shard, id in self.job_ids.items() if id in listed}
 
     def cancel_command(self) -> str:
         ids = [self.job_ids[shard] for shard in self.states()]
@@ -153,13 +144,13 @@ class Array:
         )
         return executor
 
-    def _queued(self) -> dict[str, str] | None:
-        """Ask `squeue`, since submitit's `sacct` needs accounting. None if it does not answer."""
+    def _queued(self) -> dict[str, str]:
+        """Ask `squeue`, since submitit's `sacct` needs accounting."""
         command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i %T %r"]
         try:
             answer = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
-        except (OSError, subprocess.SubprocessError):
-            return None
+        except (OSError, subprocess.SubprocessError):  # a busy Slurm may not answer
+            return dict.fromkeys(self.job_ids.values(), "unknown")
         rows = (line.split(maxsplit=2) for line in answer.stdout.splitlines())
         return {
             job_id: state.lower() + ("" if reason == "None" else f" ({reason})")

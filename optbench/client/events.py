@@ -8,7 +8,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
 from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
 
-from optbench.schema.measures import EPOCH_METRICS, LOGGED
+from optbench.schema.measures import LOGGED
 from optbench.views.wording import Json
 
 
@@ -38,12 +38,11 @@ def write_events(records: Iterator[Json], folder: Path) -> None:
 
 def _event(epoch: Json, clock: float) -> bytes:
     event = Event(wall_time=clock, step=epoch["epoch"])
-    values = {name: epoch.get(name) for name in (*EPOCH_METRICS, "seconds")}
-    values |= {LOGGED + name: value for name, value in epoch.get("logged", {}).items()}
-    if values["train_loss"] is None:  # it was not finite, which TensorBoard marks
+    values = epoch | {LOGGED + name: value for name, value in epoch.get("logged", {}).items()}
+    if values.get("train_loss") is None:  # it was not finite, which TensorBoard marks
         values["train_loss"] = float("nan")
     for tag, value in values.items():
-        if value is not None:
+        if isinstance(value, int | float) and tag != "epoch":
             event.summary.value.add(tag=tag, simple_value=value)
     return bytes(event.SerializeToString())
 
