@@ -113,7 +113,8 @@ def check_job(plan: StudyPlan, job: Any) -> None:
 
 
 def _check_environment(environment: Environment) -> None:
-    classes = environment.classes + (environment.objective != "val_accuracy")
+    has_classes = environment.objective == "val_accuracy" and not environment.own_metrics
+    classes = environment.classes + (not has_classes)
     counts = classes, environment.steps_per_epoch, environment.hardware.threads
     require(min(counts) >= 1, "a count in its environment is too low")
     has_keys = "data" in environment.fingerprints and "torch" in environment.versions

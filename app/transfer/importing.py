@@ -26,6 +26,9 @@ from optbench.schema.leaderboard import Scoring
 from optbench.schema.transfer import Imported
 
 IMPORT_LOCK = int.from_bytes(b"importer")
+MAX_TRIED_JOBS = 1000  # ranking a larger study would take more memory than importing it
+# Without types, since an epoch's JSON is made before the database is locked.
+EPOCHS = sa.table(tables.epochs.name, *(sa.column(column.name) for column in tables.epochs.c))
 
 
 def import_study(backend: Backend, file: IO[bytes]) -> Imported:
@@ -37,7 +40,8 @@ def import_study(backend: Backend, file: IO[bytes]) -> Imported:
         if not (held and held.has(staged)):
             held = held or _begin_study(connection, staged)
             added = _update(connection, held, staged)
-            _try_reading(backend, connection, held.study.id)
+            if len(held.marks) + added <= MAX_TRIED_JOBS:
+                _try_reading(backend, connection, held.study.id)
         shards = study_rows.plan_of(connection, held.study.id).shards
     missing = shards.missing if shards else []
     return Imported(study_id=held.study.id, added_jobs=added, missing_shards=missing, note=note)
@@ -113,7 +117,7 @@ def add_jobs(
             text = run and SUMMARY.dump_json(replace(run, job_id=job_id)).decode()
             summaries.append({"job": job_id, "summary": text})
         connection.execute(summing_up, summaries)
-    for table, spool in (tables.epochs, staged.epochs), (tables.logs, staged.logs):
+    for table, spool in (EPOCHS, staged.epochs), (tables.logs, staged.logs):
         for rows in _batches(spool, new):
             connection.execute(table.insert(), [r | {"job_id": ids[r["job_id"]]} for r in rows])
     for rows in _batches(staged.weights, new):

@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import IO, Any, NamedTuple, cast
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from app.database.engine import Row
 from app.errors import FieldError
@@ -33,11 +34,12 @@ from app.transfer.records import (
     LogRecord,
     read_lines,
 )
-from optbench.schema.measures import Epoch
+from optbench.schema.measures import Epoch, Reading
 from optbench.schema.study import StudyRequest
 from optbench.schema.transfer import FORMAT, MAX_JOB_BYTES, VERSION, Header
 
 BATCH_BYTES = 1 << 20
+OWN_SCORES = TypeAdapter(dict[str, Reading])
 # What values of the wrong kind or size make our own code raise.
 NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, FieldError)
 
@@ -153,16 +155,20 @@ class Run:
 
     def add_epoch(self, record: Any, size: int) -> None:
         self._count(size)
+        own = self.job.environment and self.job.environment.own_metrics
+        scores = {name: record.pop(name) for name in (own.scores if own else ()) if name in record}
         epoch = EpochRecord.model_validate(record, extra="forbid")
+        epoch.__pydantic_extra__ = OWN_SCORES.validate_python(scores)
         checking.check_epoch(epoch, len(self._epochs) + 1)
         require(epoch.epoch <= self.job.spec.epochs, "the job has too many epochs")
         row = job_rows.epoch_row(self._place, epoch, epoch.trace)
         del row["measures"]["trace"]
-        checking.check_numbers([row["evidence"], row["phases"]])
+        checking.check_numbers([row["evidence"], row["phases"], epoch.model_extra])
         if epoch.trace is not None:
             checking.check_numbers(epoch.trace, sys.float_info.max)
             self._tensors = checking.check_trace(epoch.trace, self._tensors)
-        self._staged.epochs.add(row, size)
+        texts = {name: to_json(part).decode() for name, part in row.items() if type(part) is dict}
+        self._staged.epochs.add(row | texts, size)
         epoch.trace = None
         self._epochs.append(epoch)
 

@@ -1,8 +1,12 @@
 """A real worker runs studies of problems that a plug-in module registers."""
 
+from contextlib import closing
+
 import pytest
 
 from harness.processes import Cluster
+from harness.scripted import Scripted
+from harness.transfers import bring, export, records_of, without
 
 MODULE = """
 import torch
@@ -97,7 +101,7 @@ def test_a_metric_is_the_objective(cluster, tmp_path, metric, best):
     assert by_loss["target"] == -6
 
 
-def test_a_suite_ranks_problems_and_is_reused(cluster):
+def test_a_suite_ranks_problems_and_is_exported_and_reused(cluster, tmp_path):
     problems = [{"dataset": "line", "model_options": {"bias": False}}, {"dataset": "Signs"}]
     study = cluster.run_study(**STUDY, problems=problems)[0]
     assert study["status"] == "succeeded", cluster.log
@@ -112,6 +116,10 @@ def test_a_suite_ranks_problems_and_is_reused(cluster):
     ]
     assert study["problems"][1]["entries"][0]["test_accuracy"]["mean"] is None
     assert_shown(cluster, study)
+    with closing(Scripted(tmp_path)) as away:  # which lacks the module
+        bring(away, file := export(cluster, study["id"]))
+        assert without(away.get("/studies/1")) == without(study)
+        assert records_of(export(away, 1)) == records_of(file)
     assert cluster.run_study(**STUDY, problems=problems)[0]["progress"]["reused"] >= 6
 
 

@@ -190,6 +190,14 @@ def test_shards_join_into_the_study_that_would_have_run_whole(away, api, fields)
     assert without(api.get("/studies/1")) == without(whole)
 
 
+def test_an_extension_runs_the_shards_that_are_missing(away, api):
+    bring(api, run_shard(away, SMALL, "2/2"))
+    api.post("/studies/1/extend", {})
+    study = play(api, 1)
+    assert without(study["entries"]) == without(run(away, SMALL)["entries"])
+    assert (study["status"], study["missing_shards"]) == ("succeeded", [])
+
+
 def test_shards_that_arrive_at_once_make_one_study(away, store):
     files = [run_shard(away, {"trials": 0}, f"{number}/3") for number in (1, 2, 3)]
     with ThreadPoolExecutor() as pool:
