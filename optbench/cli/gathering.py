@@ -167,6 +167,7 @@ def _gather(array: Array, scoring: Json, as_json: bool) -> None:
             advice = f"Delete the outdated files in {array.folder}, and run the same command."
             raise CommandError(ExitCode.NOT_FINISHED, f"the shards are not of one study. {advice}")
         study = client.study(joined["study_id"], **scoring)
+        (array.folder / WHOLE).unlink(missing_ok=True)  # an earlier join of these shards
         file = client.export_study(study.id, array.folder / WHOLE)
         if as_json:
             terminal.show_json(study)

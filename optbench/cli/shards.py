@@ -2,8 +2,8 @@
 
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from optbench import hosting
@@ -16,30 +16,11 @@ from optbench.client.progress import progress_for_here
 from optbench.client.session import MAX_POLL_SECONDS, POLL_SECONDS, POLL_SHARE
 from optbench.client.study import Study
 from optbench.client.transfer import check_output, explained, import_file, read_header
-from optbench.errors import FileError
 from optbench.schema.transfer import Shard
 from optbench.views.progress import failure_of
 from optbench.views.wording import Json, count, listed
 
 STUCK_SECONDS = 60  # nobody watches a shard, so it gives up on a worker that cannot run its jobs
-
-
-class ShardFile:
-    """Saves a shard whenever more of its jobs have ended."""
-
-    def __init__(self, client: Client, study: Study, path: Path) -> None:
-        self._client, self._study, self._path = client, study, path
-        self._saved: object = None
-
-    def save(self) -> None:
-        state = self._study["status"], self._study["progress"]["ended"]
-        if state == self._saved:
-            return
-        began = self._study.created_at.timestamp()
-        if (header := read_header(self._path)) and abs(header.created_at - began) > 1e-5:
-            raise FileError(f"something else is writing {self._path}; give each shard its own file")
-        self._client.export_study(self._study.id, self._path)
-        self._saved = state
 
 
 def run_and_report(start: Start, text: str, path: Path, workers: int | None, as_json: bool) -> None:
@@ -65,19 +46,22 @@ def run_shard(start: Start, shard: Shard, path: Path, workers: int | None) -> Js
             service.become_shard(int(study.id), shard, path if read_header(path) else None)
         if ended := study.refresh()["progress"]["ended"]:
             terminal.tell(f"{path} has {count(ended, 'job')} of this shard already.")
-        file = ShardFile(client, study, path)
+        saved: object = None
+
+        def save() -> None:
+            """Read the study again, and write its file if more of its jobs have ended."""
+            nonlocal saved
+            if (state := (study.refresh().status, study["progress"]["ended"])) != saved:
+                client.export_study(study.id, path)
+                saved = state
+
         with _noting_signals() as stops:
-            file.save()
+            save()
             if study.status == "running":
-                crew = service.start_workers(study["device"], None, True)
-                try:
-                    _follow(study, file, stops)
-                finally:
-                    try:
-                        study.refresh()
-                        file.save()
-                    finally:
-                        crew.stop()
+                with ExitStack() as ending:
+                    ending.callback(service.start_workers(study["device"], None, True).stop)
+                    ending.callback(save)
+                    _follow(study, save, stops)
     if study.status == "running":
         advice = f"shard {shard} was stopped. The same command carries on from {path}."
         raise CommandError(ExitCode.INTERRUPTED, advice)
@@ -86,18 +70,18 @@ def run_shard(start: Start, shard: Shard, path: Path, workers: int | None) -> Js
     return {"shard": str(shard), "output": str(path), "jobs": study["progress"]["ended"]}
 
 
-def _follow(study: Study, file: ShardFile, stops: list[int]) -> None:
+def _follow(study: Study, save: Callable[[], None], stops: list[int]) -> None:
     last_free = time.monotonic()
     with progress_for_here() as progress:
         while study.status == "running" and not stops:
             began = time.monotonic()
-            waiting = study.refresh()["waiting"]
+            save()
+            waiting = study["waiting"]
             if not waiting or "`optbench worker" in waiting:  # then its workers are starting
                 waiting, last_free = None, began
             if began - last_free > STUCK_SECONDS:
                 raise CommandError(ExitCode.NOT_FINISHED, f"the shard cannot go on: {waiting}")
             progress.update(study, waiting)
-            file.save()
             cost = time.monotonic() - began
             due = began + min(cost / POLL_SHARE, max(MAX_POLL_SECONDS, 10 * cost))
             while study.status == "running" and not stops and time.monotonic() < due:

@@ -111,7 +111,8 @@ class Connection:
 
     def upload(self, path: str, file: IO[bytes], media_type: str) -> Json:
         headers = {"Content-Type": media_type}
-        return self._json("POST", path, content=file, headers=headers, timeout=FILE_TIMEOUT)
+        chunks = iter(lambda: file.read(1 << 20), b"")  # httpx would take a pipe for an empty file
+        return self._json("POST", path, content=chunks, headers=headers, timeout=FILE_TIMEOUT)
 
     def submit(self, path: str, body: Json, key: str | None) -> Json:
         """Post a request with an Idempotency-Key, and post it again if its reply is lost."""

@@ -6,7 +6,7 @@ import os
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from optbench.views.wording import Json
 def read_header(path: Path) -> Header | None:
     """Read the first line of an exported study. Any other file has none."""
     try:
+        if not path.is_file():  # reading a pipe would wait for ever
+            return None
         with gzip.open(path) as file:
             fields = json.loads(file.readline(MAX_LINE_BYTES))
         return Header(**fields) if fields["format"] == FORMAT else None
@@ -36,11 +38,18 @@ def check_output(path: Path) -> None:
 
 
 def save_study(connection: Connection, study: str, path: Path) -> None:
+    def check_same(download: Path) -> None:
+        old, new = read_header(path), read_header(download)
+        if old and new and old.created_at != new.created_at:
+            raise FileError(f"{path} holds another study; delete it, or choose another name")
+
     check_output(path)
-    save_download(connection, f"{study}/export", path)
+    save_download(connection, f"{study}/export", path, check_same)
 
 
-def save_download(connection: Connection, address: str, path: Path) -> None:
+def save_download(
+    connection: Connection, address: str, path: Path, check: Callable[[Path], None] = lambda _: None
+) -> None:
     """Replace the file in one step, so that it is whole whenever this process is killed."""
     target = path.resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
@@ -51,6 +60,7 @@ def save_download(connection: Connection, address: str, path: Path) -> None:
                 file.writelines(connection.download(address, timeout=FILE_TIMEOUT))
                 file.flush()
                 os.fsync(file.fileno())
+            check(partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from threading import Thread
 
 import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
@@ -40,7 +41,12 @@ def test_files_go_out_and_come_in(api, service, run, tmp_path):
     assert (run("export 2 --output", notes).code, notes.read_text()) == (2, "mine")
     before = file.read_bytes()
     assert (run("export 9 --output", file).code, file.read_bytes()) == (2, before)
-    assert list(file.parent.iterdir()) == [file]
+    assert "holds another study" in run("export 4 --output", file).err
+    assert list(file.parent.iterdir()) == [file] and file.read_bytes() == before
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert run("export 2 --output", pipe).code == 2
+    Thread(target=pipe.write_bytes, args=[before], daemon=True).start()
+    assert "has nothing new for study 2" in run("import", pipe).err
 
 
 def test_tensorboard_reads_each_run(api, service, run, tmp_path):
