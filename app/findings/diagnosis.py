@@ -115,6 +115,8 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
         return
     for detect in GRAVEST_FIRST:
         if found := detect(curves):
+            if isinstance(found, Finding) and found.kind == "stalled" and _is_warming_up(curves):
+                found = Unchecked("The loss has hardly moved, but the rate is still warming up.")
             if detect is no_better_than_guessing and isinstance(found, Finding) and curves.log:
                 rises.date_back(found, curves)
             yield found
@@ -125,6 +127,12 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
         yield Unchecked(
             f"Learning takes {LASTING_EPOCHS + 1} epochs with a {name} to judge; this has {count}."
         )
+
+
+def _is_warming_up(curves: Curves) -> bool:
+    """Tell whether a log's learning rate has risen in every epoch so far."""
+    rates = column(curves.log.rates.values() if curves.log else ())
+    return len(rates) > LASTING_EPOCHS and bool((np.diff(rates) > 0).all())
 
 
 def overflow(epochs: Sequence[Epoch], environment: Environment | None) -> Finding | None:

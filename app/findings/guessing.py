@@ -105,7 +105,9 @@ def _by_accuracy(curves: Curves) -> Guessing | None:
     repeats = _repeats(accuracy) and _fits_one_answer(loss, now)
     even_odds = classes_at(loss) and abs(now * math.exp(loss) - 1) < 0.25
     if best_accuracy(accuracy) > now + min(0.15, now + 0.01):
-        is_low = now < LOW_ACCURACY and now <= _barely_above(first)
+        # An accuracy that was always low may be noise, which a loss that fell far overrules.
+        has_learnt = best_accuracy(accuracy) < LOW_ACCURACY and loss < scaled(curves.start, 0.7)
+        is_low = now < LOW_ACCURACY and now <= _barely_above(first) and not has_learnt
         lasts = ending(accuracy)[-LASTING_EPOCHS:].max() < (best_accuracy(accuracy) + now) / 2
         if lasts and (is_low or repeats or even_odds):
             return "again"

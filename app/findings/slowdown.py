@@ -14,7 +14,7 @@ from app.findings.phases import (
     slowest_phase,
     worst_lag,
 )
-from app.findings.series import ENOUGH_EPOCHS, Rise, despike, find_rise, median
+from app.findings.series import ENOUGH_EPOCHS, Floats, Rise, despike, find_rise, median
 from app.findings.slowdown_report import epoch_finding, lag_finding, passing_note, pause_finding
 from app.findings.timings import Pace, Timings, spoiled
 from app.findings.wording import Report, Unchecked
@@ -102,6 +102,12 @@ def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
             f"{before.seconds:.3g} s to {after.seconds:.3g} s is a slowdown."
         )
         return
+    if not timings.instrumented and _is_irregular(timings.seconds, rise, before, after):
+        yield Unchecked(
+            f"The times are too irregular to tell whether {before.seconds:.3g} s to "
+            f"{after.seconds:.3g} s is a slowdown."
+        )
+        return
     finding = _blamed(timings, rise, leaking)
     is_jitter = timings.instrumented and not after.is_beyond_jitter(after.seconds - before.seconds)
     if finding.blame == "run" and is_jitter:
@@ -113,11 +119,19 @@ def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
         yield finding
 
 
+def _is_irregular(seconds: Floats, rise: Rise, before: Pace, after: Pace) -> bool:
+    """Tell whether times leap about throughout, or a short log's fell as far as they then rose."""
+    falls = -np.diff(np.log(seconds))
+    earlier = falls[1 : rise.start - 1].max(initial=0) if len(seconds) < 8 else 0
+    leaps_about = np.mean(falls > 0.4) > 0.25
+    return bool(leaps_about or earlier > 0.9 * math.log(after.seconds / before.seconds))
+
+
 def _slower(timings: Timings, *, brief: bool = False) -> Rise | None:
     """Find a rise that the medians before and after it confirm, since findings quote those."""
     if rise := find_rise(timings.seconds, brief=brief):
         before, after = timings.paces(rise)
-        if after.seconds > 1.01 * before.seconds:
+        if min(after.seconds, median(timings.seconds[-3:])) > 1.01 * before.seconds:
             return rise
     return None
 

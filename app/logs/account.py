@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 
 from app.logs.cells import NOT_FINITE
 from app.logs.formats.patterns import suggest
+from app.logs.formats.printed import split_stamp
+from app.logs.names import role_of, split_of, words_of
 from app.logs.table import Table, lines_of
 
 SHOWN, LONGEST, MOST_KINDS = 5, 300, 10_000
@@ -17,7 +19,7 @@ FRACTION = re.compile(r"(?<![\w.:])\d+\.\d+(?![\d.])|\b(?:nan|inf)\b", re.IGNORE
 ABOUT_A_LOSS = re.compile(r"loss(?![ _]?scal)", re.IGNORECASE)
 LOST_LOSS = re.compile(rf"loss(?:\W{{1,20}}| is | became )(?:{NOT_FINITE})|\bnan loss", re.I)
 COUNT = re.compile(r"\b(epoch|ep|step|iter|iteration|it)\W{0,12}(\d{1,12})", re.IGNORECASE)
-DIGITS = str.maketrans("", "", "0123456789 -")
+DIGITS = str.maketrans("", "", "0123456789 -.#▏▎▍▌▋▊▉█")  # with what progress bars are drawn in
 
 
 class Unused(BaseModel):
@@ -48,6 +50,7 @@ def account_for(table: Table, is_used: NDArray[np.bool_]) -> Account:
     )
     counts: Counter[str] = Counter()
     firsts: dict[str, tuple[int, str]] = {}
+    changing: set[str] = set()
     lefts = is_left.tolist()
     for number, line in enumerate(lines_of(table.text), 1):
         if lefts[number] and FRACTION.search(line := line[:LONGEST]):
@@ -56,18 +59,29 @@ def account_for(table: Table, is_used: NDArray[np.bool_]) -> Account:
             kind = line.translate(DIGITS)
             if kind in firsts or len(firsts) < MOST_KINDS:
                 counts[kind] += 1
-                firsts.setdefault(kind, (number, line.strip()))
+                earliest = firsts.setdefault(kind, (number, line.strip()))[1]
+                if kind not in changing and _readings(earliest) != _readings(line):
+                    changing.add(kind)
             if not alarm and number > last > 0 and LOST_LOSS.search(line):
                 alarm = f"Line {number:,} was not read, and says {line.strip()!r}."
-    # A line that comes once is a setting or a remark, unless it is all that there is.
-    kinds = [kind for kind, count in counts.most_common() if count > 2 or not last]
-    kinds.sort(key=lambda kind: not ABOUT_A_LOSS.search(kind) or counts[kind] < 3)
+    # A line that is rare or never changes is a setting or a remark, unless it is all that there is.
+    is_data = {kind: count > 2 and kind in changing for kind, count in counts.most_common()}
+    kinds = [kind for kind in is_data if is_data[kind] or not last]
+    kinds.sort(key=lambda kind: (not is_data[kind], not ABOUT_A_LOSS.search(kind)))
     unused = [Unused(line=firsts[k][0], text=firsts[k][1], count=counts[k]) for k in kinds[:SHOWN]]
-    pattern = suggest(unused[0].text) if unused and table.is_printed else None
+    pattern = None
+    if unused and table.is_printed:
+        line, has_loss = unused[0].text, last and "train_loss" in map(role_of, table.names)
+        if not has_loss or ABOUT_A_LOSS.search(line) or split_of(words_of(line)):
+            pattern = suggest(line)
     alarm = alarm or (_goes_on(table.text, last) if table.is_printed and last else None)
     return Account(
         unit="line", total=total, used=len(used), unused=unused, pattern=pattern, alarm=alarm
     )
+
+
+def _readings(line: str) -> list[str]:
+    return FRACTION.findall(split_stamp(line)[1])
 
 
 def _goes_on(text: str, last: int) -> str | None:

@@ -118,13 +118,17 @@ def has_diverged(entries: Sequence[LoggedEpoch], notes: list[str]) -> bool:
         logged.pop()
     absent = np.array([getattr(entry, name) is None for entry in logged], bool)
     not_finite = ~absent & ~np.isfinite(np.array([getattr(e, name) for e in logged], float))
-    if lost_from(absent, not_finite) < len(logged):
-        return True
-    validated = [entry for entry in entries if entry.val_loss is not None]
-    start = last_stretch(~np.isfinite(np.array([entry.val_loss for entry in validated], float)))
-    if start < len(validated):
-        notes.append(f"The validation loss is not finite from epoch {validated[start].epoch} on.")
-    return False
+    return lost_from(absent, not_finite) < len(logged)
+
+
+def lost_validation(entries: Sequence[LoggedEpoch]) -> str | None:
+    """Say so if the log ends in validation or test losses that are not finite."""
+    for name, what in ("val_loss", "validation"), ("test_loss", "test"):
+        scored = [entry for entry in entries if getattr(entry, name) is not None]
+        losses = np.array([getattr(entry, name) for entry in scored], float)
+        if (start := last_stretch(~np.isfinite(losses))) < len(scored):
+            return f"The {what} loss is not finite from epoch {scored[start].epoch} on."
+    return None
 
 
 def _never_had_a_loss(entries: Sequence[LoggedEpoch], notes: list[str]) -> bool:

@@ -89,7 +89,17 @@ class Columns:
         if role not in self.names:
             return None
         values: Floats = np.sum([self.table.numbers(name) for name in self.names[role]], axis=0)
+        if role.endswith("loss"):
+            return self._without_fillers(role, values)
         return self._as_share(role, values) if role.endswith("accuracy") else values
+
+    def _without_fillers(self, role: Role, losses: Floats) -> Floats:
+        """Clear a repeated negative integer, as the stages of a pipeline with no loss print."""
+        negative = losses[losses < 0]
+        if len(negative) < 2 or np.ptp(negative) or negative[0] % 1:
+            return losses
+        self.notes.append(f"A {role} of {negative[0]:g} was read as not measured.")
+        return np.where(losses < 0, np.nan, losses)
 
     def own(self, names: Iterable[str]) -> dict[str, Floats]:
         """Read those of these columns that the table has, by their exact names."""
@@ -127,7 +137,10 @@ class Columns:
             return []
         least = min(doubts.values())
         best = [name for name, doubt in doubts.items() if doubt == least]
-        best.sort(key=lambda name: not ENOUGH_EPOCHS <= counts[name] <= most / 2)  # summaries first
+        if role in MEASURES:  # an epoch's summary is better than its batches
+            best.sort(key=lambda name: not ENOUGH_EPOCHS <= counts[name] <= most / 2)
+        else:  # the rarer of two counts is a setting, such as "epochs: 400"
+            best.sort(key=lambda name: -counts[name])
         if role.endswith("loss") and any("box" in words_of(name) for name in best):
             return list(doubts)  # an object detector logs only the parts of its loss
         later = self._follow_renaming(best[0], role, fitting)

@@ -85,6 +85,8 @@ def judge(entries: Sequence[LoggedEpoch], facts: LogFacts) -> tuple[Diagnosis, l
     notes: list[str] = []
     cleaning.clear_placeholders(entries, notes)
     diverged = cleaning.has_diverged(entries, notes)
+    if not diverged and (lost := cleaning.lost_validation(entries)):
+        facts = replace(facts, doubts={"learning": lost, **facts.doubts})
     epochs = [cleaning.as_epoch(entry) for entry in entries]
     facts = replace(
         facts,

@@ -94,7 +94,10 @@ def _by_restarts(run: Run, table: Table) -> list[Run]:
         run.columns["epoch"] = np.searchsorted(cuts, np.arange(len(position)), "right").astype(
             float
         )
-        return [_counted(run)]  # the steps are counted within epochs that have no number
+        table.notes.append(
+            f"The steps start again {len(cuts) - 1:,} times, and each stretch was read as an epoch."
+        )
+        return [_counted(run)]
     _check_count(len(cuts))
     runs = []
     for (start, end), is_old in zip(pairwise([*cuts, None]), goes_on, strict=True):

@@ -13,6 +13,7 @@ from app.logs.names import MAYBE_TOTAL, PER_STEP, TOTAL
 Times = Literal["auto", "each", "total", "step"]
 UNIX_SECONDS = 1e9  # timestamps are above this, and a run's durations never are
 ROUNDINGS = (1, 0.1, 0.01)  # to which logs commonly round their times
+LONG_PAUSE = 3600  # seconds
 UNCLEAR = (
     "The times always rise, as running totals with a slow start would, and as a steady slowdown "
     "would too. Set --times to each or total."
@@ -112,6 +113,12 @@ def time_groups(
         ):
             work[0] = 1 if steps is None else positions[0] or np.nan
         gains[(gains < 0) | np.isnan(work)] = np.nan
+        if (is_pause := _pauses(gains, work)).any():
+            timed.notes.append(
+                f"Long pauses were not counted: {is_pause.sum():,}, the longest of "
+                f"{gains[is_pause].max() / 3600:,.1f} h. Each may be the start of another run."
+            )
+            gains[is_pause] = np.nan
         spans = np.diff(counted, prepend=counted[0] - 1) if has_one_each else 1
         timed.seconds, timed.steps = (add_up(v / spans + 0 * gains) for v in (gains, work))
         if not (has_one_each or in_windows):  # it lacks the work between epochs
@@ -140,6 +147,12 @@ def time_groups(
     if steps is None and has_one_each:
         timed.steps[:] = np.nan
     return timed
+
+
+def _pauses(gains: Floats, work: Floats) -> np.ndarray:
+    """Mark the gaps in a clock that are too long to be training, as between two sittings."""
+    paces = gains / work
+    return (gains > LONG_PAUSE) & (paces > 30 * median(paces[paces > 0][:10_000]))
 
 
 def _resolution(times: Floats, unit: float) -> float:

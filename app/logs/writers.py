@@ -88,7 +88,8 @@ WRITERS = (
     ),
     Writer(
         "timm", r"Train: \d+ \[ *\d+/\d+ \( *\d+%\)\] +Loss: ",
-        """Train: {epoch} [{step}/{}Loss: {} ({train_loss so far}){}Time: {step_time}s{}LR: {lr}
+        """Train: {epoch} [{step}/{}Loss: {} ({train_loss so far})
+        Train: {epoch} [{step}/{}Time: {step_time}s\nTrain: {epoch} [{step}/{}LR: {lr}
         Test: [{}Loss: {} ({val_loss}){}Acc@1: {} ({val_accuracy %})""",
     ),
     Writer(

@@ -41,6 +41,12 @@ WRITERS = {
     "  time: {s}.0  data: 0.1\nTest:  [ 0/9]  eta: 0:00:03  loss: 8.0 (8.0)  time: 0.3",
     "timm": "Train: {n} [  50/50 (100%)]  Loss: 9.0 ({x})  Time: {s}.0s, 99.0/s  LR: 1.0e-03\n"
     "Test: [   9/9]  Time: 0.1 (0.2)  Loss:  9.0 ({v})  Acc@1: 9.0 (80.0)",
+    "timm without times": "2030-01-02 {clock} Train: {n} [ 50/50 (100%)]  Loss: 9.0 ({x})",
+    "a pipeline's stages": "[rank0]:2030-01-02 {clock} - step: {k}  loss: -4.0000  tps: 9  mfu: 1%"
+    "\n[rank1]:2030-01-02 {clock} - step: {k}  loss: {x}  tps: 9  mfu: 1%",
+    "a line that runs on from a bar": "Epoch {n}:   0%|   | 0/9 [00:00<?, ?it/s]"
+    "2030-01-02 {clock} Epoch {n} | 3D loss: {x}",
+    "a global step below a heading": "loss={x}, global_step={k}, dt={ms}ms\nEvaluating 9 batches",
     "LitGPT": "Epoch 1 | iter {k} step {n} | loss train: {x}, val: n/a | iter time: {ms}.0 ms\n"
     "iter {k}: val loss {v}, val time: 9.0 ms",
     "Ultralytics": "  Epoch  GPU_mem  box_loss  cls_loss  dfl_loss  Instances  Size\n"
@@ -143,8 +149,9 @@ def test_lines_that_were_never_readings_may_go_on_after_the_last_loss():
     assert read(text, pattern="iter {step}: loss {train_loss}").checked["learning"]
 
 
-def test_no_pattern_is_suggested_for_what_is_no_measure():
-    log = read(printed("step {k} loss {x}\ngrad_norm {v}"))
+@pytest.mark.parametrize("other", ["grad_norm", "Dice"])
+def test_no_pattern_is_suggested_for_what_is_no_loss(other):
+    log = read(printed("step {k} loss {x}\n" + other + " {v}"))
     assert log.input.unused and log.input.pattern is None
 
 
@@ -156,10 +163,50 @@ def test_each_stage_is_judged_whatever_it_calls_its_loss():
     assert log.input.used == log.input.total == 24
 
 
+def test_settings_printed_before_each_run_are_neither_counts_nor_data():
+    start = "epochs: 400\nepochs: 400\n(norm): Norm(8, eps=0.001)\n" * 2
+    stuck, healthy = (printed("Epoch: [{n}] Loss {x}", each) for each in ([2.303] * 12, LOSSES))
+    log = read(start + stuck + start + healthy + start + healthy)
+    [finding] = log.findings
+    assert finding.kind == "stalled" and finding.message.startswith("Run 1 of 3")
+    assert log.input.unused == []
+
+
+def test_a_training_heading_does_not_rename_the_first_loss():
+    log = read("Loading train split 1\n" + printed("{{'loss': {x}, 'epoch': {n}}}"))
+    assert column(log, "train_loss") == LOSSES
+
+
+def test_pauses_between_sittings_are_no_slowdown():
+    days = [1] * 9 + [2, 3, 4]
+    log = read("".join(f"2030-01-0{d} 10:{n:02}:00 loss {LOSSES[n]}\n" for n, d in enumerate(days)))
+    assert not log.findings and set(column(log, "seconds")) == {60}
+    assert any("pauses were not counted: 3" in note for note in log.notes)
+
+
+@pytest.mark.parametrize(("rate", "is_stalled"), [("{n}e-7", False), ("1e-7", True)])
+def test_a_level_loss_is_not_judged_while_the_rate_warms_up(rate, is_stalled):
+    log = read(printed("step {n} loss {x} lr " + rate, np.linspace(10.83, 10.78, 12)))
+    assert (log.regression, log.checked["learning"]) == (is_stalled, is_stalled)
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_held_out_loss_that_is_not_finite_does_not_pass(split):
+    log = read(printed("epoch {n} loss {v} " + split + " loss {x}", LOSSES[:6] + ["nan"] * 6))
+    assert not log.judged and "not finite from epoch 7" in log.unchecked["learning"]
+
+
+def test_noise_in_an_accuracy_that_was_always_low_is_no_collapse():
+    accuracies = [0.07, 0.08, 0.07, 0.01, 0.03, 0.02, 0.01, 0.03, 0.04, 0.03, 0.015, 0.02]
+    log = optbench.diagnose({"loss": np.linspace(10.8, 6.1, 12), "val_acc": accuracies})
+    assert log.checked["learning"] and not log.findings
+
+
 def test_steps_that_restart_in_epochs_without_numbers_are_one_run():
     losses = iter(np.geomspace(2, 0.1, 40))
     log = read("".join(f"batch {n} loss {next(losses):.3f}\n" for _ in range(8) for n in range(5)))
     assert (log.unit, len(log.epochs), log.findings) == ("epoch", 8, [])
+    assert "start again 7 times" in log.notes[0]
 
 
 def test_unused_lines_are_shown_with_a_pattern_that_reads_them():

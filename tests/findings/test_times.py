@@ -101,3 +101,15 @@ def test_rates_on_recorded_runs(length):
     assert flagged(1) <= 0.06
     assert flagged(1 + 0.3 * progress) >= 0.9
     assert flagged(1 + 0.3 * (progress > 0.5)) >= 0.9
+
+
+@pytest.mark.parametrize(
+    "seconds", [[54, 31, 23, 34, 37], [1, 3, 1, 1, 4, 1, 30, 9, 60, 12, 40, 90, 15, 70, 80]]
+)
+def test_irregular_times_are_not_checked(seconds):
+    diagnosis = diagnose(plain(seconds=seconds))
+    assert not diagnosis.findings and "too irregular" in diagnosis.unchecked["speed"]
+
+
+def test_a_long_run_that_ends_faster_than_it_began_has_not_slowed():
+    assert kinds(plain(seconds=[154, 178] + [183] * 990 + [91] * 8)) == []

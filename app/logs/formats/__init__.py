@@ -19,6 +19,8 @@ PACKED = {
 }
 SAMPLES, SAMPLE_SIZE = 16, 1 << 14  # stretches of the text, from which its format is recognised
 COLOURS = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\0+")
+# A progress bar does not end its line, so whatever is printed next runs on from it.
+AFTER_BAR = re.compile(r"(\[[\d:]{4,12}<[^\[\]\n]{0,400}+\])(?=[\w{\[])")
 NAMED_LOSS = re.compile(rf"loss\w{{0,40}}'?[ :=\[]{{1,20}}'?(?:tensor\()?{NUMBER}", re.IGNORECASE)
 RECORD = re.compile(r'^[^\n{]{0,200}\{ ?"', re.MULTILINE)
 
@@ -64,4 +66,5 @@ def _text_of(content: bytes) -> str:
         raise LogError("it is neither text nor a TensorBoard event file")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     text = re.sub("\b+", "\n", text) if "\b" in text else text
-    return COLOURS.sub("", text) if "\x1b" in text or "\0" in text else text
+    text = COLOURS.sub("", text) if "\x1b" in text or "\0" in text else text
+    return AFTER_BAR.sub("\\1\n", text) if "<" in text else text

@@ -79,7 +79,8 @@ def suggest(line: str) -> str | None:
     for lead, number in zip(parts[::2], parts[1::2], strict=False):
         named = re.split(r"[,|\]]", lead.rstrip("| "))[-1]
         guess = "step" if number.isdigit() else f"{split_of(words_of(named)) or 'train'}_loss"
-        role = role_of(named) or ("" if words_of(named) & NOT_A_READING else guess)
+        is_other = ":" in number or words_of(named) & NOT_A_READING  # a clock is no loss
+        role = role_of(named) or ("" if is_other else guess)
         pattern += lead.replace("{", "{{").replace("}", "}}")
         pattern += "{}" if f"{{{role}}}" in pattern else f"{{{role}}}"
     has_measure = re.search(r"(loss|accuracy|seconds)\}", pattern)

@@ -18,7 +18,7 @@ from app.logs.table import LONGEST_LINE, Shape, Table, TableBuilder, Wanted, fil
 
 NUMBERS = re.compile(
     rf"(?=[-+.#∞\dniqs])(?:(?<![\w.@])|(?<=epoch)|(?<=step)|(?<=iter))(?<!top[- ])"
-    rf"({NUMBER})(?!d_)",  # "top 5" and "2d_loss" are names
+    rf"({NUMBER})(?!d[_ ])",  # "top 5" and "3D loss" are names
     re.IGNORECASE,
 )
 STAMP = re.compile(r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[ T_]+)?(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
@@ -52,7 +52,7 @@ def read(text: str, wanted: Wanted) -> Table:
         plan = _plan(texts, split)
         is_heading = len(" ".join(texts).split()) < 6 and not any(map(is_score, plan))
         named = split_of(words_of(texts[0])) if is_heading else None
-        return plan, named or (None if plan.keys() & {"epoch", "step"} else split)
+        return plan, named or (None if _is_counted(plan) else split)
 
     for number, line in enumerate(lines_of(text), 1):
         stamp, line = split_stamp(line[:LONGEST_LINE])
@@ -84,6 +84,10 @@ def split_stamp(line: str) -> tuple[float | None, str]:
         days = 0
     time = 86400 * days + 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
     return time, line[found.end() :]
+
+
+def _is_counted(plan: Plan) -> bool:
+    return any(role_of(name) in ("epoch", "step") for name in plan)
 
 
 def _ratio(right: str, out_of: str) -> float | None:
@@ -122,14 +126,14 @@ def _plan(texts: tuple[str, ...], heading: str | None) -> Plan:
             if role_of(name) != "seconds" and (held or not is_score(name) or len(plan) == 0):
                 name = "" if is_remark else "epoch" if counter[1] else "step"
         elif unit not in ("", "%") and (not name or TOOK.match(name)):
-            is_of_work = plan.keys() & {"epoch", "step"} or any(map(is_score, plan))
+            is_of_work = _is_counted(plan) or any(map(is_score, plan))
             name = "time" if lead != "/" and (is_of_work or "epoch" in name.lower()) else name
         is_count = re.match(r" ?/ ?$", texts[index + 1]) or not (index or lead.strip(" [|"))
         if is_count and not unit and not role_of(name) and not any(map(is_score, plan)):
             name = "step"
         if not any(map(is_score, plan)):
             before_scores += re.sub(r"(?i)best[ _]?\w* ?(loss|acc)", "", lead)
-        inherited = split or (None if plan.keys() & {"epoch", "step"} else heading)
+        inherited = split or (None if _is_counted(plan) or heading == "train" else heading)
         if not split_of(words_of(name)) and role_of(name) not in (None, "epoch", "step", "lr"):
             name = f"{(inherited if is_score(name) else opening) or ''} {name}".lstrip()
         if name:
