@@ -1,6 +1,6 @@
 """The service's own costs: start-up, latency, idling, many clients, many jobs, and recovery.
 
-python -m benchmarks.service start|trials|clients|polling|soak|recovery [--postgresql]
+python -m benchmarks.service start|clients|polling|soak|recovery [--postgresql]
 """
 
 import argparse
@@ -10,7 +10,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import datetime
 from statistics import median
 
 import httpx
@@ -59,27 +58,6 @@ def start(cluster):
     time.sleep(10)
     used = sum(sum(process.cpu_times()[:2]) for process in processes) - before
     print(f"idle, API and two workers: {used / 10:.1%} of a core")
-
-
-def trials(cluster):
-    """What one worker takes for each three-step trial of a study, and for each such seed."""
-    cluster.serve(workers=0)
-    cluster.worker()
-    cluster.wait_for_workers(1)
-    request = {"dataset": "mnist-mini", "optimizers": ["momentum", "adam", "nadam"], "epochs": 1}
-    request |= {"train_size": 3 * 128, "validation_size": 128, "reuse": False}
-
-    def milliseconds_a_job(**size):
-        path = f"/studies/{cluster.post('/studies', request | size)['id']}"
-        drain(cluster)
-        study = cluster.get(path)
-        began, ended = (datetime.fromisoformat(study[f"{at}_at"]) for at in ("created", "finished"))
-        return 1000 * (ended - began).total_seconds() / study["progress"]["total"]
-
-    milliseconds_a_job(trials=2, seeds=1)  # compiles
-    for name, size in ("trial", {"trials": 160, "seeds": 1}), ("seed", {"trials": 0, "seeds": 40}):
-        times = sorted(milliseconds_a_job(**size) for _ in range(3))
-        print(f"a {name}: {times[1]:.1f} ms (three studies: {times[0]:.1f} to {times[2]:.1f})")
 
 
 def clients(cluster):
@@ -172,7 +150,7 @@ def recovery(cluster):
 
 
 def main():
-    every = start, trials, clients, polling, soak, recovery
+    every = start, clients, polling, soak, recovery
     benchmarks = {function.__name__: function for function in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)

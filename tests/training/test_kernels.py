@@ -120,6 +120,17 @@ def test_dense_passes_match_autograd(widths, batch, foreground, sparse):
     assert_same_gradients(model, reference)
 
 
+def test_dense_passes_follow_weights_that_are_given_other_memory():
+    model, x = Perceptron(8, 8, 3), torch.randn(4, 8)
+    passes = DensePasses(model)
+    passes.outputs(x)
+    for param in model.parameters():
+        param.data = torch.randn_like(param)
+    torch.testing.assert_close(passes.outputs(x), model(x))
+    model[0].weight.data = model[0].weight.data.t()
+    torch.testing.assert_close(passes.outputs(x), model(x))
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 def test_gather_matches_indexing(dtype):
     images, rows = torch.randint(256, (9, 3, 5, 7)).to(dtype), torch.tensor([8, 0, 3, 3])

@@ -44,6 +44,7 @@ def _first_blas_library() -> Any:
     return torch.backends.cuda.preferred_blas_library()
 
 
+@functools.cache
 def global_hooks() -> list[dict[int, object]]:
     """Return torch's tables of the hooks that apply to every module or optimizer."""
     return [

@@ -29,7 +29,7 @@ def threaded(loop: Kernel) -> Kernel:
     def launch(*args: Any) -> None:
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        compiled(*(arg.detach().numpy() if isinstance(arg, Tensor) else arg for arg in args))
+        compiled(*[arg.numpy(force=True) if isinstance(arg, Tensor) else arg for arg in args])
         if torch.get_num_threads() != threads:  # starting Numba's pool resets it
             torch.set_num_threads(threads)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numba import prange
+from numpy.typing import NDArray
 from torch import Tensor
 
 from workers.training.cpu.kernels import inlined, serial, threaded
@@ -44,21 +45,20 @@ class SparseBatch(NamedTuple):
     values: Any
 
     @classmethod
-    def of(cls, x: Tensor, weight: Tensor) -> Self | None:
+    def of(cls, pixels: NDArray[Any], weight: NDArray[Any]) -> Self | None:
         """Compress a batch, or return None if a dense product with this weight is quicker."""
         units, features = weight.shape
-        if units % PANEL or features % LANES or len(x) < FEWEST_IMAGES:
+        if units % PANEL or features % LANES or len(pixels) < FEWEST_IMAGES:
             return None
-        if not (x.is_contiguous() and weight.is_contiguous()):
+        if not (pixels.flags.c_contiguous and weight.flags.c_contiguous):
             return None
-        pixels = x.numpy()
         background = pixels[0, 0]
         count = _count_foreground(pixels.ravel(), background)
         if count > DENSEST * pixels.size:
             return None
-        return cls(len(x), background, *_compress(pixels, background, count))
+        return cls(len(pixels), background, *_compress(pixels, background, count))
 
-    def product(self, weight: Tensor) -> Tensor:
+    def product(self, weight: NDArray[Any]) -> Tensor:
         """Return x·weightᵀ."""
         output = torch.empty(self.images, len(weight))
         _product(*self[1:], weight, output)
