@@ -21,16 +21,19 @@ from optbench.schema.job_results import ACTIVE, Environment
 from optbench.schema.measures import Epoch
 
 DEFAULT_BASELINES = 5
+_BASELINES = (
+    job_table.select()
+    .where(job_table.c.baseline_key == sa.bindparam("key"), job_table.c.id < sa.bindparam("job_id"))
+    .order_by(job_table.c.id.desc())
+    .limit(DEFAULT_BASELINES)
+)
 
 
 def default_baselines(connection: sa.Connection, job: Row) -> Sequence[Row]:
     """Find the latest earlier runs of the same spec that ran alike and were not flagged."""
     if not job.environment:
         return []
-    query = job_table.select().where(
-        job_table.c.baseline_key == _baseline_key(job), job_table.c.id < job.id
-    )
-    return connection.execute(query.order_by(job_table.c.id.desc()).limit(DEFAULT_BASELINES)).all()
+    return connection.execute(_BASELINES, {"key": _baseline_key(job), "job_id": job.id}).all()
 
 
 def judge(
