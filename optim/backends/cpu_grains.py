@@ -3,21 +3,28 @@
 Item i of the finer grain belongs to item `i // span * inner + i % inner` of the coarser one.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from numba import njit
+import numba
 
 from optim.backends.table import COLUMNS, ROWS, SIZE
 from optim.rules.grains import EACH_COLUMN, EACH_ROW
 
+Loop = Callable[..., Any]
 
-@njit
+compiled: Callable[[Loop], Loop] = numba.njit
+# The compiler picks one order of addition, whatever the number of threads.
+reordered: Callable[[Loop], Loop] = numba.njit(fastmath={"reassoc"})
+
+
+@compiled
 def covered(cells: Any, grain: int) -> Any:
     """Count the elements that share one number of this grain."""
     return (cells[COLUMNS] if grain & EACH_ROW else 1) * (cells[ROWS] if grain & EACH_COLUMN else 1)
 
 
-@njit
+@compiled
 def spans(cells: Any, fine: int, coarse: int) -> Any:
     """Return `span` and `inner` for these grains."""
     length = covered(cells, coarse - fine)
@@ -27,7 +34,7 @@ def spans(cells: Any, fine: int, coarse: int) -> Any:
     return length * inner, inner
 
 
-@njit
+@compiled
 def owned(cells: Any, grain: int, unit: int, start: int, stop: int) -> Any:
     """Return the items of this grain that fall to a chunk of elements, in whole units."""
     each = covered(cells, grain)
@@ -35,7 +42,7 @@ def owned(cells: Any, grain: int, unit: int, start: int, stop: int) -> Any:
     return first, min(last, cells[SIZE] // each)
 
 
-@njit
+@compiled
 def spread(target: Any, source: Any, start: int, stop: int, span: int, inner: int) -> None:
     """Fill `target` with the coarse number of each fine item from `start` to `stop`."""
     block, done = divmod(start, span)
@@ -54,7 +61,7 @@ def spread(target: Any, source: Any, start: int, stop: int, span: int, inner: in
             block, done = block + 1, 0
 
 
-@njit(fastmath={"reassoc"})  # the compiler picks one order, whatever the number of threads
+@reordered
 def add_up(
     sums: Any, first: int, values: Any, start: int, stop: int, span: int, inner: int
 ) -> None:

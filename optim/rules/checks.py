@@ -53,7 +53,7 @@ def check_limit(name: str, value: object) -> float | None:
 
 def check_numbers(
     name: str, value: object, count: int, optional: Collection[int] = ()
-) -> list[float | None]:
+) -> list[Any]:
     """Check a list of numbers, in which the `optional` positions may hold None."""
     items = value if isinstance(value, list | tuple) else []
     given = (item for at, item in enumerate(items) if item is not None or at not in optional)

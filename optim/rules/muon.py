@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from optim.rules.adamw import AdamW
 from optim.rules.base import Rate, Rule, State
@@ -31,7 +32,7 @@ class Muon(Rule):
 
     revision = 3
     lr_range = (1e-4, 1e-1)
-    torch_forms = ("torch-loop",)
+    torch_forms: ClassVar[tuple[str, ...]] = ("torch-loop",)
     not_in_torch = (*Rule.not_in_torch, "maximize", "polar_express")
 
     def update(self, w: Value, g: Value, s: State) -> Value:
