@@ -199,4 +199,6 @@ class Gathering:
         first = losses[main[self.group[main] == self.group[main[0]]]]
         factor = max(3.0, math.exp(min(4 * self._noise(), 3)))
         has_exploded = len(first) > 2 and 0 < factor * first[0] < np.median(first)
+        if (scores := self.columns.get("val_loss")) is not None:  # which tell a lucky first batch
+            has_exploded &= not self.last(scores)[self.group[main[0]]] < 1.5 * scores[main[0]]
         return float(first[0]) if has_exploded else None

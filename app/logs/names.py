@@ -47,7 +47,7 @@ PER_STEP = _words("step steps iter iters iteration iterations batch it minibatch
 CLOCK = _words("timestamp walltime wall clock date datetime relative")
 TOTAL = _words("accumulated cumulative cum since runtime") | CLOCK
 MAYBE_TOTAL = _words("total elapsed")
-TIME = _words("time times duration took elapsed runtime timestamp walltime date datetime dt")
+TIME = _words("time times timer duration took elapsed runtime timestamp walltime date datetime dt")
 ABOUT_TIME = _words(
     "epoch train training per in this start submission taken process cost used spent"
 )

@@ -99,6 +99,10 @@ WRITERS = (
     ),
     Writer("PyTorch's tutorial", r"\[\d+, +\d+\] loss: ", "[{epoch}, {step}] loss: {train_loss}"),
     Writer("modded-nanogpt", r"^step_avg$", columns={"seconds": ("train_time",)}, times="total"),
+    Writer(  # its `train_loss` is the mean of a whole run
+        "Hugging Face's trainer", r"(?s)\A(?=.*^loss$)(?=.*^train_steps_per_second$)",
+        columns={"train_loss": ("loss",)},
+    ),
     Writer("torchtitan", r"^[tw]ps$(?s:.*)^mfu$"),
     Writer("Ultralytics", r"^train/box_loss$", times="total"),
     Writer(

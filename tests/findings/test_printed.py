@@ -296,3 +296,31 @@ def test_lightnings_progress_bar_reads_as_its_own_metrics_do(tmp_path):
     for name in "train_loss", "val_loss":
         assert column(log, name) == pytest.approx(column(saved, name), rel=0.01)
     assert len(column(read(console.getvalue()), "seconds")) == 6 and log.checked["learning"]
+
+
+@pytest.mark.parametrize(
+    "summary",
+    ["  | Name | Type | Params\n0 | net | MLP | 12\n1 | head | Linear | 3\n", "a,acc\n1,2\n3,4\n"],
+)
+def test_a_small_table_does_not_hide_the_printed_losses(summary):
+    log = read("Starting\n" + summary + printed("epoch {n}, of many, loss {x}"))
+    assert column(log, "train_loss") == LOSSES
+
+
+def test_a_printed_history_is_read_like_its_json():
+    assert column(read(str({"loss": LOSSES, "val_loss": LOSSES})), "val_loss") == LOSSES
+    assert [f.kind for f in read(str({"loss": LOSSES + [np.nan] * 2})).findings] == ["divergence"]
+
+
+def test_a_trainers_closing_means_are_not_its_losses():
+    closing = "{'train_steps_per_second': 2.5, 'train_loss': 9.0, 'epoch': 12}\n"
+    log = read(printed("{{'loss': {x}, 'epoch': {n}}}") + closing * 2)
+    assert column(log, "train_loss") == LOSSES
+
+
+@pytest.mark.parametrize(("first_score", "has_exploded"), [(4.0, False), (0.1, True)])
+def test_the_validation_loss_tells_a_lucky_first_batch_from_an_explosion(first_score, has_exploded):
+    later = [(loss, loss) for loss in np.linspace(4, 3, 800)]
+    rows = enumerate([(0.1, first_score), *later])
+    log = read("".join(f"step {9 * n} loss {x:.4f} val loss {v:.4f}\n" for n, (x, v) in rows))
+    assert log.regression == has_exploded

@@ -20,7 +20,10 @@ SAMPLE = 2000  # rows, from which the decimal mark is guessed
 
 
 def read(text: str, wanted: Wanted, *, is_first: bool) -> Table | None:
-    """Read the text's table, if it has one. If `is_first`, it must be at the top."""
+    """Read the text's table, if it has one. If `is_first`, it must be at the top.
+
+    Below the first line it must then hold a loss, or it is a summary among printed readings.
+    """
     try:
         start, found = 0, _find_header(text, 0, wanted)
         if not (found and found[0][0]) and not is_first and (late := LATE_HEADER.search(text)):
@@ -28,6 +31,8 @@ def read(text: str, wanted: Wanted, *, is_first: bool) -> Table | None:
         if not found or (is_first and not all(found[0][:2])):
             return None
         _, number, delimiter, header = found
+        if is_first and number and not any("loss" in name.lower() for name in header):
+            return None
         return _read(text, wanted, number + 1 + text.count("\n", 0, start), delimiter, header)
     except csv.Error as error:
         raise LogError(f"it is not a table: {error}") from None

@@ -49,7 +49,9 @@ def read(text: str, wanted: Wanted) -> Table:
 
     @functools.lru_cache(maxsize=4096)
     def prepare(texts: tuple[str, ...], split: str | None) -> tuple[Plan, str | None]:
-        plan = _plan(texts, split)
+        plan = _plan(texts, None)
+        if split not in (None, "train") and not _is_counted(plan):
+            plan = _plan(texts, split)
         is_heading = len(" ".join(texts).split()) < 6 and not any(map(is_score, plan))
         named = split_of(words_of(texts[0])) if is_heading else None
         return plan, named or (None if _is_counted(plan) else split)
@@ -133,9 +135,8 @@ def _plan(texts: tuple[str, ...], heading: str | None) -> Plan:
             name = "step"
         if not any(map(is_score, plan)):
             before_scores += re.sub(r"(?i)best[ _]?\w* ?(loss|acc)", "", lead)
-        inherited = split or (None if _is_counted(plan) or heading == "train" else heading)
         if not split_of(words_of(name)) and role_of(name) not in (None, "epoch", "step", "lr"):
-            name = f"{(inherited if is_score(name) else opening) or ''} {name}".lstrip()
+            name = f"{((split or heading) if is_score(name) else opening) or ''} {name}".lstrip()
         if name:
             plan.setdefault(name, (at, unit))
     if ABOUT_A_CHECKPOINT.search(before_scores):

@@ -11,10 +11,13 @@ from app.logs.table import LogError, Table, TableBuilder, Wanted, lines_of
 
 MAX_DEPTH = 3
 OPENING = re.compile(r'\s*(?:\{\s*"|\[\s*[{\]])')
+PRINTED_HISTORY = re.compile(r"\s*\{'[^'\n]{1,200}': \[")  # `str(history.history)`
 
 
 def read_document(text: str, wanted: Wanted) -> Table | None:
     """Read the text if all of it is one JSON value."""
+    if PRINTED_HISTORY.match(text) and text.count("{") == 1:
+        text = re.sub(r"\b(nan|inf)\b", r'"\1"', text.replace("'", '"'))
     if not OPENING.match(text):
         return None
     try:
