@@ -56,7 +56,7 @@ ABOUT_COUNT = _words(
 )
 # Columns that say which run, split or measure a row is of.
 RUN = ("run", "run_id", "run_name", "job_id", "trial", "seed", "fold", "optimizer")
-SPLIT = ("split", "phase", "mode", "stage", "set", "subset", "dataset")
+SPLIT = ("split", "phase", "mode", "stage", "set", "subset", "dataset", "type", "kind", "loader")
 KEY = ("metric", "key", "tag", "name", "variable", "metric_name")
 # Names that show a run whose loss need not fall.
 UNSUPERVISED = {

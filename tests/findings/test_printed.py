@@ -324,3 +324,13 @@ def test_the_validation_loss_tells_a_lucky_first_batch_from_an_explosion(first_s
     rows = enumerate([(0.1, first_score), *later])
     log = read("".join(f"step {9 * n} loss {x:.4f} val loss {v:.4f}\n" for n, (x, v) in rows))
     assert log.regression == has_exploded
+
+
+def test_a_suggested_pattern_takes_no_count_for_the_loss():
+    with pytest.raises(ValueError, match="loss of epoch {epoch} came to {train_loss}"):
+        read(printed("loss of epoch {n} came to {x}"))
+
+
+def test_a_column_of_types_divides_the_splits():
+    log = read("epoch,type,loss\n" + printed("{n},train,{x}\n{n},validation,9.0"))
+    assert (column(log, "train_loss"), column(log, "val_loss")) == (LOSSES, [9] * 12)

@@ -78,6 +78,7 @@ def suggest(line: str) -> str | None:
     pattern = ""
     for lead, number in zip(parts[::2], parts[1::2], strict=False):
         named = re.split(r"[,|\]]", lead.rstrip("| "))[-1]
+        named = named.split()[-1] if number.isdigit() and named.split() else named
         guess = "step" if number.isdigit() else f"{split_of(words_of(named)) or 'train'}_loss"
         is_other = ":" in number or words_of(named) & NOT_A_READING  # a clock is no loss
         role = role_of(named) or ("" if is_other else guess)
