@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from optbench.schema.measures import recorded_name
+from optbench.schema.typed import recorded_name
 
 Measure = Callable[[Any, Any], Any]  # takes the model and a batch, and returns one number
 MAX_METRICS = 20

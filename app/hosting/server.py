@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pickle import PicklingError
 from typing import NamedTuple
@@ -133,8 +134,11 @@ class Crew(NamedTuple):
     workers: LocalWorkers
 
     def assign(self, job_id: int | None, study_id: int | None) -> None:
+        # DBOS warns if it is called from a thread that has an event loop, as a notebook's does.
+        with ThreadPoolExecutor(1) as thread:
+            done = thread.submit(assigning.assign, self.backend, self.queue, job_id, study_id)
         with suppress(sa.exc.IntegrityError):  # it has just been deleted
-            assigning.assign(self.backend, self.queue, job_id, study_id)
+            done.result()
 
     def stop(self) -> None:
         self.workers.stop()

@@ -13,7 +13,16 @@ from app.catalog.kinds.plugin import PluginData
 from app.catalog.plugins import is_problem
 from app.catalog.problems.trial import rehearse
 from app.children import Message, Parent, connect
-from app.plugins.inspectors import Describe, Load, Loaded, Raised, Refused, Resolve, Values
+from app.plugins.inspectors import (
+    Describe,
+    Load,
+    Loaded,
+    Raised,
+    Refused,
+    Resolve,
+    TryGroupRates,
+    Values,
+)
 from app.plugins.loader import Importing, Plugins, describe_error
 from app.plugins.offers import list_offers
 from optim import registry
@@ -43,6 +52,8 @@ def _answer(request: Message, parent: Parent) -> Message:
             return Raised(error) if error else Loaded(list_offers(plugins))
         case Resolve(optimizer, values, implementation):
             return Values(registry.recipes()[optimizer].resolve(values, implementation))
+        case TryGroupRates(optimizer, values):
+            return Values({"follows": registry.recipes()[optimizer].follows_group_rates(values)})
         case Describe(dataset) if is_problem(dataset):
             return Values(rehearse(dataset, PluginData(dataset, Path()).problem).model_dump())
         case Describe(dataset):

@@ -204,6 +204,6 @@ class Inspection:
 
     def _info(self, offer: Offer) -> object:
         if offer.kind == "optimizer":
-            return offer.recipe(self.checker.resolve)
+            return offer.recipe(self.checker)
         model = {"model": ModelInfo, "task": TaskInfo}.get(offer.kind)
         return model(**offer.details) if model else None

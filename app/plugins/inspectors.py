@@ -35,6 +35,13 @@ class Resolve(Message):
     implementation: str
 
 
+class TryGroupRates(Message):
+    """Asks whether an optimizer gives each group its own rate. The answer is `Values`."""
+
+    optimizer: str
+    values: dict[str, Any]
+
+
 class Describe(Message):
     """Asks for a call of a data set's loader. The `Values` are those of a `DatasetInfo`."""
 
@@ -149,6 +156,19 @@ class Checker:
         self.reset(self._modules, None)
 
     def resolve(self, name: str, values: dict[str, Any], implementation: str) -> dict[str, Any]:
+        try:
+            return self._ask(Resolve(name, values, implementation))
+        except PluginError as error:
+            message = f"{name} cannot be built with these values: {error}"
+            raise HyperparameterError("hyperparameters", message) from None
+
+    def follows_group_rates(self, name: str, values: dict[str, Any]) -> bool:
+        try:
+            return bool(self._ask(TryGroupRates(name, values))["follows"])
+        except PluginError:  # its jobs will fail too, and say why
+            return True
+
+    def _ask(self, request: Message) -> dict[str, Any]:
         with self._changed:
             self._changed.wait_for(lambda: self._idle or not self._busy, BUSY_SECONDS)
             inspector, version, self._idle = self._idle, self._version, None
@@ -157,10 +177,7 @@ class Checker:
             if not (inspector and inspector.child.alive):
                 inspector = self._launcher.launch()
                 inspector.ask(Load(self._modules), Loaded)
-            return inspector.ask(Resolve(name, values, implementation), Values).values
-        except PluginError as error:
-            message = f"{name} cannot be built with these values: {error}"
-            raise HyperparameterError("hyperparameters", message) from None
+            return inspector.ask(request, Values).values
         finally:
             with self._changed:
                 self._busy -= 1

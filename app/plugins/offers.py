@@ -1,10 +1,10 @@
 """What a plug-in module offers, as plain data that an inspector can send to the API."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, get_type_hints
+from typing import Any, Protocol, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
@@ -15,7 +15,13 @@ from app.plugins.loader import Plugins, origins
 from optim import registry
 from optim.registry import Recipe
 
-Check = Callable[[str, dict[str, Any], str], dict[str, Any]]  # name, values, implementation
+
+class Checker(Protocol):
+    """Puts questions to the process that holds a plug-in's class."""
+
+    def resolve(self, name: str, values: dict[str, Any], implementation: str) -> dict[str, Any]: ...
+
+    def follows_group_rates(self, name: str, values: dict[str, Any]) -> bool: ...
 
 
 class Offer(Message):
@@ -31,7 +37,7 @@ class Offer(Message):
     def key(self) -> Key:
         return self.kind, self.name
 
-    def recipe(self, check: Check) -> Recipe:
+    def recipe(self, checker: Checker) -> Recipe:
         """Make an optimizer's recipe, with an empty class in place of the plug-in's."""
         hints, config = get_type_hints(Recipe), ConfigDict(arbitrary_types_allowed=True)
         typed = {  # JSON has no tuples
@@ -39,17 +45,20 @@ class Offer(Message):
             for name, value in self.details.items()
         }
         placeholder = type(self.origin.rpartition(".")[2], (), {})
-        return RemoteRecipe(**typed, plugin=placeholder, check=check)
+        return RemoteRecipe(**typed, plugin=placeholder, checker=checker)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteRecipe(Recipe):
     """A recipe that has its values checked in the process that holds the class."""
 
-    check: Check
+    checker: Checker
 
     def _check(self, values: dict[str, Any], implementation: str) -> dict[str, Any]:
-        return self.check(self.name, values, implementation)
+        return self.checker.resolve(self.name, values, implementation)
+
+    def follows_group_rates(self, resolved: Mapping[str, Any]) -> bool:
+        return self.checker.follows_group_rates(self.name, dict(resolved))
 
     def added_clipping(self, resolved: Mapping[str, Any], implementation: str) -> float | None:
         raise TypeError("only a worker builds a plug-in's optimizer")

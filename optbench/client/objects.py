@@ -32,7 +32,10 @@ def with_names(request: Json, namer: Namer, taken: Collection[str]) -> Json:
     """Replace a request's objects. `taken` are the names of the entries that its study has."""
     request = _with_dataset(request, namer)
     if isinstance(problems := request.get("problems"), list | tuple):
-        given = ({"problem": each} if _may_be_object(each) else each for each in problems)
+        given = (
+            {"problem": each} if _may_be_object(each) and not isinstance(each, str) else each
+            for each in problems
+        )
         request["problems"] = [
             _with_dataset(e, namer) if isinstance(e, Mapping) else e for e in given
         ]

@@ -19,6 +19,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from optbench.schema.typed import recorded_name
+
 Objective = Literal["val_accuracy", "val_loss"]
 Learnt = Literal["val_accuracy", "val_loss", "train_loss"]
 Cost = Literal["seconds_per_epoch", "steps_to_target", "seconds_to_target"]
@@ -223,15 +225,6 @@ if TYPE_CHECKING:
 else:
     EpochMetric = Literal[*EPOCH_METRICS] | OwnScore
     MetricName, AnyMetric = Literal[*SCORED] | OwnScore, Literal[*METRICS]
-
-
-def recorded_name(name: object) -> str:
-    """Spell a metric's name as results do: `Top-5` is `top_5`."""
-    words = re.findall("[a-z0-9]+", name.lower()) if isinstance(name, str) else []
-    spelled = "_".join(words).removeprefix("val_")
-    if not 0 < len(spelled) <= 40:
-        raise ValueError(f"A metric's name needs 1 to 40 Latin letters or digits, not {name!r}.")
-    return spelled
 
 
 def spelled_as(choices: Collection[str]) -> BeforeValidator:

@@ -57,6 +57,15 @@ def word(text: str) -> Any:
     return WORDS.get(text.lower(), text)
 
 
+def recorded_name(name: object) -> str:
+    """Spell a metric's name as results do: `Top-5` is `top_5`."""
+    words = re.findall("[a-z0-9]+", name.lower()) if isinstance(name, str) else []
+    spelled = "_".join(words).removeprefix("val_")
+    if not 0 < len(spelled) <= 40:
+        raise ValueError(f"A metric's name needs 1 to 40 Latin letters or digits, not {name!r}.")
+    return spelled
+
+
 def check_commas(text: str) -> None:
     """Refuse a list in which a comma may be part of a number, as in `[0,9, 0,99]` or `1,000`."""
     for items in re.split(r"[][(){}]", QUOTED.sub("text", text)):

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,9 @@ CHECKS = [
     "content_type_conformance",
     "response_schema_conformance",
 ]
+HOOKS = """import schemathesis
+schemathesis.serializer.alias("application/gzip", "application/octet-stream")
+"""
 
 
 def test_schemathesis_finds_no_error_and_no_breach_of_the_schema(store, tmp_path, database_url):
@@ -29,6 +33,8 @@ def test_schemathesis_finds_no_error_and_no_breach_of_the_schema(store, tmp_path
             *("--suppress-health-check", "all", "--generation-database", "none"),
             *("--exclude-path-regex", "/events$"),  # a queued job's stream never ends
         ]
-        result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+        (tmp_path / "hooks.py").write_text(HOOKS)
+        env = os.environ | {"SCHEMATHESIS_HOOKS": "hooks"}
+        result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
         assert result.returncode == 0, result.stdout + result.stderr
         assert "Traceback" not in cluster.log

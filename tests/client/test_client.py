@@ -142,7 +142,8 @@ def test_errors_carry_the_services_message(client, dead_url, monkeypatch):
     for attempt, message in [
         (lambda: client.submit("adam", dataset="mnist-mini", epoch=1), "did you mean 'epochs'"),
         (lambda: client.submit("adam", dataset="mnist-mini").weights(), "keep_weights"),
-        (lambda: client.submit(optbench, dataset="mnist-mini"), "cannot send this as JSON"),
+        (lambda: client.submit(optbench, dataset="mnist-mini"), "an optimizer is a name"),
+        (lambda: client.submit("adam", label=optbench), "cannot send this as JSON"),
         (lambda: client.study(7), "there is no study"),
         (lambda: client.job("1/results"), "whole number"),
     ]:

@@ -327,7 +327,7 @@ def test_the_validation_loss_tells_a_lucky_first_batch_from_an_explosion(first_s
 
 
 def test_a_suggested_pattern_takes_no_count_for_the_loss():
-    with pytest.raises(ValueError, match="loss of epoch {epoch} came to {train_loss}"):
+    with pytest.raises(ValueError, match=r"loss of epoch {epoch} came to {train_loss}"):
         read(printed("loss of epoch {n} came to {x}"))
 
 

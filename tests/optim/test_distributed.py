@@ -71,7 +71,8 @@ def compare_all(rank, store):
         for case in CASES[1], CASES[-2]:
             compare(rank, kind, *case, (1,))  # one process has nothing of the model
         compare(rank, kind, "AdamW", {"state_bits": 8}, (3, 3), rtol=0, atol=0.01)
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # gloo's threads can abort a process whose interpreter is shutting down
 
 
 def test_a_spread_model_steps_as_the_whole_one(tmp_path):

@@ -59,7 +59,7 @@ def test_values_are_read_as_people_type_them(api):
     [
         ("optimizers/0/keywords/lr", "0,05", "Write 0.05, with a point in place of the comma."),
         ("optimizers/0/keywords/lr", "0,001..0,1", "Write 0.001, with a point"),
-        ("optimizers/0/keywords/betas", "0,9, 0,99", "Write 0.9, with a point"),
+        ("optimizers/0/keywords/betas", "0,9, 0,99", "write 0.9, with a point"),
         ("optimizers/0/keywords/lr", "1..0.1", "low must be below high"),
         ("optimizers/0/keywords/lr", "1e999", "That number is too large."),
         ("optimizers/0/keywords/lr", "[" * 1500, "lr"),

@@ -39,7 +39,8 @@ def test_a_wrong_parameter_is_named_and_a_foreign_one_passed_over(api):
     api.finish(api.submit())
     page = text(api, "/?target=97&rank_by=luck&utm_source=x&scale=log&entry_limit=<i>")
     assert "Target “97” was left out. An accuracy must be less than or equal to 1" in page
-    assert "Rank by “luck” was left out. Choose from val_accuracy" in page and "“<i>”" in page
+    assert "“luck” was left out. This problem has no metric 'luck'; it has val_accuracy" in page
+    assert "“<i>”" in page
     assert "logarithmic" in page and "utm" not in page
     for path in ("jobs", "jobs/1", "studies", "queue", "catalog", "new/job"):
         assert text(api, f"/ui/{path}?utm_source=x&fbclid") == text(api, f"/ui/{path}")

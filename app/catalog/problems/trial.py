@@ -18,7 +18,8 @@ from app.catalog.plugins import options_of
 from app.catalog.problems.examples import mapped, moved, outline, sets_of
 from optbench.problem import Problem
 from optbench.schema.catalog import ProblemInfo
-from optbench.schema.measures import OwnMetrics, recorded_name
+from optbench.schema.measures import OwnMetrics
+from optbench.schema.typed import recorded_name
 
 PARTS = ("train", "validation", "test")
 COLLATED, TRIED = 32, 4  # examples of each set
