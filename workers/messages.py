@@ -20,7 +20,7 @@ class Job(Message):
     stop_after: int | None = None
     checkpoint_fingerprints: dict[str, str] | None = None  # None if it has no checkpoint
     offers: dict[int, dict[str, Any]] = field(default_factory=dict)  # finished runs' environments
-    is_trial: bool = False  # so that it may stop as soon as it is plainly lost
+    is_trial: bool = False  # so that it skips the test set, and stops once it is plainly lost
 
 
 class Train(Message):

@@ -65,10 +65,10 @@ class Timings:
             if (times > 1 / LARGEST).any():
                 self.phases[phase] = times.clip(1 / LARGEST)
         # Threads synchronise after every operation, so one that waits delays all: waits add up.
-        stolen = np.nan_to_num(self.reading("steal_seconds"))
+        stolen = self._counter("steal_seconds")
         waited = self._share(self._delay("run_queue_wait_seconds") + stolen)
         # Busy processes get equal slices of a GPU's time.
-        self.gpu_neighbours = np.nan_to_num(self.reading("gpu_other_processes")).clip(0, 99)
+        self.gpu_neighbours = self._counter("gpu_other_processes").clip(0, 99)
         self.contention = np.maximum(waited, self.gpu_neighbours / (self.gpu_neighbours + 1))
         quota = self._share(self._delay("cpu_throttled_seconds"))
         self.throttling = np.maximum(quota, self._gpu_throttling())
@@ -94,6 +94,10 @@ class Timings:
 
     def reading(self, name: str) -> Floats:
         return column(getattr(epoch.evidence, name) for epoch in self.epochs)
+
+    def _counter(self, name: str) -> Floats:
+        """Read a counter, which is 0 where it is absent."""
+        return column(getattr(epoch.evidence, name) or 0 for epoch in self.epochs)
 
     def pace(self, stretch: slice) -> Pace:
         phases = {phase: median(times[stretch]) for phase, times in self.phases.items()}
@@ -137,7 +141,7 @@ class Timings:
         The counter also covers idle threads or other processes, whose delay is not the run's.
         """
         not_running = self.reading("threads") * self.seconds - self.reading("cpu_seconds")
-        delay: Floats = np.fmin(np.nan_to_num(self.reading(name)), not_running.clip(0))
+        delay: Floats = np.fmin(self._counter(name), not_running.clip(0))
         return delay
 
     def _share(self, seconds: Floats) -> Floats:
@@ -146,7 +150,7 @@ class Timings:
 
     def _gpu_throttling(self) -> Floats:
         """Return, for each epoch, the share of its highest clock that a throttled GPU gave up."""
-        clock = np.nan_to_num(self.reading("gpu_clock_mhz"))
+        clock = self._counter("gpu_clock_mhz")
         reasons = (" ".join(e.evidence.gpu_throttle_reasons or ()).lower() for e in self.epochs)
         throttled = np.array([any(w in text for w in GPU_THROTTLES) for text in reasons], bool)
         given_up = 1 - clock / clock.max(initial=1.0)
@@ -174,7 +178,8 @@ def paused_seconds(epochs: Sequence[Epoch]) -> Floats:
     A pause is extra time that fell in a few steps, and in which no thread ran.
     """
     seconds = column(epoch.seconds for epoch in epochs)
-    if not (seconds > SHORTEST_PAUSE_SECONDS).any():
+    quickest = seconds.min() if len(seconds) > 1 else 0
+    if not (seconds - quickest > SHORTEST_PAUSE_SECONDS).any():
         return np.zeros_like(seconds)
 
     def reading(name: str) -> Floats:

@@ -81,8 +81,11 @@ def _ran_alike(job: Row, other: Row) -> bool:
 
 
 def _have_same_results(connection: sa.Connection, job: Row, other: Row) -> bool:
+    has_trial = job.rung is not None or other.rung is not None  # which skips the test set
+
     def results(epoch: Epoch) -> object:
-        return epoch.model_dump(exclude={"seconds", "phases", "evidence"})
+        found = epoch.model_dump(exclude={"seconds", "phases", "evidence"})
+        return {k: v for k, v in found.items() if not (has_trial and k.startswith("test_"))}
 
     ours, theirs = (
         map(results, job_rows.read_epochs(connection, each.id)) for each in (job, other)

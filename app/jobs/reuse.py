@@ -19,7 +19,6 @@ from app.jobs.repeats import users_code
 from app.studies import study_rows
 from app.studies.plan import StudyPlan
 from optbench.schema.job import JobSpec
-from optbench.schema.job_results import Environment
 
 
 def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[int, Any]]:
@@ -31,7 +30,7 @@ def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[
     }
     if not keys:
         return {}
-    columns = table.c["id", "study_id", "rung", "status", "work_key", "spec", "environment"]
+    columns = table.c["id", "study_id", "rung", "work_key", "spec", "environment"]
     query = sa.select(*columns).order_by(table.c.id.desc())
     finished = defaultdict(list)
     for run in connection.execute(query.where(table.c.work_key.in_(keys.values()))):
@@ -55,17 +54,15 @@ def offers(connection: sa.Connection, claimed: Sequence[Row]) -> dict[int, dict[
 def _can_stand_in(run: Row, job: Row, trusted: Container[int]) -> bool:
     """Tell whether a finished run can stand in for a job.
 
-    A seed needs times and a whole run, which a trial that shared a GPU or was stopped lacks. A run
-    of a user's code must also be from a `trusted` study.
+    A seed needs test scores, times and a whole run, which a trial may lack. A run of a user's code
+    must also be from a `trusted` study.
     """
-    is_partial = Environment(**run.environment).launch == "shared" or (
-        run.rung is not None and run.status == "diverged"
-    )
+    is_partial = job.rung is None and run.rung is not None
     wanted, stored = JobSpec(**job.spec), JobSpec(**run.spec)
     lacks_weights = wanted.keep_weights > stored.keep_weights
     lacks_trace = wanted.trace_every not in (None, stored.trace_every)
     may_be_stale = users_code(run.environment["fingerprints"]) and run.study_id not in trusted
-    return not ((job.rung is None and is_partial) or lacks_weights or lacks_trace or may_be_stale)
+    return not (is_partial or lacks_weights or lacks_trace or may_be_stale)
 
 
 def take(connection: sa.Connection, job: Row, source_id: int) -> str | None:

@@ -15,6 +15,7 @@ from optim.engine import widths
 from optim.engine.options import Variant, with_option
 from optim.engine.program import Program
 from optim.engine.tracing import trace
+from optim.rules import all_rules
 from optim.rules.base import Rule
 
 DTYPE_NAMES = {
@@ -23,6 +24,8 @@ DTYPE_NAMES = {
     torch.bfloat16: "bfloat16",
     torch.float16: "float16",
 }
+
+_traced_once = cache(trace)
 
 
 def arrange(
@@ -38,7 +41,9 @@ def arrange(
         _check(rule, listed[index][1], grad_dtype)
     shared = _sharing_memory({index: listed[index][1] for index in grad_dtypes})
 
-    program_for = cache(partial(trace, rule))
+    # A user's rule may read anything that changes between two optimizers, so it is traced anew.
+    is_ours = all_rules().get(rule.__name__) is rule
+    program_for = partial(_traced_once if is_ours else cache(trace), rule)
     sorted_members = defaultdict(list)
     held = (state.get(param, {}) for _, param in listed if rule.model_counters)
     common = {name: each[name] for each in held for name in rule.model_counters if name in each}

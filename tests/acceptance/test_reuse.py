@@ -75,3 +75,15 @@ def test_a_run_is_taken_with_its_weights_unless_the_data_has_changed(cluster):
         assert study["progress"]["reused"] == reused
         weights.append(cluster.http.get(f"/jobs/{study['entries'][0]['jobs'][0]}/weights").content)
     assert weights[0] == weights[1] != weights[2]
+
+
+def test_a_trial_does_not_stand_in_for_a_seed_but_is_repeated_by_one(cluster):
+    tuned, [trial, _], _ = cluster.run_study(
+        **STUDY | {"tuning": "once", "seeds": 1}, seed=70, optimizers=["mine"]
+    )
+    settings = trial["spec"]["hyperparameters"]
+    twin = run(cluster, ["mine"], trials=0, seeds=1, seed=69, hyperparameters=settings)
+    [entry] = twin["entries"]
+    assert twin["progress"]["reused"] == 0 and entry["test_accuracy"]["mean"]
+    assert cluster.losses(entry["jobs"][0]) == cluster.losses(trial["id"])
+    assert entry["fingerprint"] == tuned["entries"][0]["fingerprint"]

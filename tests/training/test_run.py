@@ -219,3 +219,13 @@ def test_only_a_trial_stops_as_soon_as_it_has_diverged(start, is_trial):
         (1, True) if is_trial else (3, False)
     )
     assert len(list(start(**fields).epochs())) == 3
+
+
+@pytest.mark.parametrize("validation_size", [600, 0])
+def test_a_trial_sees_the_test_set_only_if_there_is_no_other(start, validation_size):
+    whole, trial = (
+        list(start(validation_size=validation_size, is_trial=is_trial).epochs())[-1]
+        for is_trial in (False, True)
+    )
+    assert (trial.train_loss, trial.val_loss) == (whole.train_loss, whole.val_loss)
+    assert whole.test_loss and trial.test_loss == (None if validation_size else whole.test_loss)

@@ -69,9 +69,9 @@ class Run:
         """Load the data, and build the model and the optimizer.
 
         Without a `lane_number` the steps are eager, even where they could be replayed. Pass another
-        run's `data` to avoid checking each of a folder's files again. With `is_trial`, the run
-        stops as soon as it has plainly diverged. Any other run examines its divergence, by training
-        again from its `last_checkpoint`.
+        run's `data` to avoid checking each of a folder's files again. With `is_trial`, the run skips
+        the test set, and stops as soon as it has plainly diverged. Any other run examines its
+        divergence, by training again from its `last_checkpoint`.
         """
         self.spec = spec
         self.device = torch.device(device)
@@ -154,7 +154,9 @@ class Run:
             yield from self.take_steps()
             epoch = self.describe_epoch()
             self._restore_process_state()
-            scores = evaluate(self.learner, self.tick) if epoch.train_loss is not None else None
+            scores = None
+            if epoch.train_loss is not None:
+                scores = evaluate(self.learner, self.tick, is_trial=self._is_trial)
             epoch = epoch.model_copy(update=scores or {"breakdown": self._find_breakdown()})
             self.diverged = scores is None or (self._is_trial and self._has_exploded(epoch))
             self.finished_epochs += 1

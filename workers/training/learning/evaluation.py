@@ -15,8 +15,13 @@ NORM_REFRESH_BATCHES = 50  # as Schedule-Free's authors advise
 GPU_PIXELS, GPU_DENSE_PIXELS = 1 << 20, 1 << 23
 
 
-def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float | None] | None:
-    """Return the task's metrics, or None if a loss is not finite."""
+def evaluate(
+    learner: Learner, tick: Callable[[], None], *, is_trial: bool = False
+) -> dict[str, float | None] | None:
+    """Return the task's metrics, or None if a loss is not finite.
+
+    A trial leaves out the test set, unless there is no validation set.
+    """
     task, size = learner.task, _batch_size(learner)
     learner.set_training(False)
     if learner.evaluates_other_weights:
@@ -24,8 +29,10 @@ def evaluate(learner: Learner, tick: Callable[[], None]) -> dict[str, float | No
         batches = task.batches.training(process.data_generator(task.spec.seed, 0))
         learner.refresh_norms(itertools.islice(batches, NORM_REFRESH_BATCHES), tick)
     scores: dict[str, float | None] = {}
-    for part, batches_of in task.batches.evaluated().items():
-        means = learner.score(batches_of(size), tick).tolist()
+    sets = task.batches.evaluated()
+    # Validation is first, so that a model which samples scores the same on it in a trial.
+    for part in [part for part in ("val", "test") if part in sets][: 1 if is_trial else None]:
+        means = learner.score(sets[part](size), tick).tolist()
         for name, mean in zip(task.score_names, means, strict=True):
             scores[f"{part}_{name}"] = mean if math.isfinite(mean) else None
         if scores[f"{part}_loss"] is None:
