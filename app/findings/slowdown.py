@@ -120,10 +120,11 @@ def _as_whole(timings: Timings, leaking: bool, resolution: float) -> Report:
 
 
 def _is_irregular(seconds: Floats, rise: Rise, before: Pace, after: Pace) -> bool:
-    """Tell whether times leap about throughout, or a short log's fell as far as they then rose."""
+    """Tell whether times leap about, keep coming back down, or first fell as far as they rose."""
     falls = -np.diff(np.log(seconds))
     earlier = falls[1 : rise.start - 1].max(initial=0) if len(seconds) < 8 else 0
-    leaps_about = np.mean(falls > 0.4) > 0.25
+    is_back = seconds[rise.settled :] < before.seconds**0.8 * after.seconds**0.2
+    leaps_about = np.mean(falls > 0.4) > 0.25 or is_back.sum() > max(2, len(is_back) / 5)
     return bool(leaps_about or earlier > 0.9 * math.log(after.seconds / before.seconds))
 
 

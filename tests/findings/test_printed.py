@@ -334,3 +334,21 @@ def test_a_suggested_pattern_takes_no_count_for_the_loss():
 def test_a_column_of_types_divides_the_splits():
     log = read("epoch,type,loss\n" + printed("{n},train,{x}\n{n},validation,9.0"))
     assert (column(log, "train_loss"), column(log, "val_loss")) == (LOSSES, [9] * 12)
+
+
+@pytest.mark.parametrize("date", ["{n:02}/05/2030--11:41", "2030-05-{n:02} 11:41:00"])
+def test_a_part_of_a_date_is_not_a_time(date):
+    log = read(printed("Epoch {n} loss: {x} Time: " + date))
+    assert column(log, "train_loss") == LOSSES and "seconds" not in log.columns
+
+
+def test_an_evaluations_batches_are_not_training():
+    training = "Epoch {n}/12\nstep 30/60 - loss: {x}\nstep 60/60 - loss: {x}\n"
+    log = read(printed(training + "Eval begin...\nstep 4/8 - loss: {v}\nstep 8/8 - loss: {v}"))
+    assert column(log, "train_loss") == LOSSES
+    assert [unused.count for unused in log.input.unused] == [24]
+
+
+def test_a_keras_log_may_begin_below_its_first_heading():
+    text = printed("Epoch {n}/12\n9/9 ━━━━━━━━━ {s}s 49ms/step - loss: {x}")
+    assert column(read(text.partition("\n")[2]), "train_loss") == LOSSES

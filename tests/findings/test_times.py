@@ -104,7 +104,12 @@ def test_rates_on_recorded_runs(length):
 
 
 @pytest.mark.parametrize(
-    "seconds", [[54, 31, 23, 34, 37], [1, 3, 1, 1, 4, 1, 30, 9, 60, 12, 40, 90, 15, 70, 80]]
+    "seconds",
+    [
+        [54, 31, 23, 34, 37],
+        [1, 3, 1, 1, 4, 1, 30, 9, 60, 12, 40, 90, 15, 70, 80],
+        [287, 206] + [279, 274, 269, 161, 271, 273, 211] * 12,
+    ],
 )
 def test_irregular_times_are_not_checked(seconds):
     diagnosis = diagnose(plain(seconds=seconds))

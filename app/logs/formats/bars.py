@@ -65,7 +65,9 @@ def is_keras(text: str) -> bool:
 
 def read_keras(text: str, wanted: Wanted) -> Table:
     """Read each epoch's last line, ignoring those of an evaluation or a prediction after it."""
-    builder, epoch, total = TableBuilder(wanted), None, None
+    builder, start, total = TableBuilder(wanted), 0, None
+    first = HEADING.search(text)
+    epoch = str(int(first[1]) - 1) if first and int(first[1]) > 1 else None  # of a log that is cut
     closing: dict[int, tuple[int, str | None, str, str | None]] = {}  # by the heading's line
     for number, line in enumerate(lines_of(text), 1):
         if heading := HEADING.search(line := line[:LONGEST_LINE]):

@@ -38,6 +38,7 @@ HEADING = re.compile(r"(?:(?:start|begin|train|run|current|end|of|for|now|finish
 TOOK = re.compile(r"(?:^|.* )(?:in|took|takes|cost|costs|used|spent)$", re.IGNORECASE)
 AVERAGE = re.compile(r"\s*\(\s*(?:avg:? ?)?")  # between a batch's value and the average so far
 ABOUT_A_CHECKPOINT = re.compile(r"\b(?:best\b|sav(?:e|ing)|improv|resum|load(?:ed|ing))", re.I)
+IN_A_DATE = ("/", "/"), ("-", "-")  # the texts after its first number
 BOX = re.compile(r"\| +([\w/ ]+?) +\| +(\S+) +\|\s*$")  # one reading to a line, in a frame
 
 # For each column, the place of its number among the line's parts, and its unit. "/" is a ratio.
@@ -46,6 +47,7 @@ Plan = dict[str, tuple[int, str]]
 
 def read(text: str, wanted: Wanted) -> Table:
     builder, heading = TableBuilder(lambda name: name in bars.BAR_COLUMNS or wanted(name)), None
+    steps = None  # in a pass over the training data
 
     @functools.lru_cache(maxsize=4096)
     def prepare(texts: tuple[str, ...], split: str | None) -> tuple[Plan, str | None]:
@@ -62,7 +64,12 @@ def read(text: str, wanted: Wanted) -> Table:
         if line.startswith("| ") and (box := BOX.match(line)):
             line = f"{box[1]}: {box[2]}"
         parts = NUMBERS.split(line)
-        plan, heading = prepare(tuple(parts[::2]), heading)
+        above, (plan, heading) = heading, prepare(tuple(parts[::2]), heading)
+        if (at := plan.get("step", (0, ""))[0]) and parts[at + 1] == "/":
+            if above in ("val", "test") and steps not in (None, parts[at + 2]):
+                heading = above
+                continue  # a batch of the evaluation, which has its own count
+            steps = parts[at + 2]
         if plan:
             row: dict[str, Any] = {
                 name: _ratio(parts[at], parts[at + 2]) if unit == "/" else parts[at] + unit
@@ -130,6 +137,8 @@ def _plan(texts: tuple[str, ...], heading: str | None) -> Plan:
         elif unit not in ("", "%") and (not name or TOOK.match(name)):
             is_of_work = _is_counted(plan) or any(map(is_score, plan))
             name = "time" if lead != "/" and (is_of_work or "epoch" in name.lower()) else name
+        if role_of(name) == "seconds" and texts[index + 1 : index + 3] in IN_A_DATE:
+            name = ""
         is_count = re.match(r" ?/ ?$", texts[index + 1]) or not (index or lead.strip(" [|"))
         if is_count and not unit and not role_of(name) and not any(map(is_score, plan)):
             name = "step"
