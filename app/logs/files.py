@@ -139,9 +139,8 @@ def _judge(table: Table, options: LogOptions) -> LogDiagnosis:
     elif not columns.has_loss and options.train_loss != NO_COLUMN:
         doubts["learning"] = f"{columns.why_no_loss()} {_hint(account)}".strip()
     runs = runs_in(table, values)
-    found = combined(
-        [r.name for r in runs], [_judge_run(r, columns, options, doubts) for r in runs]
-    )
+    verdicts = [_judge_run(run, columns, options, doubts) for run in runs]
+    found = combined([run.name for run in runs], verdicts, [len(v.epochs) for v in verdicts])
     found.notes[:0] = [*table.notes, *columns.notes]
     writer = f" of {columns.writer.name}" if columns.writer.name else ""
     return LogDiagnosis(

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from app.findings import LogFacts, diagnose
-from app.findings.series import column
+from app.findings.series import ENOUGH_EPOCHS, column
 from app.logs import cleaning
 from app.logs.epochs import MAX_EPOCHS, LoggedEpoch, ReadEpoch
 from app.logs.runs import MAX_RUNS, starts_of
@@ -47,9 +47,11 @@ class LoggedEpochs(BaseModel):
     def diagnose(self) -> Diagnosis:
         """Judge each run. Another begins wherever the epochs go back to their start."""
         starts = starts_of(column(entry.epoch for entry in self.epochs))
-        parts = (self.epochs[start:end] for start, end in pairwise([*starts, None]))
+        parts = [self.epochs[start:end] for start, end in pairwise([*starts, None])]
         verdicts = [self.model_copy(update={"epochs": part}).judge()[0] for part in parts]
-        return combined([f"from row {start + 1:,}" for start in starts], verdicts)
+        return combined(
+            [f"from row {start + 1:,}" for start in starts], verdicts, list(map(len, parts))
+        )
 
     def judge(self) -> tuple[Diagnosis, list[ReadEpoch]]:
         """Return the diagnosis of one run, and its epochs as they were read."""
@@ -98,12 +100,13 @@ def judge(entries: Sequence[LoggedEpoch], facts: LogFacts) -> tuple[Diagnosis, l
     return diagnosis, epochs
 
 
-def combined(runs: list[str], verdicts: list[Verdict]) -> Verdict:
-    """Join the verdicts on named runs. One that is too short counts only if it is the last."""
+def combined(runs: list[str], verdicts: list[Verdict], lengths: list[int]) -> Verdict:
+    """Join the verdicts on named runs. One of too few epochs counts only if it is the last."""
     if len(runs) == 1:
         return verdicts[0]
     titles = [f"Run {number} of {len(runs)} ({run})" for number, run in enumerate(runs, 1)]
-    short = [n for n, v in enumerate(verdicts[:-1]) if not (v.findings or any(v.checked.values()))]
+    silent = [n for n, v in enumerate(verdicts[:-1]) if not (v.findings or any(v.checked.values()))]
+    short = [n for n in silent if lengths[n] < ENOUGH_EPOCHS]
     counted = [n for n in range(len(runs)) if n not in short]
     counted.sort(key=lambda n: (verdicts[n].regression, verdicts[n].judged, n), reverse=True)
     found = verdicts[counted[0]].model_copy(update={"findings": [], "unchecked": {}})

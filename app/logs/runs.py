@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from app.findings.series import Floats, median
+from app.findings.series import Floats, last_stretch, median
 from app.logs.columns import MEASURES
 from app.logs.epochs import LARGEST_COUNT
 from app.logs.names import RUN, Role
@@ -85,8 +85,9 @@ def _by_restarts(run: Run, table: Table) -> list[Run]:
     firsts = starts_of(at)
     cuts = main[firsts]
     for number in range(1, len(cuts)):  # an evaluation before training belongs to the next run
-        earlier = slice(main[firsts[number] - 1], cuts[number])
-        cuts[number] -= (position[earlier] <= position[cuts[number]]).sum()
+        begin = main[firsts[number] - 1]
+        is_early = position[begin : cuts[number]] <= position[cuts[number]]
+        cuts[number] = begin + last_stretch(is_early)
     cuts[0] = 0
     ends = np.array([median(losses[max(a, b - 5) : b]) for a, b in pairwise(firsts)])
     goes_on = np.append(False, abs(losses[firsts[1:]] - ends) < abs(losses[firsts[1:]] - losses[0]))
@@ -129,7 +130,8 @@ def _counted(run: Run) -> Run:
         if "epoch" in columns and 2 * (strides[gains > 0] <= 0).sum() > (gains > 0).sum():
             stride = median(strides[strides > 0][:1000]) if (strides > 0).any() else steps.max()
             each = np.ptp(steps) + max(1, stride)
-            columns["step"] = columns["step"] + np.floor(position) * each
+            finished = np.floor(position) - (position.min() >= 1)
+            columns["step"] = columns["step"] + finished * each
         elif len(main) > 1 and not strides.any():
             del columns["step"]
     return run

@@ -352,3 +352,28 @@ def test_an_evaluations_batches_are_not_training():
 def test_a_keras_log_may_begin_below_its_first_heading():
     text = printed("Epoch {n}/12\n9/9 ━━━━━━━━━ {s}s 49ms/step - loss: {x}")
     assert column(read(text.partition("\n")[2]), "train_loss") == LOSSES
+
+
+def test_another_stages_count_stays_with_its_own_run():
+    stage = "".join(f"[Val] Epoch: {n}, Accuracy: 0.9\n" for n in range(1, 7))
+    rising = [*LOSSES[:6], *[9.0] * 6]
+    line = "[Train] Epoch: {n}, Loss: {x}"
+    log = read(printed(line) + 3 * stage + printed(line, rising))
+    assert column(log, "train_loss") == rising and log.regression
+
+
+def test_a_long_run_that_was_not_checked_is_not_called_too_short():
+    line = "Epoch {n} loss {x} val_loss "
+    log = read(printed(line + "nan") + printed(line + "{v}"))
+    assert not log.judged and log.unchecked["learning"].startswith("Run 1 of 2")
+
+
+def test_the_first_of_running_totals_covers_one_epoch():
+    batches = "".join(f"Epoch: {{n}} | Batch {n}/11 | Loss: {{x}}\n" for n in (0, 5, 10))
+    log = read(printed(batches + "Time elapsed: {k} s"))
+    assert not log.findings and column(log, "seconds") == [10] * 12
+    assert column(log, "evidence")[0].steps <= column(log, "evidence")[1].steps
+
+
+def test_a_reward_that_is_always_null_shows_no_reinforcement_learning():
+    assert read(printed('{{"step": {k}, "loss": {x}, "reward": null}}')).checked["learning"]

@@ -53,7 +53,7 @@ def from_object(log: Any, wanted: Wanted) -> Table:
     """Make a table of parsed JSON or of Python's own: a list of records, or a mapping of lists."""
     if isinstance(log, Mapping):
         if isinstance(history := log.get("log_history"), list):
-            return _tabulate(enumerate(history, 1), wanted, "Hugging Face trainer state")
+            return _tabulate(enumerate(history, 1), wanted, "JSON of Hugging Face's trainer")
         if isinstance(log.get("columns"), list) and isinstance(log.get("data"), list):
             rows = (row for row in log["data"] if isinstance(row, list))
             log = [dict(zip(map(str, log["columns"]), row, strict=False)) for row in rows]
@@ -97,6 +97,8 @@ def _tabulate(
             raise LogError(f"row {number:,} is not an object with named values")
         if dict in map(type, record.values()):
             record = dict(_flattened(record, "", MAX_DEPTH))
+        if None in record.values():  # a name such as `reward` means nothing without a number
+            record = {k: v for k, v in record.items() if v is not None or wanted(str(k))}
         builder.add(builder.shape(tuple(map(str, record))), list(record.values()), number)
     return builder.table(format, text)
 
