@@ -19,7 +19,9 @@ QUICK := tests/schema tests/findings tests/ranking tests/exports tests/cli/test_
 quick:
 	$(MAKE) test PYTEST_ARGS="$(QUICK) -k 'not postgresql'"
 
+# The tests start hundreds of processes, which would each compile the source if they may not cache it.
 test: .venv/development
+	$(BIN)/python -m compileall -q app harness migrations optbench optim workers
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --timeout 600 $(PYTEST_ARGS)
 
 lint: .venv/development
