@@ -182,7 +182,9 @@ def held_out_rise(curves: Curves) -> Finding | None:
     train, validation = curves.train, curves.held_out
     if not train.epochs or not validation.epochs:
         return None
-    rise = _lasting_rise(validation.values, 0.1 * abs(validation.values.min()))
+    least = validation.values.min()  # near zero, a rise must also undo part of the progress
+    margin = max(0.1 * abs(least), 0.002 * (validation.values[0] - least))
+    rise = _lasting_rise(validation.values, margin)
     if rise is None:
         return None
     start, best, now = rise

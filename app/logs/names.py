@@ -66,7 +66,7 @@ UNSUPERVISED = {
     ),
     "a GAN": re.compile(
         r"\b(?<![23] )(([dg]|dis) ?loss|loss ([dg]|dis)|err ?[dg]|[dg] (a|gan|real)"
-        r"|disc(riminator)?)\b"
+        r"|disc(riminator)?|adv(ersarial)? loss|loss adv)\b"
     ),
 }
 WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|%")

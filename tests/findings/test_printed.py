@@ -377,3 +377,19 @@ def test_the_first_of_running_totals_covers_one_epoch():
 
 def test_a_reward_that_is_always_null_shows_no_reinforcement_learning():
     assert read(printed('{{"step": {k}, "loss": {x}, "reward": null}}')).checked["learning"]
+
+
+def test_an_epoch_may_follow_its_models_name():
+    log = read(printed("small Epoch {n}: Loss = {x}") + printed("wide_2 Epoch {n}: Loss = {x}"))
+    assert column(log, "train_loss") == LOSSES and "Run 2 of 2" in log.notes[0]
+
+
+def test_an_adversarial_loss_need_not_fall():
+    log = read("epoch,adv_loss,2d_loss\n" + printed("{n},{k},{x}"))
+    assert not log.regression and "a GAN" in log.unchecked["learning"]
+
+
+def test_a_validation_loss_that_moves_near_zero_is_no_overfitting():
+    held_out = [4.0, 1.0, 0.1, *[0.0001] * 5, *[0.002] * 4]
+    log = optbench.diagnose({"loss": LOSSES, "val_loss": held_out})
+    assert not log.findings

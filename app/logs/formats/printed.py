@@ -131,7 +131,8 @@ def _plan(texts: tuple[str, ...], heading: str | None) -> Plan:
         if counter := COUNTER.match(name):
             if is_score(front := name.rpartition(" ")[0]):  # as in "loss at step 9: 0.3"
                 held = re.sub(r"(?i) (at|for|in|after|on|of)$", "", front)
-            is_remark = counter[1] and not held and not HEADING.match(name) and len(texts) < 4
+            is_alone = len(texts) < 4 and not any(map(is_score, texts[index + 1 :]))
+            is_remark = counter[1] and not held and not HEADING.match(name) and is_alone
             if role_of(name) != "seconds" and (held or not is_score(name) or len(plan) == 0):
                 name = "" if is_remark else "epoch" if counter[1] else "step"
         elif unit not in ("", "%") and (not name or TOOK.match(name)):
