@@ -54,10 +54,11 @@ def main_rows(columns: dict[Role, Floats]) -> Rows | None:
 
 
 def starts_of(counts: Floats) -> list[int]:
-    """Find the first row, and those at which the count goes back to its start."""
+    """Find the first row, and those at which the count goes back to its start, or nearly."""
     starts = [0]
     for index in (np.flatnonzero(np.diff(counts) < 0) + 1).tolist():
-        if counts[index] <= counts[starts[-1]]:
+        first = counts[starts[-1]]
+        if counts[index] - first <= 0.01 * (counts[index - 1] - first):
             starts.append(index)
     return starts
 

@@ -393,3 +393,14 @@ def test_a_validation_loss_that_moves_near_zero_is_no_overfitting():
     held_out = [4.0, 1.0, 0.1, *[0.0001] * 5, *[0.002] * 4]
     log = optbench.diagnose({"loss": LOSSES, "val_loss": held_out})
     assert not log.findings
+
+
+def test_headings_stay_above_their_lines_after_a_run_that_had_none():
+    log = read(printed("Train Loss: {x}") + 2 * printed("Start epoch {n}:\nTrain Loss: {x}"))
+    assert column(log, "train_loss") == LOSSES and not log.findings
+
+
+def test_a_count_that_goes_nearly_back_to_its_start_is_another_run():
+    lines = [f"step {step} loss {9 / step:.4f}" for step in (1, *range(50, 5000, 50))]
+    log = read("\n".join(lines) + "\n" + printed("step {k} loss {x}"))
+    assert "Run 2 of 2" in log.notes[0]

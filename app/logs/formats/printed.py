@@ -197,7 +197,10 @@ def finish(table: Table) -> Table:
         counts = table.values[name]
         is_known = ~np.isnan(counts)
         is_apart = name == "epoch" or not (is_known & trains).any()
-        is_below = trains & (is_apart and trains.argmax() < is_known.argmax())
+        # It is printed below its rows if no more come before the first count than between two.
+        earlier = (trains.cumsum() - trains)[is_known]
+        first, longest = earlier[:1].sum(), np.diff(earlier).max(initial=0) or np.inf
+        is_below = trains & (is_apart and 0 < first <= 2 * longest)
         above = filled(counts, forward=True)
         table.values[name] = np.where(is_below, filled(counts, forward=False), above)
     table.keep(is_measured)
