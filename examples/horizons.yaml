@@ -5,7 +5,7 @@ model: gpt-mini
 batch_size: 32
 epochs: 1
 sweep:
-  steps_per_epoch: [64, 128, 256, 512]
+  steps_per_epoch: [48, 96, 192, 384]
 baseline: adamw
 tune: thorough
 seeds: 4

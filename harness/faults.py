@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 import signal
 import threading
@@ -52,25 +53,41 @@ class Saboteur:
             self.faults["kill PostgreSQL"] = self.restart_postgres
             self.faults["freeze PostgreSQL"] = lambda: self.freeze(postgres.send)
 
-    def strike_until(self, finished):
-        """Rounds of every fault in a random order, at random moments."""
+    def strike_until(self, finished, rounds):
+        """At most so many rounds of every fault, in a random order and at random moments.
+
+        Each waits for work to strike, or a slow machine's workers would never finish starting.
+        """
         struck = Counter()
-        while not finished():
+        while not finished() and struck.total() < rounds * len(self.faults):
             for name in self.random.sample(sorted(self.faults), len(self.faults)):
+                wait_until(lambda: finished() or self.has_work(), pause=0.2)
                 time.sleep(self.random.uniform(0.2, 2))
                 self.faults[name]()
                 struck[name] += 1
-                self.workers = [
-                    w if w.poll() is None else self.cluster.worker() for w in self.workers
-                ]
             self.had_round.set()
+        while not finished():
+            self.replace_the_dead()
+            time.sleep(0.5)
         return struck
+
+    def replace_the_dead(self):
+        self.workers = [w if w.poll() is None else self.cluster.worker() for w in self.workers]
+
+    def has_work(self):
+        self.replace_the_dead()
+        return any(self.held().values())
+
+    def held(self):
+        """How many jobs each of the present workers holds, by its process id."""
+        listed = persistently(lambda: self.cluster.get("/workers"))["workers"]
+        counts = Counter({worker["pid"]: len(worker["job_ids"]) for worker in listed})
+        return {worker.pid: counts[worker.pid] for worker in self.workers}
 
     def pick_worker(self):
         """One that holds the most jobs, as an idle one has nothing to lose."""
-        listed = persistently(lambda: self.cluster.get("/workers"))["workers"]
-        held = Counter({worker["pid"]: len(worker["job_ids"]) for worker in listed})
-        most = max(held[worker.pid] for worker in self.workers)
+        held = self.held()
+        most = max(held.values())
         self.largest_cohort = max(self.largest_cohort, most)
         return self.random.choice([w for w in self.workers if held[w.pid] == most])
 
@@ -151,7 +168,9 @@ def work_of(job):
     return json.dumps(job["spec"], sort_keys=True)
 
 
-def run_with_faults(home, database_url, postgres, job_count, workers, seed, device):
+def run_with_faults(
+    home, database_url, postgres, job_count, workers, seed, device, rounds=math.inf
+):
     settings = {"worker_timeout_seconds": WORKER_TIMEOUT, "checkpoint_seconds": 0.1}
     study = STUDY | {"trials": 2 * workers, "epochs": 2 if device == "stand-in" else 8}
     with Cluster(home, database_url=database_url, **settings) as cluster:
@@ -167,7 +186,7 @@ def run_with_faults(home, database_url, postgres, job_count, workers, seed, devi
         statuses = {work_of(job): job["status"] for job in trials}  # one may explode, and stop
         with ThreadPoolExecutor() as pool:
             watching = pool.submit(submit_and_watch, cluster, job_count, study, saboteur.had_round)
-            faults = saboteur.strike_until(watching.done)
+            faults = saboteur.strike_until(watching.done, rounds)
         ended, repeats = watching.result()
 
         problems = []

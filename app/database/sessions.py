@@ -17,6 +17,15 @@ CONNECTION_DEFAULTS = {
 # statement, since the URL's `options` belong to the user, and poolers refuse them.
 IDLE_LIMIT = "idle_in_transaction_session_timeout"
 IDLE_SECONDS = 10
+# That limit does not run between the messages of one statement, where a process may also freeze.
+_END_STALLED = sa.text(f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
+    AND clock_timestamp() - state_change > nullif(current_setting('{IDLE_LIMIT}'), '0')::interval
+    AND pid IN (
+        SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock'
+    )
+""")
 
 
 def connect_arguments(url: sa.URL) -> dict[str, int]:
@@ -26,6 +35,11 @@ def connect_arguments(url: sa.URL) -> dict[str, int]:
 def configure(engine: sa.Engine) -> None:
     sa.event.listen(engine, "connect", _start_session, insert=True)
     sa.event.listen(engine, "begin", _start_transaction)
+
+
+def end_stalled(connection: sa.Connection) -> int:
+    """End the sessions that hold others up while waiting for a silent client, and count them."""
+    return sum(connection.scalars(_END_STALLED))
 
 
 @contextmanager

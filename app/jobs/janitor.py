@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from app.database import space
+from app.database import sessions, space
 from app.database.backend import Backend
 from app.database.engine import UNAVAILABLE, Database, Row
 from app.database.queue import Ticket
@@ -37,9 +37,8 @@ class Janitor:
         self._in_touch_since = self._last_touch = time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
-        if self._database.is_sqlite:
-            arguments = (self._database, self._timeout / 3, stop)
-            threading.Thread(target=watch_for_frozen_writers, args=arguments, daemon=True).start()
+        arguments = (self._database, self._timeout / 3, stop)
+        threading.Thread(target=watch_for_frozen_writers, args=arguments, daemon=True).start()
         threading.Thread(target=self._keep_tidy, args=(stop,), daemon=True).start()
         while not stop.is_set():
             try:
@@ -145,21 +144,29 @@ class Janitor:
 
 
 def watch_for_frozen_writers(database: Database, silence: float, stop: threading.Event) -> None:
-    """Kill any silent worker that is stopped while it holds SQLite's write lock.
+    """Free the locks of processes that are frozen or cut off.
 
-    This needs a thread of its own, as any thread that writes may be waiting for that very lock.
+    This needs a thread of its own, as any thread that writes may be waiting for such a lock.
     """
     while not stop.wait(silence):
         with suppress(*UNAVAILABLE):
+            if database.is_sqlite:
+                _kill_frozen_workers(database, silence)
+                continue
             with database.read() as connection:
-                silent = [
-                    worker for worker in worker_rows.every(connection, silence) if not worker.live
-                ]
-            for worker in silent:
-                if kill_if_blocking(worker.pid, database.file):
-                    log.warning("killed worker %s, which was frozen with the write lock", worker.id)
-                    with database.write() as connection:
-                        worker_rows.remove(connection, worker.id)
+                if sessions.end_stalled(connection):
+                    log.warning("ended a session that had stalled with a lock")
+
+
+def _kill_frozen_workers(database: Database, silence: float) -> None:
+    """Kill any silent worker that is stopped while it holds SQLite's write lock."""
+    with database.read() as connection:
+        silent = [worker for worker in worker_rows.every(connection, silence) if not worker.live]
+    for worker in silent:
+        if kill_if_blocking(worker.pid, database.file):
+            log.warning("killed worker %s, which was frozen with the write lock", worker.id)
+            with database.write() as connection:
+                worker_rows.remove(connection, worker.id)
 
 
 def kill_if_blocking(pid: int, database: Path) -> bool:

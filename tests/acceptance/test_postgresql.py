@@ -1,6 +1,9 @@
 """PostgreSQL as institutions offer it: with options in the URL, or behind PgBouncer."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import SimpleNamespace
 
 import psycopg
@@ -11,6 +14,7 @@ from app.database import migrating, sessions
 from app.database.engine import Database
 from app.database.migrating import ADVISORY_LOCK
 from app.errors import SetupError
+from app.jobs.janitor import watch_for_frozen_writers
 from harness.postgres import find_pgbouncer
 from harness.processes import Cluster
 
@@ -68,6 +72,26 @@ def test_a_frozen_transaction_is_ended(url, monkeypatch):
     with pytest.raises(sa.exc.DBAPIError), database.write() as connection:
         connection.execute(sa.text("SELECT 1"))
         time.sleep(0.8)
+    database.engine.dispose()
+
+
+def test_a_session_that_stalls_inside_a_statement_is_ended_once_it_blocks(postgres, monkeypatch):
+    monkeypatch.setattr(sessions, "IDLE_SECONDS", 0.3)
+    database, stop = Database(url := postgres.new_database()), threading.Event()
+    lock = "SELECT pg_advisory_xact_lock(7)"
+    with ThreadPoolExecutor() as pool, closing(psycopg.connect(url)) as stalled:
+        stalled.pgconn.enter_pipeline_mode()  # which lets the statement's end be left out
+        stalled.pgconn.send_query_params(lock.encode(), [])
+        stalled.pgconn.send_flush_request()
+        stalled.pgconn.flush()
+        pool.submit(watch_for_frozen_writers, database, 0.05, stop)
+        try:
+            time.sleep(0.8)
+            with psycopg.connect(url, options="-c lock_timeout=30s") as other:
+                assert other.execute("SELECT pg_try_advisory_xact_lock(7)").fetchone() == (False,)
+                other.execute(lock)
+        finally:
+            stop.set()
     database.engine.dispose()
 
 

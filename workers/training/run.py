@@ -69,8 +69,8 @@ class Run:
         """Load the data, and build the model and the optimizer.
 
         Without a `lane_number` the steps are eager, even where they could be replayed. Pass another
-        run's `data` to avoid checking each of a folder's files again. With `is_trial`, the run skips
-        the test set, and stops as soon as it has plainly diverged. Any other run examines its
+        run's `data` to avoid checking each of a folder's files again. With `is_trial`, the run
+        skips the test set, and stops once it has plainly diverged. Any other run examines its
         divergence, by training again from its `last_checkpoint`.
         """
         self.spec = spec
