@@ -23,7 +23,7 @@ from optbench import Client
 TINY = {"dataset": "mnist-mini", "optimizers": ["momentum", "adam", "nadam"], "epochs": 1}
 TINY |= {"train_size": 3 * 128, "validation_size": 128, "reuse": False}
 STUDIES = {
-    "trials": {"trials": 40, "spread": 40, "seeds": 1},
+    "trials": {"trials": 40, "seeds": 1},
     "seeds": {"trials": 0, "seeds": 30},
     "default": {},
     "mnist": {"dataset": "mnist", "train_size": None, "validation_size": None},

@@ -32,7 +32,8 @@ def bounded(found: Json, sign: str = "") -> str:
     ends = f"{low} to {high}" if low and high else f"≥ {low}" if low else high and f"≤ {high}"
     if not mean:
         return f"{ends}{sign}" if ends else MISSING
-    return f"{mean}{sign} ({ends})" if found["low"] != found["high"] else f"{mean}{sign}"
+    is_exact = ends and found["low"] == found["high"]
+    return f"{mean}{sign}" if is_exact else f"{mean}{sign} ({ends or 'no interval'})"
 
 
 def times(found: Json) -> str:

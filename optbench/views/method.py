@@ -61,7 +61,8 @@ def _entries(study: Json, defaults: Defaults) -> str:
         ]
         described.append(f"{entry['name']} ({', '.join(str(each) for each in details if each)})")
     text = f"The entries were {listed(described)}, with other settings at their defaults."
-    where = " on the first problem" if study["problems"] else ""
+    ranges = [{e["name"]: e["ranges"] for e in table["entries"]} for table in study["problems"]]
+    where = " on the first problem" if ranges[1:] != ranges[:-1] else ""
     return text + (f" All of them also searched {assignments(shared)}{where}." if shared else "")
 
 

@@ -18,6 +18,7 @@ from optbench.views.wording import Json
 
 # What the last report wrote, as `sha256sum` lists files.
 MANIFEST = ".optbench-report"
+Opening = tuple[str, str]  # the title and the verdict
 
 
 def report_files(
@@ -31,14 +32,15 @@ def report_files(
     tables = concluded_tables(study, defaults)
     method = describe_method(study, environments, defaults)
     title = f"Study {study['id']}" + (f": {study['label']}" if study["label"] else "")
+    opening = title, study["verdict"]
     tables_text = to_markdown(tables)
     absent = [
         f"There is no figure {name}. {c.caption}" for name, c in charts.items() if not c.lines
     ]
     charts = {name: chart for name, chart in charts.items() if chart.lines}
     texts = {
-        "report.md": "\n\n".join(_markdown(title, tables_text, charts, absent, method)) + "\n",
-        "report.tex": "\n".join(_latex(title, charts)) + "\n",
+        "report.md": "\n\n".join(_markdown(opening, tables_text, charts, absent, method)) + "\n",
+        "report.tex": "\n".join(_latex(opening, charts)) + "\n",
         "tables.md": tables_text,
         "tables.tex": latex.to_latex(tables),
         "method.tex": latex.escape(method) + "\n",
@@ -71,9 +73,10 @@ def _data(chart: Chart) -> Iterator[Json]:
 
 
 def _markdown(
-    title: str, tables: str, charts: Mapping[str, Chart], absent: Sequence[str], method: str
+    opening: Opening, tables: str, charts: Mapping[str, Chart], absent: Sequence[str], method: str
 ) -> Iterator[str]:
-    yield from (f"# {escape_markdown(title)}", "## Results", tables.rstrip())
+    title, verdict = map(escape_markdown, opening)
+    yield from (f"# {title}", verdict, "## Results", tables.rstrip())
     yield "## Figures"
     for name, chart in charts.items():
         yield from (f"![{name}]({name}.svg)", escape_markdown(chart.full_caption))
@@ -82,12 +85,14 @@ def _markdown(
     yield "To repeat it: `optbench compare --config study.yaml`."
 
 
-def _latex(title: str, charts: Mapping[str, Chart]) -> Iterator[str]:
+def _latex(opening: Opening, charts: Mapping[str, Chart]) -> Iterator[str]:
+    title, verdict = map(latex.escape, opening)
     yield r"\documentclass{article}"
     yield r"\usepackage[margin=1in]{geometry}"
     yield r"\usepackage{booktabs,graphicx}"
     yield r"\begin{document}"
-    yield rf"\section*{{{latex.escape(title)}}}"
+    yield rf"\section*{{{title}}}"
+    yield rf"{{\sloppy {verdict}\par\medskip}}"
     yield r"{\sloppy\input{method}\par}"
     yield r"\input{tables}"
     for name, chart in charts.items():

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from harness.studies import STUDY, play, run, run_on_text, text_loss, trials_of
+from optbench.views.claims import times
 
 RATES = [
     {"name": name, "hyperparameters": {"lr": rate}}
@@ -94,6 +95,23 @@ def test_a_sweep_of_horizons_gives_speedups_from_final_results_or_bounds(api):
     assert "The speed-up of lion over adam is " in study["verdict"]
     assert "| ≥ 1.00× |" in api.http.get("/studies/1?format=markdown").text
     assert api.get("/studies")["studies"][0]["epochs"] == 1
+
+
+def test_the_overall_entry_shows_no_setting_that_was_tuned_for_one_problem(api):
+    request = {"sweep": {"epochs": [1, 2]}, "trials": 2, "seeds": 1, "min_lr_ratio": 0.1}
+    ranges = {"warmup_epochs": [0.1, 0.5], "schedule": {"choices": ["linear", "wsd"]}}
+    study = run_on_text(api, request | {"ranges": ranges, "optimizers": ["adam"]})
+    assert entry(study["problems"][0], "adam")["warmup_epochs"] >= 0.1
+    adam = entry(study, "adam")
+    assert (adam["warmup_epochs"], adam["schedule"], adam["min_lr_ratio"]) == (0, "constant", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("ends", "shown"),
+    [((None, None), "0.50× (no interval)"), ((0.5, 0.5), "0.50×"), ((0.4, None), "0.50× (≥ 0.40)")],
+)
+def test_only_an_exact_speedup_stands_bare(ends, shown):
+    assert times({"mean": 0.5, "low": ends[0], "high": ends[1]}) == shown
 
 
 def test_a_baseline_takes_the_place_of_all_pairs_and_outlasts_an_extension(api):

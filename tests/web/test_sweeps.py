@@ -52,7 +52,9 @@ def test_the_page_and_the_report_draw_a_sweep(api, run, listen, tmp_path):
     finals = [problem["entries"][0]["val_loss"]["mean"] for problem in study["problems"]]
     assert list(results.val_loss) == pytest.approx(finals)
     assert pd.read_csv(tmp_path / "r/speedup.csv").speedup.isna().any()
-    assert "sweeping epochs over 1 and 3" in (tmp_path / "r/report.md").read_text()
+    report = (tmp_path / "r/report.md").read_text()
+    assert "sweeping epochs over 1 and 3" in report
+    assert "The speed-up of lion" in report.partition("## Results")[0]
 
 
 @pytest.mark.parametrize(

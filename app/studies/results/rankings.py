@@ -15,6 +15,7 @@ from app.ranking.statistics import Sample
 from app.ranking.summary import Problem
 from app.studies.plan import ProblemPlan
 from app.studies.results.entries import EntryJobs, add_up
+from optbench.schema.job import JobSpec
 from optbench.schema.leaderboard import Entry, Scoring
 from optbench.schema.measures import (
     METRICS,
@@ -24,6 +25,7 @@ from optbench.schema.measures import (
     metrics_of,
     why_not_ranking,
 )
+from optbench.schema.names import CHOICES
 from optbench.schema.study_results import SCORES, Pair, StudyEntry, StudyTable, SuiteTable
 
 
@@ -193,6 +195,9 @@ def _overall_entry(
         for name, value in first.hyperparameters.items()
         if name not in searched and all(part.hyperparameters.get(name) == value for part in parts)
     }
+    for name in CHOICES:
+        if name in searched or any(getattr(part, name) != getattr(first, name) for part in parts):
+            fields[name] = JobSpec.model_fields[name].get_default(call_default_factory=True)
     if score:
         seeds = len(score.values)
         fields |= {"score": score.interval(), "seeds": seeds, "provisional": seeds < 2}

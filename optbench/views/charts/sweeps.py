@@ -72,6 +72,8 @@ def speedup_chart(study: Json, places: Places) -> Chart:
     notes = [claims.ESTIMATES["horizons"].replace("It is", "A speed-up is")]
     if any(line.dots for line in lines):
         notes.append("An arrow marks a bound, where the interval passes the baseline's runs.")
+    if any(point.low is None for line in lines for point in line.points):
+        notes.append("A point without a bar has no interval that can be drawn.")
     metric = replace(SPEEDUP, label=f"speed-up over {study['baseline']}")
     return _chart(study, metric, lines, f"{metric.label} in steps", notes)._replace(level=1)
 
