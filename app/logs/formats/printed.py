@@ -46,7 +46,8 @@ Plan = dict[str, tuple[int, str]]
 
 
 def read(text: str, wanted: Wanted) -> Table:
-    builder, heading = TableBuilder(lambda name: name in bars.BAR_COLUMNS or wanted(name)), None
+    builder = TableBuilder(lambda name: name in bars.BAR_COLUMNS or wanted(name))
+    heading: str | None = None
     steps = None  # in a pass over the training data
 
     @functools.lru_cache(maxsize=4096)
@@ -64,7 +65,8 @@ def read(text: str, wanted: Wanted) -> Table:
         if line.startswith("| ") and (box := BOX.match(line)):
             line = f"{box[1]}: {box[2]}"
         parts = NUMBERS.split(line)
-        above, (plan, heading) = heading, prepare(tuple(parts[::2]), heading)
+        above = heading
+        plan, heading = prepare(tuple(parts[::2]), above)
         if (at := plan.get("step", (0, ""))[0]) and parts[at + 1] == "/":
             if above in ("val", "test") and steps not in (None, parts[at + 2]):
                 heading = above
