@@ -228,4 +228,5 @@ def test_a_trial_sees_the_test_set_only_if_there_is_no_other(start, validation_s
         for is_trial in (False, True)
     )
     assert (trial.train_loss, trial.val_loss) == (whole.train_loss, whole.val_loss)
-    assert whole.test_loss and trial.test_loss == (None if validation_size else whole.test_loss)
+    assert whole.test_accuracy
+    assert trial.test_accuracy == (None if validation_size else whole.test_accuracy)

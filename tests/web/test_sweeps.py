@@ -54,7 +54,7 @@ def test_the_page_and_the_report_draw_a_sweep(api, run, listen, tmp_path):
     assert pd.read_csv(tmp_path / "r/speedup.csv").speedup.isna().any()
     report = (tmp_path / "r/report.md").read_text()
     assert "sweeping epochs over 1 and 3" in report
-    assert "The speed-up of lion" in report.partition("## Results")[0]
+    assert report.startswith(f"# Study 1\n\n{study['verdict'][:40]}")
 
 
 @pytest.mark.parametrize(
