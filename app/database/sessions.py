@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 CONNECTION_DEFAULTS = {
+    "application_name": "optbench",
     "connect_timeout": 5,
     "keepalives_idle": 5,
     "keepalives_interval": 2,
@@ -20,7 +21,9 @@ IDLE_SECONDS = 10
 # That limit does not run between the messages of one statement, where a process may also freeze.
 _END_STALLED = sa.text(f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
+    WHERE datname = current_database() AND usename = current_user
+    AND application_name = current_setting('application_name')
+    AND state = 'active' AND wait_event_type = 'Client'
     AND clock_timestamp() - state_change > nullif(current_setting('{IDLE_LIMIT}'), '0')::interval
     AND pid IN (
         SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock'
@@ -28,7 +31,7 @@ _END_STALLED = sa.text(f"""
 """)
 
 
-def connect_arguments(url: sa.URL) -> dict[str, int]:
+def connect_arguments(url: sa.URL) -> dict[str, Any]:
     return {name: value for name, value in CONNECTION_DEFAULTS.items() if name not in url.query}
 
 
@@ -38,7 +41,7 @@ def configure(engine: sa.Engine) -> None:
 
 
 def end_stalled(connection: sa.Connection) -> int:
-    """End the sessions that hold others up while waiting for a silent client, and count them."""
+    """End our sessions that hold others up while waiting for a silent client, and count them."""
     return sum(connection.scalars(_END_STALLED))
 
 

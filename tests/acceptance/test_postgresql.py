@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import psycopg
@@ -75,11 +75,15 @@ def test_a_frozen_transaction_is_ended(url, monkeypatch):
     database.engine.dispose()
 
 
-def test_a_session_that_stalls_inside_a_statement_is_ended_once_it_blocks(postgres, monkeypatch):
+@pytest.mark.parametrize("program", ["optbench", "pg_dump"])
+def test_only_our_stalled_statement_is_ended_once_it_blocks(postgres, monkeypatch, program):
     monkeypatch.setattr(sessions, "IDLE_SECONDS", 0.3)
     database, stop = Database(url := postgres.new_database()), threading.Event()
-    lock = "SELECT pg_advisory_xact_lock(7)"
-    with ThreadPoolExecutor() as pool, closing(psycopg.connect(url)) as stalled:
+    lock, is_ours = "SELECT pg_advisory_xact_lock(7)", program == "optbench"
+    with (
+        ThreadPoolExecutor() as pool,
+        closing(psycopg.connect(url, application_name=program)) as stalled,
+    ):
         stalled.pgconn.enter_pipeline_mode()  # which lets the statement's end be left out
         stalled.pgconn.send_query_params(lock.encode(), [])
         stalled.pgconn.send_flush_request()
@@ -87,9 +91,10 @@ def test_a_session_that_stalls_inside_a_statement_is_ended_once_it_blocks(postgr
         pool.submit(watch_for_frozen_writers, database, 0.05, stop)
         try:
             time.sleep(0.8)
-            with psycopg.connect(url, options="-c lock_timeout=30s") as other:
+            with psycopg.connect(url, options=f"-c lock_timeout={30 if is_ours else 1}s") as other:
                 assert other.execute("SELECT pg_try_advisory_xact_lock(7)").fetchone() == (False,)
-                other.execute(lock)
+                with nullcontext() if is_ours else pytest.raises(psycopg.errors.LockNotAvailable):
+                    other.execute(lock)
         finally:
             stop.set()
     database.engine.dispose()
