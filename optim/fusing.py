@@ -15,7 +15,7 @@ from torch.optim.optimizer import ParamsT
 
 from optim.engine.admission import admitted
 from optim.optimizer import FusedOptimizer
-from optim.rules import all_rules
+from optim.rules import all_rules, is_built_in
 from optim.rules.base import TORCH_SWITCHES, Rule
 from optim.schedule_free import ScheduleFreeOptimizer
 
@@ -40,7 +40,7 @@ def fuse(rule: type[Rule]) -> type[FusedOptimizer]:
 
 def _make_class(rule: type[Rule]) -> type[FusedOptimizer]:
     keywords = dict(inspect.signature(rule).parameters)
-    is_exported = all_rules().get(rule.__name__) is rule
+    is_exported = is_built_in(rule)
     bases: list[type] = [ScheduleFreeOptimizer if rule.schedule_free else FusedOptimizer]
     optional = set(rule.not_in_torch)
     if is_exported and rule.torch_forms:  # so that `isinstance` answers as it would for torch's

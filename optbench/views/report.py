@@ -18,7 +18,6 @@ from optbench.views.wording import Json
 
 # What the last report wrote, as `sha256sum` lists files.
 MANIFEST = ".optbench-report"
-Opening = tuple[str, str]  # the title and the verdict
 
 
 def report_files(
@@ -32,15 +31,15 @@ def report_files(
     tables = concluded_tables(study, defaults)
     method = describe_method(study, environments, defaults)
     title = f"Study {study['id']}" + (f": {study['label']}" if study["label"] else "")
-    opening = title, study["verdict"]
     tables_text = to_markdown(tables)
     absent = [
         f"There is no figure {name}. {c.caption}" for name, c in charts.items() if not c.lines
     ]
     charts = {name: chart for name, chart in charts.items() if chart.lines}
+    markdown = _markdown(title, study["verdict"], tables_text, charts, absent, method)
     texts = {
-        "report.md": "\n\n".join(_markdown(opening, tables_text, charts, absent, method)) + "\n",
-        "report.tex": "\n".join(_latex(opening, charts)) + "\n",
+        "report.md": "\n\n".join(markdown) + "\n",
+        "report.tex": "\n".join(_latex(title, study["verdict"], charts)) + "\n",
         "tables.md": tables_text,
         "tables.tex": latex.to_latex(tables),
         "method.tex": latex.escape(method) + "\n",
@@ -73,10 +72,15 @@ def _data(chart: Chart) -> Iterator[Json]:
 
 
 def _markdown(
-    opening: Opening, tables: str, charts: Mapping[str, Chart], absent: Sequence[str], method: str
+    title: str,
+    verdict: str,
+    tables: str,
+    charts: Mapping[str, Chart],
+    absent: Sequence[str],
+    method: str,
 ) -> Iterator[str]:
-    title, verdict = map(escape_markdown, opening)
-    yield from (f"# {title}", verdict, "## Results", tables.rstrip())
+    yield from (f"# {escape_markdown(title)}", escape_markdown(verdict))
+    yield from ("## Results", tables.rstrip())
     yield "## Figures"
     for name, chart in charts.items():
         yield from (f"![{name}]({name}.svg)", escape_markdown(chart.full_caption))
@@ -85,14 +89,13 @@ def _markdown(
     yield "To repeat it: `optbench compare --config study.yaml`."
 
 
-def _latex(opening: Opening, charts: Mapping[str, Chart]) -> Iterator[str]:
-    title, verdict = map(latex.escape, opening)
+def _latex(title: str, verdict: str, charts: Mapping[str, Chart]) -> Iterator[str]:
     yield r"\documentclass{article}"
     yield r"\usepackage[margin=1in]{geometry}"
     yield r"\usepackage{booktabs,graphicx}"
     yield r"\begin{document}"
-    yield rf"\section*{{{title}}}"
-    yield rf"{{\sloppy {verdict}\par\medskip}}"
+    yield rf"\section*{{{latex.escape(title)}}}"
+    yield rf"{{\sloppy {latex.escape(verdict)}\par\medskip}}"
     yield r"{\sloppy\input{method}\par}"
     yield r"\input{tables}"
     for name, chart in charts.items():

@@ -15,7 +15,7 @@ from optim.engine import widths
 from optim.engine.options import Variant, with_option
 from optim.engine.program import Program
 from optim.engine.tracing import trace
-from optim.rules import all_rules
+from optim.rules import is_built_in
 from optim.rules.base import Rule
 
 DTYPE_NAMES = {
@@ -42,8 +42,7 @@ def arrange(
     shared = _sharing_memory({index: listed[index][1] for index in grad_dtypes})
 
     # A user's rule may read anything that changes between two optimizers, so it is traced anew.
-    is_ours = all_rules().get(rule.__name__) is rule
-    program_for = partial(_traced_once if is_ours else cache(trace), rule)
+    program_for = partial(_traced_once if is_built_in(rule) else cache(trace), rule)
     sorted_members = defaultdict(list)
     held = (state.get(param, {}) for _, param in listed if rule.model_counters)
     common = {name: each[name] for each in held for name in rule.model_counters if name in each}

@@ -8,7 +8,7 @@ from optim.engine.admission import admitted
 from optim.engine.tracing import trace_at
 from optim.registry.plugin import checked_range, default_rates
 from optim.registry.recipe import BuiltIn, job_defaults
-from optim.rules import all_rules
+from optim.rules import is_built_in
 from optim.rules.base import Rule
 from optim.rules.checks import HyperparameterError
 from optim.rules.mistakes import RuleError
@@ -36,7 +36,7 @@ def rule_behind(plugin: object) -> type[Rule] | None:
         return None
     rule = plugin if issubclass(plugin, Rule) else vars(plugin).get("rule")
     is_fused = getattr(rule, "_optimizer_class", None) is plugin
-    return rule if rule is plugin or (is_fused and rule not in all_rules().values()) else None
+    return rule if rule is plugin or (rule and is_fused and not is_built_in(rule)) else None
 
 
 def describe_rule(

@@ -65,3 +65,8 @@ def all_rules() -> dict[str, type[Rule]]:
             if name.lower() == found.name and isinstance(value, type) and issubclass(value, Rule):
                 rules[name] = value
     return rules
+
+
+def is_built_in(rule: type[Rule]) -> bool:
+    """Tell whether a rule is one of ours, and not a user's of the same name."""
+    return all_rules().get(rule.__name__) is rule
