@@ -86,7 +86,7 @@ class StandInLane:
 def install(set_attribute=setattr):
     set_attribute(lanes, "lane_of", functools.cache(lambda device, number: StandInLane()))
     set_attribute(cpu, "has_kernels", lambda device: False)
-    set_attribute(products, "has_kernel", lambda: False)
+    set_attribute(products, "has_kernel", lambda *_: False)
     set_attribute(precision, "is_ampere_or_later", lambda device: True)
     set_attribute(backends, "choose", lambda param: NumbaOnCudaTables)
     set_attribute(capture, "underway", lambda: recording.capturing is not None)

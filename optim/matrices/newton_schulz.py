@@ -6,7 +6,7 @@ A step replaces X by (a + bR + cR²)X, where R = XXᵀ is the Gram matrix of X's
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from optim.matrices.products import product
 from optim.rules.muon import Muon
 
 Steps: TypeAlias = tuple[tuple[float, ...], ...]  # each one's a, b and c
+Stack: TypeAlias = list[Tensor]  # buffers of one shape
 
 # Amsel et al., 2025, Algorithm 1. The last step repeats, and the others allow for 1% of rounding.
 POLAR_EXPRESS = (
@@ -42,29 +43,42 @@ MOST_GROWTH = 3e5
 CPU_STACK, GPU_STACK = 1 << 18, 1 << 25
 
 
+class Method(NamedTuple):
+    """Says how to iterate. Matrices with equal methods have their Gram matrices in one stack."""
+
+    short: int  # the shorter side
+    dtype: torch.dtype
+    eps: float
+    runs: tuple[Steps, ...]
+
+
 def orthogonalize(operands: Sequence[Operand]) -> None:
     """Push each matrix's singular values towards 1. Missing options take Muon's defaults."""
-    alike: dict[tuple[int, int, float, Steps], list[Tensor]] = defaultdict(list)
+    shaped: dict[tuple[torch.Size, float, Steps], list[Tensor]] = defaultdict(list)
     options = {id(group): group for _, _, group in operands}
     settings = {key: (g.get("eps", Muon.eps), _steps(g)) for key, g in options.items()}
     for buffer, _, group in operands:
-        if size := buffer.numel():
-            rows = len(buffer) if buffer.ndim else 1
-            alike[rows, size // rows, *settings[id(group)]].append(buffer)
-    for (rows, columns, eps, steps), buffers in alike.items():
-        first = buffers[0]
-        count = max(1, (CPU_STACK if first.is_cpu else GPU_STACK) // (rows * columns))
-        dtype = _number_format(first.device, *sorted((rows, columns)))
+        if buffer.numel():
+            shaped[buffer.shape, *settings[id(group)]].append(buffer)
+    waiting: dict[Method, list[Stack]] = defaultdict(list)
+    for (shape, eps, steps), buffers in shaped.items():
+        device = buffers[0].device
+        room = CPU_STACK if device.type == "cpu" else GPU_STACK
+        method = _method(device, *sorted(_sides(shape)), eps, steps)
+        count = max(1, room // shape.numel())
         for start in range(0, len(buffers), count):
-            stack = buffers[start : start + count]
-            x = torch.empty(len(stack), rows, columns, dtype=dtype, device=first.device)
-            for matrix, buffer in zip(x, stack, strict=True):
-                matrix.view(buffer.shape).copy_(sharding.whole(buffer))
-            x /= torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp(min=eps)
-            # torch multiplies a lone matrix faster than a stack of one.
-            results = _iterate(x.squeeze(0), steps).view(x.shape)
-            for matrix, buffer in zip(results, stack, strict=True):
-                sharding.assign(buffer, matrix.view(buffer.shape))
+            stacks = [*waiting[method], buffers[start : start + count]]
+            if stacks[1:] and sum(len(stack) * stack[0].numel() for stack in stacks) > room:
+                _iterate(stacks[:-1], method)
+                del stacks[:-1]
+            waiting[method] = stacks
+    for method, stacks in waiting.items():
+        _iterate(stacks, method)
+
+
+def _sides(shape: torch.Size) -> tuple[int, int]:
+    """Count the rows and columns of a tensor that is taken as a matrix."""
+    return shape[:1].numel(), shape[1:].numel()
 
 
 def _steps(group: Mapping[str, Any]) -> Steps:
@@ -92,26 +106,47 @@ def _cpu_multiplies_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
-def _iterate(x: Tensor, steps: Steps) -> Tensor:
-    """Take the steps. Where it saves work, several change only R, and then X once.
+def _method(device: torch.device, short: int, long: int, eps: float, steps: Steps) -> Method:
+    """Choose the method. Where it saves work, several steps change only R, and then X once.
 
     That is Gram Newton–Schulz, from Dao's lab. It is unstable in bfloat16.
     """
-    short, long = sorted(x.shape[-2:])
-    is_tall = x.shape[-2] > short
+    dtype = _number_format(device, short, long)
     # `set_float32_matmul_precision("medium")` has a CPU multiply float32 in bfloat16.
     onednn: Any = torch.backends.mkldnn
-    is_precise = x.dtype == torch.float32 and onednn.matmul.fp32_precision != "bf16"
-    uses_gram = is_precise and (products.suits_kernel(x) or long > 1.5 * short)
-    for run in _runs(steps, MOST_GROWTH if uses_gram else 0):
-        wide = x.mT if is_tall else x
-        rest, scale = _polynomial(product(wide, wide.mT, is_symmetric=True), run)
-        factors = (x, rest) if is_tall else (rest, x)
-        x = product(*factors, x if scale else None, beta=scale)
-    return x
+    is_precise = dtype == torch.float32 and onednn.matmul.fp32_precision != "bf16"
+    halves_products = device.type == "cpu" and products.has_kernel(True)
+    uses_gram = is_precise and (halves_products or long > 1.5 * short)
+    return Method(short, dtype, eps, _runs(steps, MOST_GROWTH if uses_gram else 0))
 
 
-def _runs(steps: Steps, most_growth: float) -> list[Steps]:
+def _iterate(stacks: list[Stack], method: Method) -> None:
+    """Replace the buffers' matrices with the results of the steps."""
+    xs = [_normalised(stack, method) for stack in stacks]
+    short, counts = method.short, list(map(len, stacks))
+    for run in method.runs:
+        wides = (x.mT if x.shape[-2] > short else x for x in xs)
+        grams = [product(wide, wide.mT, is_symmetric=True) for wide in wides]
+        gram = torch.cat([each.view(-1, short, short) for each in grams]) if xs[1:] else grams[0]
+        whole, scale = _polynomial(gram, run)
+        for place, rest in enumerate(whole.split(counts) if xs[1:] else [whole]):
+            x, rest = xs[place], rest.view(grams[place].shape)
+            factors = (x, rest) if x.shape[-2] > short else (rest, x)
+            xs[place] = product(*factors, x if scale else None, beta=scale)
+    for x, stack in zip(xs, stacks, strict=True):
+        for matrix, buffer in zip(x.view(-1, *stack[0].shape), stack, strict=True):
+            sharding.assign(buffer, matrix)
+
+
+def _normalised(stack: Stack, method: Method) -> Tensor:
+    """Copy the matrices into one tensor, and scale each to a norm of 1."""
+    x = torch.stack(list(map(sharding.whole, stack))).to(method.dtype).contiguous()
+    x = x.view(-1, *_sides(stack[0].shape))
+    x /= torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp(min=method.eps)
+    return x.squeeze(0)  # torch multiplies a lone matrix faster than a stack of one
+
+
+def _runs(steps: Steps, most_growth: float) -> tuple[Steps, ...]:
     """Cut the steps into runs, each of which starts from X."""
     runs: list[Steps] = []
     growth = 0.0
@@ -122,7 +157,7 @@ def _runs(steps: Steps, most_growth: float) -> list[Steps]:
         else:
             runs.append((step,))
             growth = step[0] * step[0]
-    return runs
+    return tuple(runs)
 
 
 def _polynomial(gram: Tensor, steps: Steps) -> tuple[Tensor, float]:

@@ -1,7 +1,8 @@
 """Multiplies matrices, with a kernel of our own on the processors where torch's library is slow.
 
-MKL uses half the width of an AMD processor's AVX-512 units. The choice depends only on the
-processor and the shapes, and the kernel's sums do not depend on the number of threads.
+MKL uses half the width of an AMD processor's AVX-512 units, and torch has no symmetric product. The
+choice depends only on the processor and the shapes, and the kernel's sums do not depend on the
+number of threads.
 """
 
 from array import array
@@ -19,24 +20,29 @@ PLAIN_TYPES = Tensor, torch.nn.Parameter  # a subclass may have no memory of its
 
 
 @cache
-def has_kernel() -> bool:
-    """Tell whether this is an AMD processor with AVX-512. Only AMD's have SSE4a."""
+def has_kernel(is_symmetric: bool = False) -> bool:
+    """Tell whether this is an AMD processor with AVX-512 or, for a symmetric product, AVX2."""
     from llvmlite import binding
 
-    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return is_wide and bool(binding.get_host_cpu_features().get("sse4a"))
+    is_amd = bool(binding.get_host_cpu_features().get("sse4a"))
+    enough = ("AVX512", "AVX2") if is_symmetric else ("AVX512",)
+    return is_amd and torch.backends.cpu.get_cpu_capability() in enough
 
 
-def suits_kernel(tensor: Tensor) -> bool:
-    is_plain = type(tensor) in PLAIN_TYPES and not tensor.is_neg()
-    return is_plain and tensor.is_cpu and tensor.dtype is torch.float32 and has_kernel()
+def suits_kernel(tensor: Tensor, is_symmetric: bool = False) -> bool:
+    return _is_plain(tensor) and has_kernel(is_symmetric)
 
 
-def gains(left: Tensor, right: Tensor) -> bool:
+def _is_plain(tensor: Tensor) -> bool:
+    has_memory = type(tensor) in PLAIN_TYPES and not tensor.is_neg()
+    return has_memory and tensor.is_cpu and tensor.dtype is torch.float32
+
+
+def gains(left: Tensor, right: Tensor, is_symmetric: bool = False) -> bool:
     """Tell whether the kernel can multiply these, and is the quicker way."""
     rows, columns = left.shape[-2], right.shape[-1]
     is_large = left.numel() * columns >= FEWEST_MULTIPLICATIONS and min(rows, columns) >= 16
-    return is_large and suits_kernel(left) and suits_kernel(right)
+    return is_large and suits_kernel(left, is_symmetric) and _is_plain(right)
 
 
 def product(
@@ -54,13 +60,13 @@ def product(
     Autograd may not see it. With `is_symmetric`, half of the result may be the other's mirror.
     `out` may be the addend, but not a factor.
     """
+    is_symmetric = is_symmetric and left.shape[-2] == right.shape[-1]
     # A dispatch mode must see every operator, to record or to count it.
-    if gains(left, right) and not torch._C._len_torch_dispatch_stack():
+    if gains(left, right, is_symmetric) and not torch._C._len_torch_dispatch_stack():
         shape = (*left.shape[:-1], right.shape[-1])
         # The kernel checks nothing, so leave any other case to torch.
         fits = len(shape) < 4 and right.shape[:-1] == (*shape[:-2], left.shape[-1])
         if fits and _has_rows(addend, shape) and _has_rows(out, shape):
-            is_symmetric = is_symmetric and shape[-2] == shape[-1]
             return multiply(left, right, addend, alpha, beta, is_symmetric, out)
     if addend is None:
         result = torch.matmul(left, right, out=out)
@@ -73,7 +79,7 @@ def _has_rows(tensor: Tensor | None, shape: tuple[int, ...]) -> bool:
     """Tell whether the tensor, if there is one, has this shape and rows that the kernel can use."""
     if tensor is None:
         return True
-    return tensor.shape == shape and tensor.stride(-1) == 1 and suits_kernel(tensor)
+    return tensor.shape == shape and tensor.stride(-1) == 1 and _is_plain(tensor)
 
 
 def multiply(

@@ -1,14 +1,15 @@
-"""Defines the kernel that multiplies float32 matrices with AVX-512, a tile of sums at a time.
+"""Defines the kernel that multiplies float32 matrices on x86, a tile of sums at a time.
 
-The right factor is copied in panels of up to 64 columns, which stay in the first cache while the
-left one's rows pass them. Addresses and steps count bytes. Masks keep every access inside the
+The right factor is copied in panels of columns, which stay in the first cache while the left
+one's rows pass them. Addresses and steps count bytes. Masks keep every access inside the
 matrices. Numba's cache notices edits to this file alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -18,7 +19,10 @@ from optim.matrices.products import LONGEST_RUN
 
 LANES, FLOAT_BYTES = 16, 4
 LINE = LANES * FLOAT_BYTES
-VECTORS = 4  # in a panel's row, at most
+IS_WIDE = bool(binding.get_host_cpu_features().get("avx512f"))
+# The rows of a tile that is 1, 2, ... vectors wide, such that its sums fit in the registers.
+HEIGHTS = (8, 8, 8, 4) if IS_WIDE else (6,)
+VECTORS = len(HEIGHTS)  # in a panel's row, at most
 PANEL_STEP = VECTORS * LINE
 # A job is these whole numbers. Each matrix has an address and three steps, as in `products`.
 _, THREADS, COUNT, ROWS, DEPTH, COLUMNS, RUN, IS_SYMMETRIC, FACTORS = range(9)
@@ -26,7 +30,7 @@ LEFT, RIGHT, OUTPUT, ADDEND = range(9, 25, 4)
 
 WORD, INDEX, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 VECTOR, MASK = ir.VectorType(FLOAT, LANES), ir.VectorType(ir.IntType(1), LANES)
-ZERO = VECTOR([0.0] * LANES)
+ZERO, FULL = VECTOR([0.0] * LANES), MASK([1] * LANES)
 
 
 class Writer:
@@ -58,15 +62,28 @@ class Writer:
         pointer = self.builder.inttoptr(address, FLOAT.as_pointer())
         return self.spread(self.builder.load(pointer, typ=FLOAT))
 
-    def load(self, address: Any, mask: Any = None) -> Any:
+    def load(self, address: Any, mask: Any = FULL) -> Any:
         pointer = self.builder.inttoptr(address, VECTOR.as_pointer())
-        if mask is None:
-            return self.builder.load(pointer, align=FLOAT_BYTES, typ=VECTOR)
         return self.call("llvm.masked.load.v16f32.p0", VECTOR, pointer, INDEX(4), mask, ZERO)
 
-    def store(self, address: Any, value: Any, mask: Any) -> None:
+    def store(self, address: Any, value: Any, mask: Any = FULL) -> None:
         pointer = self.builder.inttoptr(address, VECTOR.as_pointer())
         self.call("llvm.masked.store.v16f32.p0", ir.VoidType(), value, pointer, INDEX(4), mask)
+
+    def cases(self, *counts: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield the counts in one branch, and in another as constants if each fills a vector.
+
+        AVX2's masks are slow, and LLVM drops those that it knows to be full.
+        """
+        if IS_WIDE:
+            yield counts
+            return
+        fills = [self.builder.icmp_signed(">=", count, WORD(LANES)) for count in counts]
+        with self.builder.if_else(reduce(self.builder.and_, fills), likely=True) as (full, partial):
+            with full:
+                yield (WORD(LANES),) * len(counts)
+            with partial:
+                yield counts
 
     def multiply_add(self, a: Any, b: Any, addend: Any) -> Any:
         return self.call("llvm.fmuladd.v16f32", VECTOR, a, b, addend)
@@ -96,51 +113,57 @@ def _reserve(w: Writer, _: Any) -> Any:
 
 def _copy(w: Writer, source: Any, target: Any, count: Any) -> None:
     """Copy up to sixteen floats, and fill the rest with zeros."""
-    w.store(target, w.load(source, w.mask(count)), MASK([1] * LANES))
+    for (width,) in w.cases(count):
+        w.store(target, w.load(source, w.mask(width)))
 
 
 def _turn(w: Writer, source: Any, step: Any, target: Any, to_step: Any, *shape: Any) -> None:
     """Transpose a block of up to sixteen rows and columns."""
-    rows, columns = shape
-    half, indices = LANES // 2, ir.VectorType(INDEX, LANES)
-    lines = [
-        w.load(w.offset(source, step, w.clamped(row, rows)), w.mask(columns))
-        for row in range(LANES)
-    ]
-    halves = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]
-    for _ in range(4):  # four perfect shuffles swap the bits of a row's index and a column's
-        pairs = zip(lines[:half], lines[half:], strict=True)
-        lines = [w.builder.shuffle_vector(*pair, indices(h)) for pair in pairs for h in halves]
-    for column in reversed(range(LANES)):  # so that the true last one overwrites the spare ones
-        w.store(w.offset(target, to_step, w.clamped(column, columns)), lines[column], w.mask(rows))
+    indices = ir.VectorType(INDEX, LANES)
+    for rows, columns in w.cases(*shape):
+        lines = [
+            w.load(w.offset(source, step, w.clamped(row, rows)), w.mask(columns))
+            for row in range(LANES)
+        ]
+        for bit in (1, 2, 4, 8):  # each round swaps one bit of the row's index with the column's
+            picks = [
+                [i & ~bit | own | bool(i & bit) * LANES for i in range(LANES)] for own in (0, bit)
+            ]
+            for row in (row for row in range(LANES) if not row & bit):
+                pair = lines[row], lines[row | bit]
+                lines[row], lines[row | bit] = (
+                    w.builder.shuffle_vector(*pair, indices(pick)) for pick in picks
+                )
+        for column in reversed(range(LANES)):  # so that the true last one overwrites the spare ones
+            to = w.offset(target, to_step, w.clamped(column, columns))
+            w.store(to, lines[column], w.mask(rows))
 
 
-def _tile(height: int, vectors: int) -> Any:
-    """Make the function that adds a run of terms to `height` rows of `vectors` vectors."""
+def _tile(w: Writer, height: int, vectors: int, *arguments: Any) -> None:
+    """Add a run of terms to `height` rows of `vectors` vectors."""
+    left, row_step, term_step, panel, terms, rows, columns, *results = arguments
+    output, output_step, addend, addend_step, factors = results
+    builder, places = w.builder, [(r, v) for r in range(height) for v in range(vectors)]
+    lines = [w.clamped(row, rows) for row in range(height)]  # spare rows repeat the last
+    starts = [w.offset(left, row_step, line) for line in lines]
+    sums = {place: cgutils.alloca_once_value(builder, ZERO) for place in places}
+    with cgutils.for_range(builder, terms) as loop:
+        panel_row = w.offset(panel, PANEL_STEP, loop.index)
+        right = [w.load(w.offset(panel_row, LINE, v)) for v in range(vectors)]
+        for row, start in enumerate(starts):
+            factor = w.number(w.offset(start, term_step, loop.index))
+            for v in range(vectors):
+                total = sums[row, v]
+                builder.store(w.multiply_add(factor, right[v], builder.load(total)), total)
 
-    def write(w: Writer, *arguments: Any) -> None:
-        left, row_step, term_step, panel, terms, rows, columns, *results = arguments
-        output, output_step, addend, addend_step, factors = results
-        builder, places = w.builder, [(r, v) for r in range(height) for v in range(vectors)]
-        lines = [w.clamped(row, rows) for row in range(height)]  # spare rows repeat the last
-        starts = [w.offset(left, row_step, line) for line in lines]
-        sums = {place: cgutils.alloca_once_value(builder, ZERO) for place in places}
-        with cgutils.for_range(builder, terms) as loop:
-            panel_row = w.offset(panel, PANEL_STEP, loop.index)
-            right = [w.load(w.offset(panel_row, LINE, v)) for v in range(vectors)]
-            for row, start in enumerate(starts):
-                factor = w.number(w.offset(start, term_step, loop.index))
-                for v in range(vectors):
-                    total = sums[row, v]
-                    builder.store(w.multiply_add(factor, right[v], builder.load(total)), total)
+    def address(matrix: Any, step: Any, row: int, v: int) -> Any:
+        return w.offset(w.offset(matrix, step, lines[row]), LINE, v)
 
-        def address(matrix: Any, step: Any, row: int, v: int) -> Any:
-            return w.offset(w.offset(matrix, step, lines[row]), LINE, v)
-
-        masks = [w.mask(columns, v * LANES) for v in range(vectors)]
-        alpha, beta = (w.number(w.offset(factors, FLOAT_BYTES, i)) for i in range(2))
-        for total in sums.values():
-            builder.store(builder.fmul(alpha, builder.load(total)), total)
+    alpha, beta = (w.number(w.offset(factors, FLOAT_BYTES, i)) for i in range(2))
+    for total in sums.values():
+        builder.store(builder.fmul(alpha, builder.load(total)), total)
+    for (width,) in w.cases(columns):
+        masks = [w.mask(width, v * LANES) for v in range(vectors)]
         with builder.if_then(builder.icmp_signed("!=", addend, WORD(0))):
             for (row, v), total in sums.items():
                 added = w.load(address(addend, addend_step, row, v), masks[v])
@@ -148,11 +171,21 @@ def _tile(height: int, vectors: int) -> Any:
         for (row, v), total in sums.items():
             w.store(address(output, output_step, row, v), builder.load(total), masks[v])
 
-    return _instructions(write, 12)
+
+def _fitting_tile(w: Writer, *arguments: Any) -> Any:
+    """Work on the narrowest tile that holds the columns, and return its height."""
+    builder, columns = w.builder, arguments[6]
+    needed = builder.udiv(builder.add(columns, WORD(LANES - 1)), WORD(LANES))
+    done = cgutils.alloca_once_value(builder, WORD(HEIGHTS[-1]))
+    for vectors, height in enumerate(HEIGHTS, 1):
+        with builder.if_then(builder.icmp_signed("==", needed, WORD(vectors))):
+            _tile(w, height, vectors, *arguments)
+            builder.store(WORD(height), done)
+    return builder.load(done)
 
 
 reserve, copy, turn = _instructions(_reserve, 1), _instructions(_copy, 3), _instructions(_turn, 6)
-tile_1, tile_2, tile_3, tile_4 = _tile(8, 1), _tile(8, 2), _tile(8, 3), _tile(4, 4)
+tile = _instructions(_fitting_tile, 12)
 
 
 def multiply(job: Any) -> None:
@@ -206,15 +239,7 @@ def multiply(job: Any) -> None:
                 source = left + row * job[LEFT + 2] + start * job[LEFT + 3]
                 factors = source, job[LEFT + 2], job[LEFT + 3], panel, terms
                 arguments = factors + (bottom - row, needed, to, output_step) + added  # noqa: RUF005
-                if needed > 3 * LANES:
-                    tile_4(arguments)
-                elif needed > 2 * LANES:
-                    tile_3(arguments)
-                elif needed > LANES:
-                    tile_2(arguments)
-                else:
-                    tile_1(arguments)
-                row += 4 if needed > 3 * LANES else 8
+                row += tile(arguments)
 
         if not is_symmetric:
             continue

@@ -54,7 +54,7 @@ GRADIENTS = {
 @pytest.fixture(params=["kernel", "library"])
 def in_float32(request, monkeypatch):
     """The kernel compiles for any processor, if not to quick code."""
-    monkeypatch.setattr(products, "has_kernel", lambda: request.param == "kernel")
+    monkeypatch.setattr(products, "has_kernel", lambda *_: request.param == "kernel")
     monkeypatch.setattr(newton_schulz, "_cpu_multiplies_bfloat16", lambda: False)
 
 
@@ -116,6 +116,19 @@ def test_stacked_matrices_keep_their_own_norms_and_options(monkeypatch):
         assert error(params[index].detach(), expected) < 0.01
 
 
+@pytest.mark.usefixtures("in_float32")
+@pytest.mark.parametrize("room", [1 << 18, 3 * 48 * 96])
+def test_matrices_with_a_side_in_common_end_as_each_would_alone(monkeypatch, room):
+    monkeypatch.setattr(newton_schulz, "CPU_STACK", room)
+    shapes = (48, 96), (144, 48), (48, 48), (48, 96), (48, 12, 3, 3), (48, 48), (50, 96), (48,), ()
+    buffers = [torch.randn(shape).bfloat16() for shape in shapes]
+    buffers[4] = buffers[4].contiguous(memory_format=torch.channels_last)
+    matrices = [each.reshape(each.shape[:1].numel(), -1).clone() for each in buffers]
+    newton_schulz.orthogonalize([Operand(buffer, {}, {}) for buffer in buffers])
+    for buffer, matrix in zip(buffers, matrices, strict=True):
+        assert error(buffer.reshape(matrix.shape), iterated(matrix, 5 * JORDAN)) < 0.05
+
+
 @pytest.mark.parametrize(
     ("capability", "dtype"), [((7, 5), torch.float32), ((8, 0), torch.bfloat16)]
 )
@@ -127,7 +140,7 @@ def test_only_a_card_that_has_bfloat16_multiplies_in_it(monkeypatch, capability,
 
 @pytest.fixture
 def kernel(monkeypatch):
-    monkeypatch.setattr(products, "has_kernel", lambda: True)
+    monkeypatch.setattr(products, "has_kernel", lambda *_: True)
 
 
 def inside_nans(rows, columns, is_turned):
@@ -166,7 +179,7 @@ def test_the_kernel_is_given_nothing_that_does_not_fit():
 def test_soap_is_the_same_with_the_kernel(monkeypatch):
     grads, results = torch.randn(4, 96, 96), []
     for has_kernel in False, True:
-        monkeypatch.setattr(products, "has_kernel", lambda answer=has_kernel: answer)
+        monkeypatch.setattr(products, "has_kernel", lambda *_, answer=has_kernel: answer)
         param = torch.nn.Parameter(torch.zeros(96, 96))
         optimizer = optim.SOAP([param], precondition_frequency=2, eps=0.05)
         for grad in grads:

@@ -15,7 +15,7 @@ from workers.training.precision import twice_differentiable
 @pytest.fixture
 def kernel(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(products, "has_kernel", lambda: True)
+    monkeypatch.setattr(products, "has_kernel", lambda *_: True)
     monkeypatch.setattr(products, "multiply", calls := mock.Mock(wraps=products.multiply))
     return calls
 
