@@ -6,9 +6,18 @@ import numpy as np
 
 from app.findings import dead, rises
 from app.findings.baseline import Baseline, compare
-from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts
+from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts, recent, scaled
+from app.findings.guessing import EVEN_ACCURACY
 from app.findings.guessing_report import no_better_than_guessing
-from app.findings.series import ENOUGH_EPOCHS, Floats, best_climb, column, last_stretch
+from app.findings.series import (
+    ENOUGH_EPOCHS,
+    Floats,
+    best_climb,
+    column,
+    jitter,
+    last_stretch,
+    median,
+)
 from app.findings.slowdown import slowdown
 from app.findings.wording import Report, Unchecked, figure
 from optbench.schema.findings import Aspect, Diagnosis, Finding
@@ -29,6 +38,7 @@ GRAVEST_FIRST = (
     dead.above_start,
     rises.held_out_rise,
 )
+PLAIN_FALL = 2 / 3  # of the first loss: this much shows learning, however soon it came
 MIB = 2**20
 SMALLEST_GROWTH = 16 * MIB  # less growth of memory than this is not called a leak
 
@@ -127,6 +137,27 @@ def learning(curves: Curves, diverged_at: int | None) -> Report:
         yield Unchecked(
             f"Learning takes {LASTING_EPOCHS + 1} epochs with a {name} to judge; this has {count}."
         )
+    elif curves.log and curves.from_start and not _shows_learning(curves):
+        yield Unchecked(
+            f"The {curves.loss_name} has hardly fallen since epoch {curves.loss.epochs[1]}, and "
+            "nothing else in the log shows whether the run had converged or was stuck."
+        )
+
+
+def _shows_learning(curves: Curves) -> bool:
+    """Tell whether a log has any sign that its model learnt, which the lack of a fault is not.
+
+    A modest fall in the first row alone is none, since even a broken model learns the mean.
+    """
+    accuracy = curves.accuracy.values
+    if len(accuracy) and recent(accuracy) > min(EVEN_ACCURACY, accuracy[0] + 0.05):
+        return True
+    for losses in curves.loss.values, curves.held_out.values:
+        if len(losses) > 1 and losses[-1] <= losses[0] - PLAIN_FALL * abs(losses[0]):
+            return True
+    losses = curves.loss.values[1:]
+    early = max(losses[0] - 2 * jitter(losses), median(losses[: max(1, len(losses) // 5)]))
+    return curves.is_falling or bool(min(recent(losses), losses[-1]) < scaled(early, 0.95))
 
 
 def _is_warming_up(curves: Curves) -> bool:

@@ -36,6 +36,14 @@ def parts_of(choice: str) -> list[str]:
     return [part.strip() for part in choice.split("+")]
 
 
+def _rivalled(role: Role, doubt: float) -> float:
+    """Return the doubt below which another column would do as well as one with this doubt.
+
+    A name with an unfamiliar word may be of just a part of the loss, so it gets more rivals.
+    """
+    return doubt + RIVAL_DOUBT + (1 if doubt >= 1 and role.endswith("loss") else 0)
+
+
 class Columns:
     """Holds the columns for each role: those that the user named, or else the likeliest by name."""
 
@@ -124,7 +132,7 @@ class Columns:
             if fitting[name].doubt < limit:
                 counts[name] = self._count(name, role)
                 if counts[name] >= ENOUGH_EPOCHS:
-                    limit = min(limit, fitting[name].doubt + RIVAL_DOUBT)
+                    limit = min(limit, _rivalled(role, fitting[name].doubt))
         # A trainer's closing summary adds columns with just one value.
         enough = 2 if role == "seconds" and len(self.table) > 1 else 1
         most = max(counts.values(), default=0)
@@ -145,7 +153,7 @@ class Columns:
             return list(doubts)  # an object detector logs only the parts of its loss
         later = self._follow_renaming(best[0], role, fitting)
         rivals = [
-            n for n in doubts if n not in (best[0], *later) and doubts[n] < least + RIVAL_DOUBT
+            n for n in doubts if n not in (best[0], *later) and doubts[n] < _rivalled(role, least)
         ]
         if rivals and role in MEASURES and not words_of(best[0]) & OTHER_SCORE:
             self.notes.append(

@@ -29,6 +29,7 @@ OWN_READINGS = {
 DAY = SECONDS_IN["day"]
 # Seconds between groups, below which timestamps show only how fast the rows were written.
 SHORTEST_CLOCKED = 0.1
+FEWEST_SUMMED = 10  # rises in a row, from which a loss may be a running sum
 
 
 def entries_of(
@@ -45,6 +46,8 @@ def entries_of(
             doubts["speed" if role == "seconds" else "learning"] = stop
         else:
             gathering.notes.append(stop)
+    if unlike := _unlike_a_loss(gathering, columns):
+        doubts["learning"] = unlike
     resolution = 0.0
     if "seconds" in gathering.columns and (timed := _timed(gathering, columns, times, unit_name)):
         timed.seconds[gathering.last_main_group + 1 :] = np.nan  # a closing test is no epoch
@@ -75,9 +78,32 @@ def entries_of(
             entries.insert(0, {"epoch": entries[0]["epoch"] - 1})
         entries[0]["train_loss"] = first
     facts = LogFacts(
-        time_resolution=resolution, is_supervised=not columns.unsupervised, doubts=doubts
+        time_resolution=resolution,
+        is_supervised=not (columns.unsupervised or unlike),
+        doubts=doubts,
     )
     return entries, facts
+
+
+def _unlike_a_loss(gathering: Gathering, columns: Columns) -> str | None:
+    """Say so if the training loss looks like a running sum, or like two losses under one name."""
+    if gathering.leading != "train_loss":
+        return None
+    name, losses = columns.used()["train_loss"], gathering.columns["train_loss"]
+    epochs = gathering.columns.get("epoch", np.zeros(len(losses)))[np.isfinite(losses)]
+    losses, is_within = losses[np.isfinite(losses)], np.diff(epochs) == 0
+    gains = np.diff(losses)[is_within]
+    is_sum = len(gains) >= FEWEST_SUMMED and gains.min() > 0 and gains.max() < 2 * losses[0]
+    if is_sum and gains[0] > losses[0] / 3 and gathering.unit == "window":
+        return f"{name!r} grows like a sum over the batches so far. Log their mean in its place."
+    sizes = np.unique(epochs, return_counts=True)[1]
+    are_pairs = len(sizes) > 1 and (sizes[:-1] == 2).all() and gains.all()
+    if are_pairs and columns.table.is_printed and "step" not in gathering.columns:
+        return (
+            f"Each epoch has two lines with {name!r}, of which one may be a validation loss. "
+            "Tell them apart with --pattern."
+        )
+    return None
 
 
 def _unit_of(name: str, times: Floats) -> float:

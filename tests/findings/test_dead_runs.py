@@ -197,3 +197,18 @@ def test_overfitting_never_advises_stopping_while_accuracy_rises(accuracies, adv
         val_accuracy=accuracies,
     ).findings
     assert advice in finding.message and ("Stop" in advice) == ("Stop" in finding.message)
+
+
+def test_a_log_with_no_sign_of_learning_is_not_called_fine():
+    level = [820.9, 761.8, 761.6, 763.6, 763.7, 762.1, 763.4, 762.1]
+    doubted = log(train_loss=level)
+    assert not doubted.regression and "since epoch 2" in doubted.unchecked["learning"]
+    for signs in (
+        {"train_loss": [8209.0, *level[1:]]},
+        {"train_loss": np.linspace(820, 760, 8)},
+        {"train_loss": level, "val_accuracy": np.linspace(0.9, 0.91, 8)},
+        {"train_loss": level, "val_accuracy": np.linspace(0.2, 0.4, 8)},
+        {"train_loss": level, "val_loss": np.linspace(900, 200, 8)},
+        {"train_loss": level, "from_start": False},
+    ):
+        assert log(**signs).checked["learning"], signs

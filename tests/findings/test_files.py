@@ -308,3 +308,23 @@ def test_importing_is_light_and_judging_needs_no_torch():
         "assert not {'torch', 'pandas', 'sqlalchemy', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def numbered(losses):
+    return [{"epoch": number, "loss": loss} for number, loss in enumerate(losses, 1)]
+
+
+def test_no_list_of_a_json_document_is_dropped_in_silence():
+    higher = [loss + 1 for loss in LOSSES]
+    for log in (
+        {"train": numbered(LOSSES), "val": numbered(higher)},
+        {"train": {"loss": LOSSES}, "val": {"loss": higher}},
+        {"train_loss": LOSSES, "val": [{"loss": loss} for loss in higher]},
+    ):
+        found = read(json.dumps(log))
+        assert (column(found, "train_loss"), column(found, "val_loss")) == (LOSSES, higher)
+    stages = {"pretrain": numbered(LOSSES), "finetune": numbered([2.0, 1.0, math.nan])}
+    [finding] = read(json.dumps(stages)).findings
+    assert finding.kind == "divergence" and "finetune" in finding.message
+    uneven = read(json.dumps({"epoch": [1, 2, 3, 4, 5], "loss": LOSSES, "val_loss": higher[:2]}))
+    assert "'val_loss'" in uneven.notes[0] and column(uneven, "train_loss") == LOSSES

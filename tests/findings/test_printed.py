@@ -59,6 +59,12 @@ WRITERS = {
     "timestamps": "2030-01-02 {clock},123 INFO Epoch {n} loss={x}\nValidation\nloss: {v}",
     "averages": "Train: [{n}/12]\tloss 9.0 ({x})\tdt: {ms}ms\nValidate: \tLoss 9.0 ({v})",
     "a count after the name": "Average loss at step {k}: {x}, elapsed {t}s",
+    "braces": "2030-01-02 {clock} INFO epoch: {{{n}/12}}, loss : {{{x}}}, lr : {{0.0001}}",
+    "a banner": "------Iteration: {k}------\nLoss: {x}\nMemory: 9.1 MB, Elapsed Time: {t} seconds",
+    "a heading after the epoch": "Epoch {n} Training Time: {s} s\nMean Loss: {x}\n"
+    "Epoch {n} Validation\nMean Loss: {v}",
+    "tests that lack only the rate": "Iteration {k} lr = 0.01 loss = {x} dt = {ms}ms\n"
+    "        Iteration {k} loss = 9.{n}",
     "boxes": "-----------\n| loss | {x} |\n| step | {k} |\n| time_elapsed | {t} |\n-----------",
     "json": '[2030-01-02 {clock},000][INFO] - {{"epoch": {n}, "train_loss": "{x}"}}\nSaved.',
 }  # fmt: skip
@@ -118,6 +124,31 @@ def test_a_log_without_times_passes_but_is_not_green(line, tmp_path, capsys):
 def test_every_spelling_of_nan_is_divergence(line, lost):
     [finding] = read("epoch\tloss\n" + printed(line, LOSSES[:8] + [lost] * 4)).findings
     assert (finding.kind, finding.first_epoch) == ("divergence", 9)
+
+
+def test_a_last_line_that_is_cut_after_its_count_is_ignored():
+    assert column(read(printed("step {n}/99 | loss {x}") + "step 13/"), "train_loss") == LOSSES
+
+
+def test_two_losses_under_one_name_are_not_judged_as_one():
+    log = read(printed("Epoch {n}\nloss: {x}\nloss: {v}"))
+    assert not log.findings and "two lines with 'loss'" in log.unchecked["learning"]
+    assert read(printed("Epoch {n}\nloss: {x}\nloss: {x}")).checked["learning"]
+
+
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_a_running_sum_is_no_divergence(epochs):
+    sums = np.cumsum(np.linspace(2.3, 0.4, 40 * epochs).reshape(epochs, 40), axis=1)
+    lines = (f"Epoch {n} batch {k} loss {x:.3f}" for (n, k), x in np.ndenumerate(sums))
+    log = read("\n".join(lines))
+    assert not log.findings and "like a sum" in log.unchecked["learning"]
+    rising = (f"Epoch 0 batch {k} loss {2.3 * 1.2**k:.3f}" for k in range(40))
+    assert [finding.kind for finding in read("\n".join(rising)).findings] == ["divergence"]
+
+
+def test_a_part_of_the_loss_names_the_other_parts():
+    log = read(printed("Epoch {n} [Pixel-level Loss: {v}] [Perceptual Loss: {x}]"))
+    assert "'Perceptual Loss' was used, and not 'Pixel-level Loss'" in log.notes[0]
 
 
 def test_a_loss_that_vanishes_or_is_lost_in_a_remark_does_not_pass():

@@ -27,10 +27,10 @@ WORD = r"[a-z][\w/@.-]{0,60}+(?:(?<=top) \d)?"
 # Up to four words before a number, as in "Val Acc: ", "'loss': ", "Epoch [" and "time (s) = ".
 NAME = re.compile(
     rf"(?<![\w/@.-])({WORD}(?: {{1,2}}{WORD}){{0,3}}?(?: ?[(\[][\w%]+[)\]])?)"
-    r"[\s'\":=\[#]*+(?:is |of |(?:(?:tf\.)?tensor|array|np\.float\d+)\(\[?)?$",
+    r"[\s'\":=\[{#]*+(?:is |of |(?:(?:tf\.)?tensor|array|np\.float\d+)\(\[?)?$",
     re.IGNORECASE,
 )
-LEVEL = re.compile(r"^.*\b(?:INFO|DEBUG|WARNING|CRITICAL)\b")
+LEVEL = re.compile(r"^.*\b(?:INFO|DEBUG|WARNING|CRITICAL)\b|^-{3,}")  # or a banner's rule
 COUNTER = re.compile(
     r"(?:^|.*[ .])(?:(epoch|ep)|step|iter|iteration|it|batch|update)-?$", re.IGNORECASE
 )
@@ -56,7 +56,7 @@ def read(text: str, wanted: Wanted) -> Table:
         if split not in (None, "train") and not _is_counted(plan):
             plan = _plan(texts, split)
         is_heading = len(" ".join(texts).split()) < 6 and not any(map(is_score, plan))
-        named = split_of(words_of(texts[0])) if is_heading else None
+        named = split_of(words_of(" ".join(texts[:2]))) if is_heading else None
         return plan, named or (None if _is_counted(plan) else split)
 
     for number, line in enumerate(lines_of(text), 1):
@@ -67,7 +67,8 @@ def read(text: str, wanted: Wanted) -> Table:
         parts = NUMBERS.split(line)
         above = heading
         plan, heading = prepare(tuple(parts[::2]), above)
-        if (at := plan.get("step", (0, ""))[0]) and parts[at + 1] == "/":
+        at = plan.get("step", (0, ""))[0]
+        if 0 < at < len(parts) - 2 and parts[at + 1] == "/":
             if above in ("val", "test") and steps not in (None, parts[at + 2]):
                 heading = above
                 continue  # a batch of the evaluation, which has its own count
@@ -177,12 +178,13 @@ def _sort_out(builder: TableBuilder) -> None:
     builder.convert()
     owners: dict[str, list[set[str]]] = {}
     for shape in sorted(builder.shapes.values(), key=lambda shape: -counts[opening(shape)]):
-        names, counters = list(shape.names), {"epoch", "step"}.intersection(shape.names)
+        names = list(shape.names)
+        marks = {name for name in names if role_of(name) in ("epoch", "step", "lr")}
         for index, name in enumerate(names):
             if role_of(name) in ("train_loss", "seconds") and name != "timestamp":
-                if counters not in (kinds := owners.setdefault(name, [])):
-                    kinds.append(counters)
-                names[index] += f" ({kinds.index(counters) + 1})" if kinds.index(counters) else ""
+                if marks not in (kinds := owners.setdefault(name, [])):
+                    kinds.append(marks)
+                names[index] += f" ({kinds.index(marks) + 1})" if kinds.index(marks) else ""
         shape.names = names
 
 
@@ -197,6 +199,9 @@ def finish(table: Table) -> Table:
         is_measured |= ~np.isnan(table.values[name])
     for name in table.values.keys() & {"epoch", "step"}:
         counts = table.values[name]
+        known = np.flatnonzero(~np.isnan(counts))
+        if len(known) > 1 and counts[known[0]] > counts[known[1]] and not trains[: known[1]].any():
+            counts[known[0]] = np.nan  # a setting, such as "epoch: 100"
         is_known = ~np.isnan(counts)
         is_apart = name == "epoch" or not (is_known & trains).any()
         # It is printed below its rows if no more come before the first count than between two.

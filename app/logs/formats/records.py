@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from app.logs.formats.printed import split_stamp
+from app.logs.names import is_score, split_of, words_of
 from app.logs.table import LogError, Table, TableBuilder, Wanted, lines_of
 
 MAX_DEPTH = 3
@@ -58,26 +59,54 @@ def from_object(log: Any, wanted: Wanted) -> Table:
             rows = (row for row in log["data"] if isinstance(row, list))
             log = [dict(zip(map(str, log["columns"]), row, strict=False)) for row in rows]
         else:
-            log = _rows_within(log)
+            rows, left = _rows_within(log)
+            table = _tabulate(enumerate(rows, 1), wanted, "JSON")
+            if left := [repr(name[:60]) for name in left if is_score(name)]:
+                table.notes.append(f"Lists of another length were not used: {', '.join(left[:5])}.")
+            return table
     if not isinstance(log, list | tuple):
         raise LogError("it holds neither a list of records nor a list for each measure")
     return _tabulate(enumerate(log, 1), wanted, "JSON")
 
 
-def _rows_within(log: Mapping[str, Any]) -> list[Any]:
-    """Find the records in a mapping: a list of them, a list for each measure, or itself."""
+def _rows_within(log: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
+    """Find a mapping's records, and name the lists in it that have no place among them.
+
+    It may have a list of records for each run or split, or a list for each measure, or be a record.
+    """
     if isinstance(log.get("history"), Mapping):
         log = log["history"]
-    lists = {name: values for name, value in log.items() if (values := _as_list(value))}
-    if nested := [rows for rows in lists.values() if isinstance(rows[0], Mapping)]:
-        return max(nested, key=len) if "epochs" not in lists else lists["epochs"]
+    lists = dict(_lists(log, "", MAX_DEPTH))
+    nested = {name: rows for name, rows in lists.items() if isinstance(rows[0], Mapping)}
+    scored = {name: rows for name, rows in nested.items() if _has_score(rows)}
+    if len(scored) > 1 and "epochs" not in scored:
+        label = "split" if all(split_of(words_of(name)) for name in scored) else "run"
+        parts = ((name, row) for name, rows in scored.items() for row in rows)
+        return [
+            {label: name, **row} if isinstance(row, Mapping) else row for name, row in parts
+        ], []
+    if nested and not any(is_score(name) for name in lists.keys() - nested.keys()):
+        return nested.get("epochs") or max((scored or nested).values(), key=len), []
     if not lists:
-        return [log]
+        return [log], []
     # Lists of other lengths are of steps or of settings, and cannot be laid beside the rest.
     lengths = [len(values) for values in lists.values()]
     usual = max(lengths, key=lambda length: (length > 1, lengths.count(length), length))
     columns = {name: values for name, values in lists.items() if abs(len(values) - usual) <= 1}
-    return [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values())]
+    rows = [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values())]
+    return rows, [name for name in lists if name not in columns]
+
+
+def _lists(log: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
+    for name, value in log.items():
+        if values := _as_list(value):
+            yield f"{prefix}{name}", values
+        elif isinstance(value, Mapping) and depth:
+            yield from _lists(value, f"{prefix}{name}/", depth - 1)
+
+
+def _has_score(rows: list[Any]) -> bool:
+    return len(rows) > 1 and any(is_score(name) for name, _ in _flattened(rows[0], "", MAX_DEPTH))
 
 
 def _as_list(value: Any) -> list[Any] | None:
