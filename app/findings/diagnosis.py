@@ -6,7 +6,7 @@ import numpy as np
 
 from app.findings import dead, rises
 from app.findings.baseline import Baseline, compare
-from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts, recent, scaled
+from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts, recent
 from app.findings.guessing import EVEN_ACCURACY
 from app.findings.guessing_report import no_better_than_guessing
 from app.findings.series import (
@@ -153,11 +153,14 @@ def _shows_learning(curves: Curves) -> bool:
     if len(accuracy) and recent(accuracy) > min(EVEN_ACCURACY, accuracy[0] + 0.05):
         return True
     for losses in curves.loss.values, curves.held_out.values:
-        if len(losses) > 1 and losses[-1] <= losses[0] - PLAIN_FALL * abs(losses[0]):
+        first = losses[0] - 2 * jitter(losses[len(losses) // 2 :]) if len(losses) > 1 else 0
+        if first and recent(losses) <= first - PLAIN_FALL * abs(first):
             return True
     losses = curves.loss.values[1:]
-    early = max(losses[0] - 2 * jitter(losses), median(losses[: max(1, len(losses) // 5)]))
-    return curves.is_falling or bool(min(recent(losses), losses[-1]) < scaled(early, 0.95))
+    part, noise = max(1, len(losses) // 5), jitter(losses[len(losses) // 2 :])
+    early, late = median(losses[:part]), median(losses[-part:])
+    fall = max(losses[0] - 2.5 * noise, early - 2.5 * noise / part**0.5) - late
+    return curves.is_falling or bool(fall > 0.04 * abs(late))
 
 
 def _is_warming_up(curves: Curves) -> bool:

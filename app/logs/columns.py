@@ -57,24 +57,38 @@ class Columns:
                 self.names[role] = self._named(role, choice)
         taken = {name for names in self.names.values() for name in names}
         meanings = {name: meaning_of(name) for name in table.values if name not in taken}
-        for role in ROLES:
+        for role in sorted(ROLES, key=lambda role: role == "seconds"):
             fitting = {
                 name: m for name, m in meanings.items() if m and m.role == role and m.has_split
             }
             if role in self.writer.columns:
                 listed_names = enumerate(self.writer.columns[role])
                 fitting = {name: Meaning(role, n) for n, name in listed_names if name in meanings}
+            elif role == "seconds" and "timestamp" in fitting and table.is_printed:
+                fitting = {name: m for name, m in fitting.items() if self._may_time_training(name)}
             if role not in named and (names := self._choose(role, fitting)):
                 self.names[role] = names
         self.has_loss = any(role.endswith("loss") for role in (*self.names, *self.blank))
         is_counted = self.names.keys() & {"epoch", "step"} or named or self.has_loss
-        if not self.names.keys() & set(MEASURES) or not (is_counted or self._has_a_duration()):
+        has_times = not self.notes and self._has_a_duration()  # with notes, cells were misread
+        if not self.names.keys() & set(MEASURES) or not (is_counted or has_times):
             raise LogError(self._why_nothing())
         self.unsupervised = None if "train_loss" in named else unsupervised_kind(table.names)
         unsure = [name for name, meaning in meanings.items() if meaning and not meaning.has_split]
         self._note_unused(unsure, "val_accuracy", "test_accuracy")
         bare = [name for name in table.names if name.lower() in ("val", "valid", "test")]
         self._note_unused([name for name in bare if name not in taken], "val_loss", "test_loss")
+
+    def _may_time_training(self, name: str) -> bool:
+        """Tell whether a printed time is to be trusted beside the loss's own timestamps.
+
+        One on other lines may be of an evaluation, unless it names the epoch.
+        """
+        if "train_loss" not in self.names or "epoch" in words_of(name):
+            return True
+        values = self.table.values
+        own = ~np.isnan(values[self.names["train_loss"][0]])
+        return bool(np.isnan(values["timestamp"][own]).all() or (values[name][own] >= 0).any())
 
     def _note_unused(self, names: list[str], role: Role, other: Role) -> None:
         if names and not self.names.keys() & {role, other}:

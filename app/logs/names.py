@@ -65,7 +65,7 @@ UNSUPERVISED = {
         r"|(avg|mean|average|eval) returns?|(policy|actor|critic|value|td) (gradient )?loss)\b"
     ),
     "a GAN": re.compile(
-        r"\b(?<![23] )(([dg]|dis) ?loss|loss ([dg]|dis)|err ?[dg]|[dg] (a|gan|real)"
+        r"\b(?<![23] )(([dg]|dis) ?loss|loss ([dg]|dis)|err ?[dg]|([dg]|dis) (a|gan|real|fake)"
         r"|disc(riminator)?|adv(ersarial)? loss|loss adv)\b"
     ),
 }
@@ -75,6 +75,7 @@ SPELLINGS = (
     (re.compile(r"map[_@]0?\.5"), "map50"),
     (re.compile(r"(top|acc|prec)[-_@ ](\d)", re.IGNORECASE), r"\1\2"),
     (re.compile(r"(train|val|valid|test)(loss|acc)"), r"\1 \2"),
+    (re.compile(r"(?i)(loss)(\d)$"), r"\1 \2"),
     (re.compile(r"cross[-_ ]?entropy", re.IGNORECASE), " xent "),
     (re.compile(r"(?i)time[-_ ]cost|cost[-_ ]time"), "time"),
     (re.compile(r"learning[-_ ]?rate", re.IGNORECASE), " lr "),

@@ -90,10 +90,12 @@ def judge(entries: Sequence[LoggedEpoch], facts: LogFacts) -> tuple[Diagnosis, l
     if not diverged and (lost := cleaning.lost_validation(entries)):
         facts = replace(facts, doubts={"learning": lost, **facts.doubts})
     epochs = [cleaning.as_epoch(entry) for entry in entries]
+    # A log of every tenth epoch begins with the tenth.
+    stride = np.diff([epoch.epoch for epoch in epochs[:4]]).max(initial=1)
     facts = replace(
         facts,
         rates={epoch.epoch: epoch.lr for epoch in epochs if epoch.lr is not None},
-        from_start=facts.from_start and (not epochs or epochs[0].epoch <= 1),
+        from_start=facts.from_start and (not epochs or epochs[0].epoch <= int(stride)),
     )
     diagnosis = diagnose(epochs, diverged=diverged, log=facts)
     diagnosis.notes[:0] = notes

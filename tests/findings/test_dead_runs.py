@@ -203,6 +203,8 @@ def test_a_log_with_no_sign_of_learning_is_not_called_fine():
     level = [820.9, 761.8, 761.6, 763.6, 763.7, 762.1, 763.4, 762.1]
     doubted = log(train_loss=level)
     assert not doubted.regression and "since epoch 2" in doubted.unchecked["learning"]
+    noisy = np.append(13.4, np.random.default_rng(0).normal(5, 1.5, 100))
+    assert not log(train_loss=noisy).checked["learning"]
     for signs in (
         {"train_loss": [8209.0, *level[1:]]},
         {"train_loss": np.linspace(820, 760, 8)},

@@ -49,6 +49,9 @@ SAME_RUN = {
     "spaces": text("epoch  train_loss  valid_acc  time\n", lambda n, x, a, s, _: (
         f"{n}/5  {x}  {a:.2%}  01:{s - 60:04.1f}\n"
     )),
+    "aligned names": text("Seed: 1\n\nEpoch   Train Loss   Val Acc   Time\n" + "-" * 40 + "\n", (
+        lambda n, x, a, s, _: f"{n}    {x}    {100 * a} %    {s}   s\n"
+    )),
     "units": text("Epoch,Train Loss,Val Acc (%),Elapsed (min)\n", lambda n, x, a, _, t: (
         f'{n},"tensor({x}, device=\'cuda:0\')",{100 * a},{t / 60}\n'
     )),
@@ -328,3 +331,17 @@ def test_no_list_of_a_json_document_is_dropped_in_silence():
     assert finding.kind == "divergence" and "finetune" in finding.message
     uneven = read(json.dumps({"epoch": [1, 2, 3, 4, 5], "loss": LOSSES, "val_loss": higher[:2]}))
     assert "'val_loss'" in uneven.notes[0] and column(uneven, "train_loss") == LOSSES
+
+
+def test_a_table_whose_losses_cannot_be_read_is_not_judged_by_its_times():
+    rows = "".join(f"0.{n} 80.1 | {n * n}\n" for n in range(1, 9))
+    with pytest.raises(OptbenchError, match="'loss top-1' was left out: line 2"):
+        read("loss top-1 | time\n" + rows)
+
+
+def test_a_log_of_every_tenth_epoch_is_not_taken_for_a_resumed_run():
+    def findings(first):
+        rows = "".join(f"{first + 10 * n},4.5\n" for n in range(8))
+        return [finding.kind for finding in read("epoch,loss\n" + rows).findings]
+
+    assert (findings(10), findings(200)) == (["stalled"], [])

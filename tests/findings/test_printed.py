@@ -65,6 +65,8 @@ WRITERS = {
     "Epoch {n} Validation\nMean Loss: {v}",
     "tests that lack only the rate": "Iteration {k} lr = 0.01 loss = {x} dt = {ms}ms\n"
     "        Iteration {k} loss = 9.{n}",
+    "an evaluation's time": "2030-01-02 {clock} Epoch {n} loss {x}\ntotal time is 4.{n}",
+    "numbered parts": "Epoch {n} Loss1: {x} Loss2: 9.0 Time: {s}s",
     "boxes": "-----------\n| loss | {x} |\n| step | {k} |\n| time_elapsed | {t} |\n-----------",
     "json": '[2030-01-02 {clock},000][INFO] - {{"epoch": {n}, "train_loss": "{x}"}}\nSaved.',
 }  # fmt: skip

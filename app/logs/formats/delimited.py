@@ -16,6 +16,7 @@ HEADER_LINES = 50  # lines among which the header is chosen
 LATE_HEADER = re.compile(r"^(?=.{0,400}loss)[^\n=:]+\n[-|: \n]{0,400}\d", re.I | re.MULTILINE)
 READING = re.compile(r"[a-z]'? ?[:= ] {0,20}-?\d+\.\d|\d\d:\d\d| = ", re.I)  # its line is no header
 NUMERAL = re.compile(r"[-+−]?\.?\d[\d.,:/\s'’]{0,40}(e[-+]?\d+)?\s?(%|[a-z]{1,3})?", re.IGNORECASE)
+BEFORE_UNIT = re.compile(r"(?<=\d) +(?=(?:m?s|%)(?: |$))")
 SAMPLE = 2000  # rows, from which the decimal mark is guessed
 
 
@@ -64,7 +65,7 @@ def _read(text: str, wanted: Wanted, above: int, delimiter: str, header: list[st
 
 def _rows(lines: Iterable[str], delimiter: str) -> Any:
     if delimiter == " ":
-        lines = (line.strip().replace("\t", " ") for line in lines)
+        lines = (BEFORE_UNIT.sub("", line.strip().replace("\t", " ")) for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
@@ -80,6 +81,9 @@ def _find_header(
         widths = [len(row) if _is_numeric(row) else -9 for row in rows]
         for number, row in enumerate(rows):
             below = widths[number + 1 : number + 5]
+            if delimiter == " " and len(row) not in below:  # names may have spaces, as "Test Loss"
+                aligned = re.split(r" {2,}|\t", lines[number].strip())
+                row = aligned if len(aligned) > 1 and len(aligned) in below else row
             fits = any(abs(width - len(row)) <= (len(row) > 1) for width in below) or len(lines) < 3
             if fits and row and not READING.search(lines[number][:2000]):
                 known = sum(wanted(cell.strip()[:200]) for cell in row[:2000])
