@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, fields
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, cast
 
 from optim.rules import checks
@@ -149,6 +150,7 @@ class Rule:
         return plain
 
 
+@lru_cache(maxsize=4096)  # each new optimizer asks several times for each field
 def kind_of(field: Field[Any]) -> Kind:
     """Tell a field's kind from its default and its annotation, which may be only a string."""
     annotation = set(re.findall(r"\w+", str(field.type)))
