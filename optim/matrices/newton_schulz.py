@@ -64,7 +64,7 @@ def orthogonalize(operands: Sequence[Operand]) -> None:
     for (shape, eps, steps), buffers in shaped.items():
         device = buffers[0].device
         room = CPU_STACK if device.type == "cpu" else GPU_STACK
-        method = _method(device, *sorted(_sides(shape)), eps, steps)
+        method = _method(device, shape, eps, steps)
         count = max(1, room // shape.numel())
         for start in range(0, len(buffers), count):
             stacks = [*waiting[method], buffers[start : start + count]]
@@ -106,11 +106,12 @@ def _cpu_multiplies_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
-def _method(device: torch.device, short: int, long: int, eps: float, steps: Steps) -> Method:
+def _method(device: torch.device, shape: torch.Size, eps: float, steps: Steps) -> Method:
     """Choose the method. Where it saves work, several steps change only R, and then X once.
 
     That is Gram Newton–Schulz, from Dao's lab. It is unstable in bfloat16.
     """
+    short, long = sorted(_sides(shape))
     dtype = _number_format(device, short, long)
     # `set_float32_matmul_precision("medium")` has a CPU multiply float32 in bfloat16.
     onednn: Any = torch.backends.mkldnn
@@ -129,10 +130,10 @@ def _iterate(stacks: list[Stack], method: Method) -> None:
         grams = [product(wide, wide.mT, is_symmetric=True) for wide in wides]
         gram = torch.cat([each.view(-1, short, short) for each in grams]) if xs[1:] else grams[0]
         whole, scale = _polynomial(gram, run)
-        for place, rest in enumerate(whole.split(counts) if xs[1:] else [whole]):
+        for place, rest in enumerate(torch.split(whole, counts) if xs[1:] else [whole]):
             x, rest = xs[place], rest.view(grams[place].shape)
-            factors = (x, rest) if x.shape[-2] > short else (rest, x)
-            xs[place] = product(*factors, x if scale else None, beta=scale)
+            left, right = (x, rest) if x.shape[-2] > short else (rest, x)
+            xs[place] = product(left, right, x if scale else None, beta=scale)
     for x, stack in zip(xs, stacks, strict=True):
         for matrix, buffer in zip(x.view(-1, *stack[0].shape), stack, strict=True):
             sharding.assign(buffer, matrix)

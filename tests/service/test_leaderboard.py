@@ -115,8 +115,10 @@ def test_times_compare_only_on_one_undisturbed_machine(api):
 
 
 def test_a_slowdown_says_when_it_was_the_machines(api):
-    times = [1.0] * 5 + [2.0] * 5
-    add(api, "adam", [0.9], job={"epochs": 10}, epochs=curve(0.9, 10, times))
+    epochs = curve(0.9, 10, [1.0] * 5 + [2.0] * 5, threads=1, cpu_seconds=1.0)
+    for epoch in epochs:
+        epoch.evidence.run_queue_wait_seconds = epoch.seconds - 1
+    add(api, "adam", [0.9], job={"epochs": 10}, epochs=epochs)
     add(api, "sgd", [0.9], job={"epochs": 10})
     found = entries(api)
     assert found["adam"]["findings"] == {"slowdown": 1} and not found["sgd"]["notes"]

@@ -59,8 +59,8 @@ def from_object(log: Any, wanted: Wanted) -> Table:
             rows = (row for row in log["data"] if isinstance(row, list))
             log = [dict(zip(map(str, log["columns"]), row, strict=False)) for row in rows]
         else:
-            rows, left = _rows_within(log)
-            table = _tabulate(enumerate(rows, 1), wanted, "JSON")
+            records, left = _rows_within(log)
+            table = _tabulate(enumerate(records, 1), wanted, "JSON")
             if left := [repr(name[:60]) for name in left if is_score(name)]:
                 table.notes.append(f"Lists of another length were not used: {', '.join(left[:5])}.")
             return table
