@@ -45,6 +45,9 @@ class Curves:
         self.environment, self.log = environment, log
         self.train = series(epochs, "train_loss")
         self.held_out = series(epochs, "val_loss", "test_loss")
+        is_rare = len(self.train.epochs) <= LASTING_EPOCHS < len(self.held_out.epochs)
+        if log and is_rare and "learning" not in log.doubts:
+            self.train = series([], "train_loss")  # so that the held-out loss is judged
         self.accuracy = series(epochs, "val_accuracy", "test_accuracy")
         self.loss = self.train if self.train.epochs else self.held_out
         is_validated = any(epoch.val_loss is not None for epoch in epochs)

@@ -31,7 +31,7 @@ SPLITS = {  # the first match wins, since "train/val_loss" is a validation loss
     "train": _words("train training tr trn"),
 }
 LOSS = _words("loss losses nll logloss xent crossentropy")
-OTHER_LOSS = _words("mse rmse mae ppl perplexity bpb cost")  # used if no column is called a loss
+OTHER_LOSS = _words("mse rmse mae ce bce ppl perplexity bpb cost")  # if none is called a loss
 ACCURACY = _words("acc accs accuracy accuracies top1 acc1 prec1")
 OTHER_SCORE = _words("map50 map")  # an object detector's scores, used in place of an accuracy
 NOT_A_READING = _words(

@@ -40,6 +40,7 @@ WRITERS = (
     Writer(
         "mmengine", r"(?:Epoch|Iter)(?:\(train\) +\[| \[[\d\[\]/]+\s+lr: .{0,200}data_time)",
         """(val){}top1: {val_accuracy %}
+        (val){}top-1: {val_accuracy %}
         (val){}accuracy: {val_accuracy %}
         (val){}mIoU: {val_accuracy %}
         (val){}bbox_mAP: {val_accuracy}

@@ -214,3 +214,9 @@ def test_a_log_with_no_sign_of_learning_is_not_called_fine():
         {"train_loss": level, "from_start": False},
     ):
         assert log(**signs).checked["learning"], signs
+
+
+def test_a_rare_training_loss_leaves_the_verdict_to_the_validation_loss():
+    rare = [2.0, *[None] * 6, 1.0]
+    assert log(train_loss=rare, val_loss=np.linspace(2, 1, 8)).checked["learning"]
+    assert log(train_loss=rare, val_loss=[2, 1.5, 1, 1, 30, 40, 50, 60]).regression

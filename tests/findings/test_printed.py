@@ -67,6 +67,7 @@ WRITERS = {
     "        Iteration {k} loss = 9.{n}",
     "an evaluation's time": "2030-01-02 {clock} Epoch {n} loss {x}\ntotal time is 4.{n}",
     "numbered parts": "Epoch {n} Loss1: {x} Loss2: 9.0 Time: {s}s",
+    "cross-entropy": "Epoch {n} ({s}.0s) Train - CE: {x}, KL: 9.1 | Val - CE: {v}",
     "boxes": "-----------\n| loss | {x} |\n| step | {k} |\n| time_elapsed | {t} |\n-----------",
     "json": '[2030-01-02 {clock},000][INFO] - {{"epoch": {n}, "train_loss": "{x}"}}\nSaved.',
 }  # fmt: skip
@@ -134,7 +135,7 @@ def test_a_last_line_that_is_cut_after_its_count_is_ignored():
 
 def test_two_losses_under_one_name_are_not_judged_as_one():
     log = read(printed("Epoch {n}\nloss: {x}\nloss: {v}"))
-    assert not log.findings and "two lines with 'loss'" in log.unchecked["learning"]
+    assert not log.findings and "three lines with 'loss'" in log.unchecked["learning"]
     assert read(printed("Epoch {n}\nloss: {x}\nloss: {x}")).checked["learning"]
 
 
