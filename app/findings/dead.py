@@ -10,6 +10,7 @@ STABILISE = "Lower the learning rate, add warm-up, or clip gradients with max_gr
 # Above 1e6 a classifier has exploded, even if its loss is summed over an epoch; above 1e3 if its
 # accuracy is also stuck.
 EXPLODED_LOSS, EXPLODED_IF_STUCK = 1e6, 1e3
+RUNAWAY = 100  # times a log's first loss: neither overfitting nor learning goes this far
 PLUNGE = 50  # a loss that falls by this factor in a log's first rows had exploded before them
 
 
@@ -42,30 +43,54 @@ def exploded(curves: Curves) -> Finding | str | None:
         is_high = is_high and curves.is_far_above_start(loss.values[-1])
     if is_high:
         return _explosion(loss, curves.loss_name, limit, start, curves.origin)
-    return _exploded_on_held_out(curves) or _exploded_before_the_log(curves)
+    return (
+        _exploded_on_held_out(curves)
+        or _fell_without_bound(curves)
+        or _exploded_before_the_log(curves)
+    )
 
 
 def _exploded_on_held_out(curves: Curves) -> Finding | None:
     """Detect an explosion that only the validation or test loss shows.
 
-    That needs the untrained model's loss: a job knows it, and a log may evaluate before training.
+    A job knows the untrained model's loss, and a log may evaluate before training. Otherwise the
+    rise must be far beyond what overfitting does.
     """
     held_out, train, job = curves.held_out, curves.train, curves.environment
     if not held_out.epochs or not train.epochs:
         return None
+    origin = "before training"
     if job and curves.has_result:
         start, now = job.untrained_loss, held_out.values[-1]
         is_sudden = len(held_out.values) < 2 or now > scaled(held_out.values[-2], 3)
         if not is_sudden or now <= 10 * abs(start):
             return None
+    elif not job and held_out.values[-LASTING_EPOCHS:].min() > RUNAWAY * max(held_out.values[0], 1):
+        start, origin = held_out.values[0], f"in epoch {held_out.epochs[0]}"
     elif not job and held_out.epochs[0] < train.epochs[0] and len(held_out.epochs) > 1:
         start, now = held_out.values[0], held_out.values[1:][-LASTING_EPOCHS:].min()
         if not 0 < BLOW_UP * start < min(now, train.values[-1]):
             return None
     else:
         return None
-    return _explosion(
-        held_out, curves.held_out_name, BLOW_UP * abs(start), start, "before training"
+    return _explosion(held_out, curves.held_out_name, BLOW_UP * abs(start), start, origin)
+
+
+def _fell_without_bound(curves: Curves) -> Finding | None:
+    """Detect a log whose loss is hugely negative, and falls faster than it did at first."""
+    losses, third = curves.loss.values, len(curves.loss.values) // 3
+    if curves.environment or third < 2 or losses[-1] > -RUNAWAY * max(abs(losses[0]), 10):
+        return None
+    if losses[-1 - third] - losses[-1] < losses[0] - losses[third]:
+        return None
+    return Finding(
+        kind="divergence",
+        first_epoch=curves.loss.epochs[last_stretch(losses < 0)],
+        message=(
+            f"The {curves.loss_name} falls without bound: it was {losses[0]:.3g} {curves.origin}, "
+            f"and is now {losses[-1]:.3g}. Check its sign, and that the targets are in its range."
+        ),
+        evidence={"first_loss": figure(losses[0]), "last_loss": figure(losses[-1])},
     )
 
 

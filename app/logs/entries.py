@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from app.findings import LogFacts
-from app.findings.series import Floats, median
+from app.findings.series import Floats
 from app.logs.cells import SECONDS_IN
 from app.logs.columns import Columns
 from app.logs.gathering import Gathering
@@ -97,7 +97,7 @@ def _unlike_a_loss(gathering: Gathering, columns: Columns) -> str | None:
     if is_sum and gains[0] > losses[0] / 3 and gathering.unit == "window":
         return f"{name!r} grows like a sum over the batches so far. Log their mean in its place."
     sizes = np.unique(epochs, return_counts=True)[1]
-    are_pairs = len(sizes) > 1 and 1 < median(sizes) <= 3 and np.mean(gains != 0) > 0.8
+    are_pairs = len(sizes) > 1 and 1 < np.median(sizes) <= 3 and np.mean(gains != 0) > 0.8
     has_batches = "step" in gathering.columns or name.endswith("so far")
     if are_pairs and columns.table.is_printed and not has_batches:
         return (

@@ -220,3 +220,13 @@ def test_a_rare_training_loss_leaves_the_verdict_to_the_validation_loss():
     rare = [2.0, *[None] * 6, 1.0]
     assert log(train_loss=rare, val_loss=np.linspace(2, 1, 8)).checked["learning"]
     assert log(train_loss=rare, val_loss=[2, 1.5, 1, 1, 30, 40, 50, 60]).regression
+
+
+def test_a_log_diverges_if_a_loss_runs_away_in_either_direction():
+    numbers = np.arange(1.0, 21)
+    [finding] = log(train_loss=-3e4 * numbers**2).findings
+    assert finding.kind == "divergence" and "without bound" in finding.message
+    assert not log(train_loss=5 - 9000 * (1 - 0.7 ** (numbers - 1))).findings  # a likelihood
+    for end, kind in (5e5, "divergence"), (900, "overfitting"):
+        [finding] = log(train_loss=16 / numbers, val_loss=np.geomspace(44, end, 20)).findings
+        assert finding.kind == kind

@@ -345,3 +345,11 @@ def test_a_log_of_every_tenth_epoch_is_not_taken_for_a_resumed_run():
         return [finding.kind for finding in read("epoch,loss\n" + rows).findings]
 
     assert (findings(10), findings(200)) == (["stalled"], [])
+
+
+def test_a_second_table_is_not_read_under_the_first_ones_names():
+    rows = "".join(f"{x}  {a}\n" for x, a in zip(LOSSES, ACCURACIES, strict=True))
+    first = f"Train Loss  Val Acc\n{rows}"
+    assert column(read(first + first), "train_loss") == 2 * LOSSES
+    with pytest.raises(OptbenchError, match="line 7 begins a table with other columns"):
+        read(f"{first}Val Loss  Train Acc\n{rows}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+from app.logs.names import is_score
 from app.logs.table import LogError, Table, TableBuilder, Wanted, check_size, lines_of
 
 FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV", "|": "table", " ": "table"}
@@ -46,10 +47,13 @@ def _read(text: str, wanted: Wanted, above: int, delimiter: str, header: list[st
     sample = islice(_rows(islice(lines_of(text), above, None), delimiter), SAMPLE)
     has_commas = _has_decimal_commas((row[:50] for row in sample), delimiter)
     rows = _rows(islice(lines_of(text), above, None), delimiter)
+    words, other_header = " ".join(header).split(), -1
     for row in rows:
         if len(row) != width or row == header or row[0].startswith(REMARKS):
             is_prose = 2 * sum(bool(NUMERAL.match(cell)) for cell in row) < len(row)
             if not row or (is_prose and not row[0].isdigit()) or row[0].startswith(REMARKS):
+                if _is_header(row) and " ".join(row).split() != words:
+                    other_header = rows.line_num
                 continue
             if "".join(row[width:]).strip():
                 line = above + rows.line_num
@@ -57,10 +61,20 @@ def _read(text: str, wanted: Wanted, above: int, delimiter: str, header: list[st
             if len(row) < width and above + rows.line_num > count:
                 break  # it is still being written
             row = row + [""] * (width - len(row))
+        if other_header == rows.line_num - 1:
+            line = above + other_header
+            raise LogError(f"line {line:,} begins a table with other columns; give one at a time")
         if has_commas:
             row = [_with_point(cell) for cell in row]
         builder.add(shape, row, above + rows.line_num)
     return builder.table(FORMATS[delimiter], text)
+
+
+def _is_header(row: Sequence[str]) -> bool:
+    """Tell whether a row only has names, of which two are losses or accuracies."""
+    cells = [cell.strip()[:200] for cell in row[:200]]
+    is_named = not any(map(NUMERAL.match, cells)) and not READING.search(" ".join(cells))
+    return is_named and sum(map(is_score, cells)) > 1
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> Any:
