@@ -32,6 +32,9 @@ def postgres(needs):
 
     needs(find_binaries(), "PostgreSQL")
     with Postgres() as server:
+        # It would visit every test's database, and its snapshots hold back the service's vacuums.
+        server.execute("ALTER SYSTEM SET autovacuum = off")
+        server.execute("SELECT pg_reload_conf()")
         yield server
 
 

@@ -1,6 +1,7 @@
 """These tests need only torch, NumPy, Numba, timm and pytest, and use a GPU if there is one."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,6 +16,24 @@ else:
     BACKENDS = ["cpu", "tensor"] + ["cuda"] * torch.cuda.is_available()
 
 
+@pytest.fixture(scope="session")
+def interpreter():
+    """Triton patches its language again for each helper that a kernel calls, at a third of the
+    time. Once for each module in a launch does the same."""
+    from triton.runtime import interpreter
+
+    patch, patched = interpreter._patch_lang, set()
+
+    def patch_once(function):
+        if function.__module__ in patched:
+            return None
+        patched.add(function.__module__)
+        scope = patch(function)
+        return SimpleNamespace(restore=lambda: (patched.clear(), scope.restore()))
+
+    interpreter._patch_lang = patch_once
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
     if request.param == "tensor":
@@ -22,6 +41,7 @@ def backend(request, monkeypatch):
     if request.param == "interpreter":
         from optim.backends.cuda import CudaBundle
 
+        request.getfixturevalue("interpreter")
         monkeypatch.setattr(backends, "choose", lambda param: CudaBundle)
     return request.param
 
