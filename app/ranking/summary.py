@@ -32,8 +32,6 @@ LEAST_GAINED = 0.005  # of a `Problem`'s first score: a pretrained model has lit
 LUCKY_ERRORS = 3  # standard errors by which guesses may be right on one validation set
 OVERSHOT = 1.1  # an epoch's loss above this many times the first shows a rate that is too high
 
-MACHINE_NOTE = "A slowdown was blamed on the machine, so that seed's times do not count."
-
 
 class Problem(StoredProblem):
     """Holds all that must be equal for jobs to be compared fairly. Each problem has one board."""
@@ -151,12 +149,11 @@ def summarise(
     search_key: str | None = None,
 ) -> Summary:
     times = [epoch.seconds for epoch in epochs if epoch.seconds is not None]
-    has_machine_fault = any(finding.blame == "machine" for finding in findings)
     timed = (
         len(times) == len(epochs)
         and not environment.emulated
         and environment.launch != "shared"
-        and not has_machine_fault
+        and not any(finding.blame == "machine" for finding in findings)
         and not disturbed(epochs)
     )
     records: list[tuple[float, int, float]] = []
@@ -189,7 +186,7 @@ def summarise(
         findings=tuple(sorted({finding.kind for finding in findings})),
         tuning_trials=tuning_trials,
         test_loss=last.test_loss,
-        notes=(*environment.notes, *([MACHINE_NOTE] if has_machine_fault else [])),
+        notes=tuple(environment.notes),
         output_layer=tuple(environment.output_layer),
         optimizer_state_bytes=last.evidence.optimizer_state_bytes,
         gradients_per_epoch=gradients[-1] / len(epochs) if takes_more else None,

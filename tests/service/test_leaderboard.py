@@ -114,17 +114,6 @@ def test_times_compare_only_on_one_undisturbed_machine(api):
     assert ranks(api, rank_by="seconds_per_epoch", hardware="Test CPU, 8 threads")[0] == ("lamb", 1)
 
 
-def test_a_slowdown_says_when_it_was_the_machines(api):
-    epochs = curve(0.9, 10, [1.0] * 5 + [2.0] * 5, threads=1, cpu_seconds=1.0)
-    for epoch in epochs:
-        epoch.evidence.run_queue_wait_seconds = epoch.seconds - 1
-    add(api, "adam", [0.9], job={"epochs": 10}, epochs=epochs)
-    add(api, "sgd", [0.9], job={"epochs": 10})
-    found = entries(api)
-    assert found["adam"]["findings"] == {"slowdown": 1} and not found["sgd"]["notes"]
-    assert "blamed on the machine" in found["adam"]["notes"][0]
-
-
 def test_the_profile_score_averages_over_boards(api):
     for model, sgd_seconds in (("mlp", 2.5), ("logreg", 5.0)):
         add(api, "adam", [0.9], job={"model": model}, seconds=1.0)
