@@ -36,7 +36,8 @@ def slowdown(epochs: Sequence[Epoch], leaking: bool, resolution: float) -> Repor
         yield "The first row is much shorter than the next, so it was not judged for speed."
         timings = Timings(timings.epochs[1:])
     if count and np.ptp(timings.scale) > 0.05:
-        yield f"The rows differ in their steps, so times are for {timings.usual_steps:,.0f} steps."
+        steps = "one step" if timings.usual_steps < 1.5 else f"{timings.usual_steps:,.0f} steps"
+        yield f"The rows differ in their steps, so times are for {steps}."
 
     if report := list(_by_phase(timings, leaking)) or list(_as_whole(timings, leaking, resolution)):
         yield from report
