@@ -15,8 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.compose import ROOT, Stack, read_services
-from harness.postgres import Postgres
+from harness.compose import ROOT, Stack, find_compose, read_services
+from harness.postgres import Postgres, find_binaries
 from harness.processes import Cluster
 
 STUDY = {"dataset": "mnist-mini", "optimizers": ["adam", "muon"], "epochs": 1, "trials": 2}
@@ -87,6 +87,8 @@ def main():
     parser.add_argument("--torch", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--debootstrap", action="store_true", help="make the base, not pull it")
     given = parser.parse_args()
+    if not (shutil.which("buildah") and find_binaries() and find_compose()):
+        parser.error("it needs buildah, PostgreSQL, and docker-compose 2 or DOCKER_COMPOSE")
     with tempfile.TemporaryDirectory() as name:
         folder, start = Path(name), time.perf_counter()
         buildah = Buildah(folder)
