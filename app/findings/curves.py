@@ -23,7 +23,7 @@ class LogFacts:
     rates: Mapping[int, float] = field(default_factory=dict)  # the learning rate, by epoch
     from_start: bool = True  # false if the log begins after a resume
     time_resolution: float = 0.0  # the seconds to which its times are rounded
-    is_supervised: bool = True  # false if its loss need not fall, as in reinforcement learning
+    is_supervised: bool = True  # false if its loss need not fall, as a policy's or a running sum
     # Why its losses or its times cannot be relied on, if reading it showed that.
     doubts: Mapping[Aspect, str] = field(default_factory=dict)
 

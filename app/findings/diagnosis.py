@@ -6,7 +6,7 @@ import numpy as np
 
 from app.findings import dead, rises
 from app.findings.baseline import Baseline, compare
-from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts, recent
+from app.findings.curves import LASTING_EPOCHS, Curves, LogFacts, recent, scaled
 from app.findings.guessing import EVEN_ACCURACY
 from app.findings.guessing_report import no_better_than_guessing
 from app.findings.series import (
@@ -154,7 +154,7 @@ def _shows_learning(curves: Curves) -> bool:
         return True
     for losses in curves.loss.values, curves.held_out.values:
         first = losses[0] - 2 * jitter(losses[len(losses) // 2 :]) if len(losses) > 1 else 0
-        if first and recent(losses) <= first - PLAIN_FALL * abs(first):
+        if first and recent(losses) <= scaled(first, 1 - PLAIN_FALL):
             return True
     losses = curves.loss.values[1:]
     part, noise = max(1, len(losses) // 5), jitter(losses[len(losses) // 2 :])

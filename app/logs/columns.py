@@ -57,7 +57,7 @@ class Columns:
                 self.names[role] = self._named(role, choice)
         taken = {name for names in self.names.values() for name in names}
         meanings = {name: meaning_of(name) for name in table.values if name not in taken}
-        for role in sorted(ROLES, key=lambda role: role == "seconds"):
+        for role in sorted(ROLES, key=lambda role: role == "seconds"):  # times need the loss
             fitting = {
                 name: m for name, m in meanings.items() if m and m.role == role and m.has_split
             }

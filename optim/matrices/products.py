@@ -24,7 +24,7 @@ def has_kernel(is_symmetric: bool = False) -> bool:
     """Tell whether this is an AMD processor with AVX-512 or, for a symmetric product, AVX2."""
     from llvmlite import binding
 
-    is_amd = bool(binding.get_host_cpu_features().get("sse4a"))
+    is_amd = bool(binding.get_host_cpu_features().get("sse4a"))  # only AMD's have it
     enough = ("AVX512", "AVX2") if is_symmetric else ("AVX512",)
     return is_amd and torch.backends.cpu.get_cpu_capability() in enough
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
+from app.logs.columns import listed
 from app.logs.formats.printed import split_stamp
 from app.logs.names import is_score, split_of, words_of
 from app.logs.table import LogError, Table, TableBuilder, Wanted, lines_of
@@ -61,8 +62,8 @@ def from_object(log: Any, wanted: Wanted) -> Table:
         else:
             records, left = _rows_within(log)
             table = _tabulate(enumerate(records, 1), wanted, "JSON")
-            if left := [repr(name[:60]) for name in left if is_score(name)]:
-                table.notes.append(f"Lists of another length were not used: {', '.join(left[:5])}.")
+            if scores := list(filter(is_score, left)):
+                table.notes.append(f"Lists of another length were not used: {listed(scores)}.")
             return table
     if not isinstance(log, list | tuple):
         raise LogError("it holds neither a list of records nor a list for each measure")
