@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import psycopg
 
+from app.jobs.janitor import TIDY_SECONDS
 from harness.postgres import Postgres
 from harness.processes import Cluster
 
@@ -68,6 +69,8 @@ def measure(cluster, url, width):
         for each in studies:
             cluster.http.delete(f"/studies/{each['id']}").raise_for_status()
     show_size("after the deletions")
+    time.sleep(TIDY_SECONDS + 15)  # a deletion's own tidying has a time limit
+    show_size("after the janitor's round")
 
 
 if __name__ == "__main__":
